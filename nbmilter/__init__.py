@@ -1,0 +1,1 @@
+"""A naive Bayes spam filter for Postfix. docs/architecture.md is the map."""

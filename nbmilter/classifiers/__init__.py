@@ -1,0 +1,1 @@
+"""One file per classifier, behind `protocol`; `registry` picks one. No I/O."""

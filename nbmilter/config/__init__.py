@@ -1,0 +1,1 @@
+"""The configuration: `schema` declares every key, `values` reads one, `loader` reads a file."""

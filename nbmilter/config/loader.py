@@ -1,0 +1,215 @@
+"""Find and read the config file. Every error names the file, the line, the key and a fix."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nbmilter.config import values
+from nbmilter.config.schema import Config, Conflict, Key, RecipientSettings
+from nbmilter.errors import UserError
+
+MAX_FILE_SIZE = 4 * 2**20
+_SYSTEM_CONFIG = Path("/etc/nbmilter/nbmilter.yaml")
+# `section: off` sets this key to off.
+_MAIN_SWITCHES = ("listen", "url", "sample", "messages")
+
+
+class ConfigError(UserError):
+    pass
+
+
+def find_config(given: Path | None) -> Path | None:
+    if given is not None:
+        return given.absolute()
+    if from_environment := os.environ.get("NBMILTER_CONFIG"):
+        return Path(from_environment).absolute()
+    return _SYSTEM_CONFIG if _SYSTEM_CONFIG.exists() else None
+
+
+def load_config(path: Path | None) -> Config:
+    return Config() if path is None else parse_config(read_config_text(path), path)
+
+
+def read_config_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_SIZE + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
+    if len(text) > MAX_FILE_SIZE:
+        raise ConfigError(f"{path}: larger than 4 MB, the limit for a config file")
+    return text
+
+
+def parse_config(text: str, path: Path) -> Config:
+    return _Reader(path).config(_compose(text, path))
+
+
+def written_keys(text: str, path: Path) -> set[str]:
+    """The dotted keys that a valid file gives a value."""
+
+    def walk(node: yaml.Node | None, name: str) -> Iterator[str]:
+        if isinstance(node, yaml.MappingNode):
+            for key_node, value_node in node.value:
+                yield from walk(value_node, _join(name, _canonical(key_node.value)))
+        elif not _is_empty(node):
+            yield name
+
+    return set(walk(_compose(text, path), ""))
+
+
+def _compose(text: str, path: Path) -> yaml.Node | None:
+    # YAML forbids tabs even where they cannot be misread: after the indentation.
+    text = re.sub(r"(?m)(?<=\S) *\t[ \t]*|^[ \t]+(?=#|$)", " ", text)
+    if indented := re.search(r"(?m)^ *\t", text):
+        line = text.count("\n", 0, indented.start()) + 1
+        raise ConfigError(f"{path}:{line}: indented with a tab; YAML needs spaces")
+    try:
+        root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        # Only the problem is quoted, not the line, which may hold a password.
+        mark = error.context_mark if "scanning" in (error.context or "") else error.problem_mark
+        raise ConfigError(
+            f"{path}:{mark.line + 1 if mark else 1}: not valid YAML ({error.problem}); "
+            "check the indentation, and put quotes around a value with : [ @ * or %"
+        ) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(f"{path}:{line}: a control character; save the file as UTF-8") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: nested too deeply") from None
+    return root
+
+
+def _canonical(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def _join(section: str, name: str) -> str:
+    return f"{section}.{name}" if section else name
+
+
+def _is_empty(node: yaml.Node | None) -> bool:
+    return node is None or node.value == ""
+
+
+def schema_keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Key, Any]]:
+    """The dotted name, declaration and value of every key in a section and those inside it."""
+    for field in dataclasses.fields(section):
+        name, value = _join(prefix, field.name), getattr(section, field.name)
+        if "key" in field.metadata:
+            yield name, field.metadata["key"], value
+        elif dataclasses.is_dataclass(value):
+            yield from schema_keys(value, name)
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def config(self, root: yaml.Node | None) -> Config:
+        config: Config = self._section(Config, root, "")
+        if root is not None and (entry := self._entries(root, "").get("recipients")):
+            return dataclasses.replace(config, recipients=self._recipients(entry[1], config))
+        return config
+
+    def _error(self, node: yaml.Node, name: str, problem: str) -> ConfigError:
+        where = f"{self._path}:{node.start_mark.line + 1}"
+        return ConfigError(f"{where}: {name}: {problem}" if name else f"{where}: {problem}")
+
+    def _entries(self, node: yaml.Node, section: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        if _is_empty(node):
+            return {}
+        if not isinstance(node, yaml.MappingNode):
+            problem = "expected lines of `key: value`, with a space after the colon"
+            raise self._error(node, section, problem)
+        entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        read_name = values.address_or_domain if section == "recipients" else _canonical
+        for key_node, value_node in node.value:
+            name = self._scalar(key_node, section, read_name)
+            if name in entries:
+                first_line = entries[name][0].start_mark.line + 1
+                problem = f"duplicate key, already set on line {first_line}; keep one of them"
+                raise self._error(key_node, _join(section, name), problem)
+            entries[name] = key_node, value_node
+        return entries
+
+    def _section(self, kind: Any, node: yaml.Node | None, name: str, inherited: Any = None) -> Any:
+        if node is None:
+            return kind()
+        fields = {field.name: field for field in dataclasses.fields(kind)}
+        switch = next((key for key in _MAIN_SWITCHES if key in fields), None)
+        if switch and isinstance(node, yaml.ScalarNode) and node.value.lower() in values.OFF_WORDS:
+            return kind(**{switch: None})
+        entries = self._entries(node, name)
+        settings = dict(vars(inherited)) if inherited else {}
+        for key, (key_node, value_node) in entries.items():
+            dotted = _join(name, key)
+            if key not in fields:
+                raise self._error(key_node, dotted, f"unknown key; {_hint(key, fields)}")
+            if declared := fields[key].metadata.get("key"):
+                settings[key] = self._value(declared, value_node, dotted)
+            elif dotted != "recipients":
+                inner = fields[key].default_factory
+                settings[key] = self._section(inner, value_node, dotted, settings.get(key))
+        try:
+            return kind(**settings)
+        except Conflict as conflict:
+            blamed = next((key for key in conflict.keys if key in entries), conflict.keys[0])
+            at = entries[blamed][0] if blamed in entries else node
+            raise self._error(at, _join(name, blamed), str(conflict)) from None
+
+    def _recipients(self, node: yaml.Node, config: Config) -> dict[str, RecipientSettings]:
+        entries = self._entries(node, "recipients")
+        site = RecipientSettings(config.thresholds)
+        recipients: dict[str, RecipientSettings] = {}
+        for pattern in sorted(entries, key=lambda pattern: "@" in pattern):
+            inherited = recipients.get(pattern.rpartition("@")[2], site)
+            name = f"recipients.{pattern}"
+            recipients[pattern] = self._section(
+                RecipientSettings, entries[pattern][1], name, inherited
+            )
+        return recipients
+
+    def _value(self, declared: Key, node: yaml.Node, name: str) -> Any:
+        if not declared.is_list:
+            if _is_empty(node):
+                raise self._error(node, name, "the value is missing; give one or remove the line")
+            return self._anchored(self._scalar(node, name, declared.read))
+
+        def read_items(text: str) -> list[Any]:
+            return [declared.read(item) for item in re.findall(r"[^\s,;]+", text)]
+
+        nodes = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        return tuple(item for part in nodes for item in self._scalar(part, name, read_items))
+
+    def _scalar(self, node: yaml.Node, name: str, read: Any) -> Any:
+        if not isinstance(node, yaml.ScalarNode):
+            raise self._error(node, name, 'expected one value; quote text like "[SPAM]"')
+        try:
+            return read(node.value.strip())
+        except ValueError as error:
+            raise self._error(node, name, str(error)) from None
+
+    def _anchored(self, value: Any) -> Any:
+        """Relative paths start at the config file's folder."""
+        folder = self._path.absolute().parent
+        if isinstance(value, values.UnixAddress | values.MaildirAddress):
+            return type(value)(folder / value.path)
+        return folder / value if isinstance(value, Path) else value
+
+
+def _hint(unknown: str, siblings: dict[str, Any]) -> str:
+    hint = values.suggestion(unknown, siblings)
+    homes = [name for name, _, _ in schema_keys(Config()) if name.split(".")[-1] == unknown]
+    if homes and not hint.startswith("did you mean"):
+        return f"did you mean '{homes[0]}'? Check the indentation"
+    return hint

@@ -1,0 +1,377 @@
+"""Every configuration key, once: how it is read, its default and its help text.
+
+A section's `__post_init__` refuses combinations by raising `Conflict` with the key to blame.
+"""
+
+import os
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from nbmilter.config import values
+from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_off
+from nbmilter.errors import UserError
+
+CLASSIFIERS = ("weighted", "multinomial", "bernoulli", "gaussian", "svm")
+FEATURE_SETS = ("words", "ngrams", "adaptation", "conditional", "measurements")
+SUBSTRING_SETS = ("adaptation", "conditional")
+THRESHOLD_NAMES = ("unsure", "tag", "quarantine", "reject")
+
+_LOOPBACK = (values.network("127.0.0.0/8"), values.network("::1"))
+_SYSTEM_STATE_DIR = Path("/var/lib/nbmilter")
+_DAY = 86400.0
+
+
+class Conflict(UserError):
+    """Values that are each valid but make no sense together."""
+
+    def __init__(self, keys: tuple[str, ...], problem: str) -> None:
+        super().__init__(problem)
+        self.keys = keys
+
+
+@dataclass(frozen=True)
+class Key:
+    read: Callable[[str], Any]
+    help: str
+    is_list: bool
+    needs_restart: bool
+
+
+def key(
+    default: Any,
+    read: Callable[[str], Any],
+    help: str,
+    *,
+    is_list: bool = False,
+    needs_restart: bool = False,
+) -> Any:
+    """Declare a key. A callable default is asked when the configuration is loaded."""
+    metadata = {"key": Key(read, help, is_list, needs_restart)}
+    if callable(default):
+        return field(default_factory=default, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def _listen_key(default: ListenAddress | None) -> Any:
+    text = "`HOST:PORT`, `unix:PATH` or `off`."
+    return key(default, or_off(values.listen_address), text, needs_restart=True)
+
+
+@dataclass(frozen=True)
+class Listener:
+    listen: ListenAddress | None = _listen_key(None)
+    socket_mode: int = key(0o660, values.file_mode, "Mode of a Unix socket.", needs_restart=True)
+    socket_group: str | None = key(
+        None, or_off(values.one_line), "Group of a Unix socket.", needs_restart=True
+    )
+
+
+@dataclass(frozen=True)
+class ProxySettings(Listener):
+    listen: ListenAddress | None = _listen_key(TcpAddress("127.0.0.1", 10025))
+    relay: RelayAddress = key(
+        TcpAddress("127.0.0.1", 10026),
+        values.relay_address,
+        "The next hop: `HOST:PORT` or `maildir:PATH`.",
+    )
+    relay_timeout: float = key(
+        80.0,
+        values.duration,
+        "How long the next hop may take to answer. Keep it under `smtpd_proxy_timeout`.",
+    )
+
+    def __post_init__(self) -> None:
+        if self.listen == self.relay:
+            raise Conflict(
+                ("relay", "listen"),
+                "the proxy would relay to itself; point relay at Postfix's re-injection port",
+            )
+
+
+@dataclass(frozen=True)
+class MilterSettings(Listener):
+    quarantine: str = key(
+        "maildir",
+        values.one_of("maildir", "hold"),
+        "Where quarantined mail goes: our `maildir`, or Postfix's `hold` queue.",
+    )
+
+
+@dataclass(frozen=True)
+class SpamdSettings(Listener):
+    allow_learn: bool = key(False, values.switch, "Accept lessons from `spamc -L`.")
+    learn_clients: tuple[Network, ...] = key(
+        _LOOPBACK, values.network, "Networks that may teach.", is_list=True
+    )
+
+
+@dataclass(frozen=True)
+class MetricsSettings(Listener):
+    listen: ListenAddress | None = _listen_key(TcpAddress("127.0.0.1", 9725))
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Spam probabilities. A message at or above one gets that treatment; None is off."""
+
+    unsure: float | None = key(0.5, or_off(values.probability), "The verdict is `unsure`.")
+    tag: float = key(0.9, values.probability, "The verdict is `spam`, with `X-Spam-Flag: YES`.")
+    quarantine: float | None = key(None, or_off(values.probability), "Kept in the quarantine.")
+    reject: float | None = key(
+        None,
+        or_off(values.probability),
+        "Refused with 550 5.7.1. After-queue, that bounces to a sender who may be forged.",
+    )
+
+    def __post_init__(self) -> None:
+        active = [name for name in THRESHOLD_NAMES if getattr(self, name) is not None]
+        for lower, upper in pairwise(active):
+            if getattr(self, upper) < getattr(self, lower):
+                raise Conflict(
+                    (upper, lower),
+                    f"{upper} ({getattr(self, upper)}) is below {lower} ({getattr(self, lower)}); "
+                    f"raise {upper} or lower {lower}",
+                )
+        for name in ("quarantine", "reject"):
+            if getattr(self, name) == 0:
+                raise Conflict((name,), f"0 would {name} all mail; write off to turn it off")
+
+
+@dataclass(frozen=True)
+class RecipientSettings:
+    """Thresholds left out are inherited: an address from its domain, a domain from the site."""
+
+    thresholds: Thresholds = field(default_factory=Thresholds)
+
+
+@dataclass(frozen=True)
+class AccessList:
+    clients: tuple[Network, ...] = key((), values.network, "Client networks.", is_list=True)
+    senders: tuple[str, ...] = key(
+        (), values.address_or_domain, "Envelope senders or their domains.", is_list=True
+    )
+    recipients: tuple[str, ...] = key(
+        (), values.address_or_domain, "Recipients or their domains.", is_list=True
+    )
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    allow: AccessList = field(default_factory=AccessList)
+    block: AccessList = field(default_factory=AccessList)
+    skip_authenticated: bool = key(False, values.switch, "Do not score mail sent with SASL.")
+    protect_postmaster: bool = key(True, values.switch, "Never reject mail to postmaster.")
+    dry_run: bool = key(
+        False, values.switch, "Log and count what would be rejected or quarantined; deliver it."
+    )
+    subject_tag: str | None = key(
+        None, or_off(values.one_line), "Put before the subject of spam. It breaks DKIM."
+    )
+    reject_text: str = key(
+        "Message rejected as spam", values.ascii_line, "The text after `550 5.7.1`."
+    )
+
+
+@dataclass(frozen=True)
+class QuarantineSettings:
+    keep: float | None = key(
+        30 * _DAY, or_off(values.duration), "Quarantined mail is deleted after this long."
+    )
+    release_to: RelayAddress | None = key(
+        None, or_off(values.relay_address), "Where released mail goes, if not to `proxy.relay`."
+    )
+
+
+@dataclass(frozen=True)
+class SubstringSettings:
+    min_frequency: int = key(80, values.whole_number(1, 10**9), "Drop rarer substrings (l).")
+    max_frequency: int = key(
+        8000, values.whole_number(2, 10**9), "Drop substrings this frequent or more (h)."
+    )
+    min_adaptation: float = key(0.3, values.probability, "Adaptation: the least df2/df (a).")
+    min_branching: int = key(
+        8, values.whole_number(0, 10**6), "Conditional: the fewest next characters (b)."
+    )
+    max_right: float = key(0.8, values.probability, "Conditional: limit on P(it | parent) (p).")
+    max_left: float = key(0.8, values.probability, "Conditional: limit on P(it | suffix) (q).")
+
+    def __post_init__(self) -> None:
+        if self.max_frequency <= self.min_frequency:
+            raise Conflict(
+                ("max_frequency", "min_frequency"),
+                "no substring can be selected; raise max_frequency above min_frequency",
+            )
+
+
+@dataclass(frozen=True)
+class ClassifierSettings:
+    """All that decides how lessons become a model."""
+
+    classifier: str = key(
+        "weighted", values.one_of(*CLASSIFIERS), f"One of {', '.join(CLASSIFIERS)}."
+    )
+    features: tuple[str, ...] = key(
+        (),
+        values.one_of(*FEATURE_SETS),
+        f"Any of {', '.join(FEATURE_SETS)}. The default depends on the classifier.",
+        is_list=True,
+    )
+    smoothing: float = key(1.0, values.number, "Multinomial, Bernoulli: Laplace's k.")
+    min_count: int = key(
+        1, values.whole_number(1, 10**9), "Multinomial, Bernoulli: drop rarer features."
+    )
+    prior: str = key(
+        "learned",
+        values.one_of("learned", "equal"),
+        "Multinomial, Bernoulli, Gaussian: `learned` or `equal`.",
+    )
+    term_counts: bool = key(False, values.switch, "Multinomial: count repeats within a message.")
+    substrings: SubstringSettings = field(default_factory=SubstringSettings)
+
+    def __post_init__(self) -> None:
+        usual = {"weighted": ("words", "ngrams"), "gaussian": ("measurements",)}
+        chosen = self.features or usual.get(self.classifier, ("words",))
+        object.__setattr__(self, "features", tuple(f for f in FEATURE_SETS if f in chosen))
+        if self.classifier == "gaussian" and self.features != ("measurements",):
+            raise Conflict(
+                ("features", "classifier"),
+                "gaussian works on measurements alone; remove features, or write [measurements]",
+            )
+        if self.classifier != "gaussian" and "measurements" in self.features:
+            raise Conflict(
+                ("features", "classifier"),
+                f"{self.classifier} cannot use measurements; remove them, or choose gaussian",
+            )
+
+
+@dataclass(frozen=True)
+class ModelSettings(ClassifierSettings):
+    min_messages: int = key(
+        50,
+        values.whole_number(1, 10**9),
+        "Lessons of each class before the site's model replaces the starter.",
+    )
+
+
+@dataclass(frozen=True)
+class ShadowSettings(ClassifierSettings):
+    sample: float | None = key(
+        None, or_off(values.probability), "The share of live mail that the shadow model scores."
+    )
+
+
+@dataclass(frozen=True)
+class RetentionSettings:
+    max_age: float | None = key(
+        None, or_off(values.duration), "Lessons expire this long after they were taught."
+    )
+    max_messages: int | None = key(
+        250_000, or_off(values.whole_number(2, 10**9)), "The oldest lessons beyond this expire."
+    )
+    history: float = key(
+        30 * _DAY, values.duration, "How far back rollback reaches, and forgotten text is kept."
+    )
+
+
+@dataclass(frozen=True)
+class LookbackSettings:
+    messages: int | None = key(
+        100_000,
+        or_off(values.whole_number(1, 10**8)),
+        "How many past verdicts `explain` can find by queue id or Message-ID.",
+    )
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    url: str | None = key(None, or_off(values.redis_url), "The Redis or Valkey server.")
+    stream: str = key("nbmilter:lessons", values.one_line, "The key of the stream.")
+
+
+@dataclass(frozen=True)
+class Limits:
+    message_size: int = key(100 * 2**20, values.byte_size, "The largest message.")
+    recipients: int = key(10_000, values.whole_number(1, 10**6), "Recipients of one message.")
+    connections: int = key(2000, values.whole_number(1, 10**5), "Open connections per worker.")
+    idle_time: float = key(600.0, values.duration, "A silent client is dropped after this long.")
+    memory: int = key(
+        512 * 2**20, values.byte_size, "Message bytes held across a worker's connections."
+    )
+
+    def __post_init__(self) -> None:
+        if self.memory < self.message_size:
+            raise Conflict(
+                ("memory", "message_size"),
+                "the largest message would never fit; raise memory to message_size or more",
+            )
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    format: str = key("text", values.one_of("text", "json"), "`text` or `json`.")
+    level: str = key(
+        "info",
+        values.one_of("debug", "info", "warning", "error"),
+        "`debug`, `info`, `warning` or `error`.",
+    )
+
+
+def _default_state_dir() -> Path:
+    if _SYSTEM_STATE_DIR.exists():
+        return _SYSTEM_STATE_DIR
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "nbmilter"
+
+
+@dataclass(frozen=True)
+class Config:
+    state_dir: Path = key(
+        _default_state_dir,
+        values.path,
+        "Lessons, model and quarantine. Default: `/var/lib/nbmilter` if it exists, "
+        "else `~/.local/state/nbmilter`.",
+        needs_restart=True,
+    )
+    own_hosts: tuple[str, ...] = key(
+        lambda: (socket.gethostname().lower(),),
+        values.host_name,
+        "Hosts whose Received lines are ours, and so ignored. Default: this machine's name.",
+        is_list=True,
+    )
+    workers: int = key(
+        lambda: len(os.sched_getaffinity(0)),
+        values.whole_number(1, 256),
+        "Worker processes. Default: one per core.",
+        needs_restart=True,
+    )
+    allowed_clients: tuple[Network, ...] = key(
+        _LOOPBACK,
+        values.network,
+        "Networks that may connect to the proxy, the milter and spamd.",
+        is_list=True,
+    )
+    proxy: ProxySettings = field(default_factory=ProxySettings)
+    milter: MilterSettings = field(default_factory=MilterSettings)
+    spamd: SpamdSettings = field(default_factory=SpamdSettings)
+    metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    recipients: Mapping[str, RecipientSettings] = field(default_factory=dict)
+    policy: PolicySettings = field(default_factory=PolicySettings)
+    quarantine: QuarantineSettings = field(default_factory=QuarantineSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    shadow: ShadowSettings = field(default_factory=ShadowSettings)
+    retention: RetentionSettings = field(default_factory=RetentionSettings)
+    lookback: LookbackSettings = field(default_factory=LookbackSettings)
+    cluster: ClusterSettings = field(default_factory=ClusterSettings)
+    limits: Limits = field(default_factory=Limits)
+    log: LogSettings = field(default_factory=LogSettings)
+
+    def __post_init__(self) -> None:
+        if any(network.prefixlen == 0 for network in self.allowed_clients):
+            raise Conflict(
+                ("allowed_clients",),
+                "every address could connect, which makes an open relay; list your mail servers",
+            )

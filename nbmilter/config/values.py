@@ -1,0 +1,227 @@
+"""Turn a value, as typed, into its meaning. Each reader raises ValueError that says what it wants.
+
+YAML's own typing is not used: it reads `0660` as 432, `10025:25` as 601525 and `1e-3` as text.
+"""
+
+import difflib
+import ipaddress
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+T = TypeVar("T")
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+OFF_WORDS = frozenset({"off", "no", "false", "none", "null", "~", "never", "disabled"})
+_ON_WORDS = frozenset({"on", "yes", "true", "enabled"})
+_NUMBER = r"(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,3})?"
+_BYTES_IN = {"": 1, "b": 1} | {
+    prefix + suffix: 1024**power
+    for power, prefix in enumerate("kmg", start=1)
+    for suffix in ("", "b", "ib")
+}
+_SECONDS_IN = {
+    name: seconds
+    for names, seconds in [
+        ("s sec second seconds", 1),
+        ("m min minute minutes", 60),
+        ("h hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 7 * 86400),
+        ("y year years", 365 * 86400),
+    ]
+    for name in names.split()
+}
+
+
+@dataclass(frozen=True)
+class TcpAddress:
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class UnixAddress:
+    path: Path
+
+    def __str__(self) -> str:
+        return f"unix:{self.path}"
+
+
+@dataclass(frozen=True)
+class MaildirAddress:
+    path: Path
+
+    def __str__(self) -> str:
+        return f"maildir:{self.path}"
+
+
+ListenAddress = TcpAddress | UnixAddress
+RelayAddress = TcpAddress | MaildirAddress
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The closest known word, or else all of them."""
+    known = list(known)
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"choose from {', '.join(known)}"
+
+
+def or_off(read: Callable[[str], T]) -> Callable[[str], T | None]:
+    return lambda text: None if text.lower() in OFF_WORDS else read(text)
+
+
+def switch(text: str) -> bool:
+    if text.lower() in _ON_WORDS | {"1"}:
+        return True
+    if text.lower() in OFF_WORDS | {"0"}:
+        return False
+    raise ValueError(f"{text!r} is not a switch; write on or off")
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"{text!r} is not known; {suggestion(text, choices)}")
+        return text.lower()
+
+    return read
+
+
+def _amount_and_unit(text: str, example: str) -> tuple[float, str]:
+    match = re.fullmatch(rf"({_NUMBER})\s*([a-z%]*)", text.lower())
+    if not match:
+        raise ValueError(f"{text!r} is not understood; write something like {example}")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", match[1]):
+        raise ValueError(f"the comma in {text!r} could mean thousands or decimals; leave it out")
+    return float(match[1].replace(",", ".")), match[2]
+
+
+def number(text: str) -> float:
+    amount, unit = _amount_and_unit(text, "1 or 0.5")
+    if unit or amount > 1e9:
+        raise ValueError(f"{text!r} is not a number from 0 to 1e9")
+    return amount
+
+
+def probability(text: str) -> float:
+    amount, unit = _amount_and_unit(text, "0.9 or 90%")
+    # Shifting the decimal point in text keeps 99.9% equal to 0.999.
+    share = float(f"{amount:.12f}e-2") if unit == "%" and amount <= 100 else amount
+    if unit not in ("", "%") or share > 1:
+        raise ValueError(f"{text!r} is not a probability from 0 to 1; write 0.9 or 90%, say")
+    return share
+
+
+def whole_number(low: int, high: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        digits = re.sub(r"(?<=\d)[_, ](?=\d{3}(?!\d))", "", text)
+        if not digits.isdecimal() or not low <= int(digits) <= high:
+            raise ValueError(f"{text!r} is out of range; write a whole number, {low} to {high}")
+        return int(digits)
+
+    return read
+
+
+def byte_size(text: str) -> int:
+    amount, unit = _amount_and_unit(text, "10M")
+    if unit not in _BYTES_IN or not 1024 <= amount * _BYTES_IN[unit] <= 2**40:
+        raise ValueError(f"{text!r} is not a size from 1K to 1024G; write 10M, say")
+    return round(amount * _BYTES_IN[unit])
+
+
+def duration(text: str) -> float:
+    """Seconds. The unit is required: a bare 30 could be seconds or days."""
+    amount, unit = _amount_and_unit(text, "90s, 12h or 30d")
+    if unit not in _SECONDS_IN or not 0 < amount < 1e10:
+        raise ValueError(f"{text!r} is not a length of time; write 90s, 12h or 30d, say")
+    return amount * _SECONDS_IN[unit]
+
+
+def file_mode(text: str) -> int:
+    if not re.fullmatch(r"(0o?)?[0-7]{3}", text):
+        raise ValueError(f"{text!r} is not an octal file mode; write 0660, say")
+    return int(text[-3:], 8)
+
+
+def path(text: str) -> Path:
+    if not text or "\0" in text:
+        raise ValueError("a path is missing")
+    return Path(text).expanduser()
+
+
+def one_line(text: str) -> str:
+    if not text or not text.isprintable() or len(text) > 200:
+        raise ValueError("write one line of 1 to 200 characters")
+    return text
+
+
+def ascii_line(text: str) -> str:
+    if not text.isascii():
+        raise ValueError("an SMTP reply must be ASCII; remove the other characters")
+    return one_line(text)
+
+
+def host_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", text):
+        raise ValueError(f"{text!r} is not a host name; write mx.example.org, say")
+    return text.lower().rstrip(".")
+
+
+def network(text: str) -> Network:
+    try:
+        # Postfix writes IPv6 networks in brackets, and people paste from mynetworks.
+        return ipaddress.ip_network(re.sub(r"[\[\]]", "", text), strict=False)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a network; write 192.0.2.0/24, say") from None
+
+
+def address_or_domain(text: str) -> str:
+    """Lower-cased `user@example.org`, or `example.org` for a whole domain."""
+    pattern = text.lower().strip("<>").removeprefix("*@").removeprefix("@").rstrip(".")
+    if not re.fullmatch(r"([^\s@*]+@)?\w[\w.-]*", pattern):
+        raise ValueError(f"{text!r} is not an address or a domain; wildcards are not supported")
+    return pattern
+
+
+def _tcp_address(text: str, other_form: str) -> TcpAddress:
+    match = re.fullmatch(r"(?:inet:)?(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})", text)
+    if not match or not 1 <= int(match[3]) <= 65535:
+        raise ValueError(
+            f"{text!r} is not an address; write HOST:PORT with a port from 1 to 65535, "
+            f"such as 127.0.0.1:10025, or {other_form}"
+        )
+    return TcpAddress(match[1] or match[2], int(match[3]))
+
+
+def listen_address(text: str) -> ListenAddress:
+    kind, _, rest = text.partition(":")
+    return UnixAddress(path(rest)) if kind.lower() == "unix" else _tcp_address(text, "unix:PATH")
+
+
+def relay_address(text: str) -> RelayAddress:
+    kind, _, rest = text.partition(":")
+    if kind.lower() == "maildir":
+        return MaildirAddress(path(rest))
+    return _tcp_address(text, "maildir:PATH")
+
+
+def redis_url(text: str) -> str:
+    # The error never quotes the URL, which may hold a password.
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme in ("redis", "rediss", "unix") and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError(
+            "write redis://HOST:PORT/DB, rediss://HOST:PORT/DB or unix://PATH, "
+            "and percent-encode any / ? # or @ in a password"
+        )
+    return text

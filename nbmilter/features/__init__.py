@@ -1,0 +1,1 @@
+"""Documents to numbers. No I/O."""

@@ -1,0 +1,1 @@
+"""The protocols that mail arrives by. Each turns a Verdict into its own replies."""

@@ -1,0 +1,55 @@
+"""The contract between a front end and the worker process that runs it."""
+
+import socket
+from typing import Literal, Protocol
+
+from nbmilter.config.schema import Config
+from nbmilter.policy import Envelope
+from nbmilter.scanner import Scan
+
+FrontendName = Literal["proxy", "milter", "spamd"]
+ErrorKind = Literal[
+    "scan",
+    "relay",
+    "quarantine",
+    "learn",
+    "limit",
+    "client_denied",
+    "protocol",
+    "internal",
+    "worker",
+    "store",
+    "cluster",
+]
+
+
+class Service(Protocol):
+    @property
+    def config(self) -> Config:
+        """The configuration in force. It is swapped on reload, so do not keep it."""
+
+    def scan(self, raw: bytes, envelope: Envelope) -> Scan:
+        """Never raises: a failure gives the category `error` and the action `pass`."""
+
+    def record(
+        self,
+        frontend: FrontendName,
+        scan: Scan,
+        envelope: Envelope,
+        next_queue_id: str | None = None,
+    ) -> None:
+        """Log, count and remember a message, once its action is carried out. Never raises."""
+
+    def report_error(self, kind: ErrorKind, detail: str) -> None:
+        """Log and count a fault. `detail` may hold untrusted text."""
+
+    async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
+        """Learn (or with None, forget) durably, or raise. False if it changed nothing."""
+
+
+class Frontend(Protocol):
+    async def start(self, listener: socket.socket) -> None:
+        """Begin accepting on a bound socket that other workers share."""
+
+    async def drain(self, seconds: float) -> None:
+        """Stop accepting, close idle connections, and give messages in flight time to finish."""

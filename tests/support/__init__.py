@@ -1,0 +1,1 @@
+"""Servers, clients and mail that tests and benchmarks share."""
