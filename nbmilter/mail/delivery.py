@@ -1,0 +1,72 @@
+"""What transport and delivery add to a message, so that the reader can leave it out.
+
+A model that learned these traces would look perfect on mailboxes and fail on the wire.
+"""
+
+import re
+
+from nbmilter.mail.document import Site
+
+DELIVERY_FIELDS = frozenset(
+    b"""apparently-to authentication-results bcc content-length delivered-to delivery-date
+    envelope-to lines received-spf resent-bcc return-path status x-account-key x-bogosity
+    x-delivered-to x-envelope-from x-envelope-to x-imap x-imapbase x-keywords x-label
+    x-mailbox-line x-original-to x-status x-virus-scanned x-virus-status""".split()
+)
+DELIVERY_PREFIXES = (
+    b"x-amavis",
+    b"x-dspam",
+    b"x-evolution",
+    b"x-gmail-labels",
+    b"x-mozilla-",
+    b"x-rspamd",
+    b"x-sieve",
+    b"x-spam",
+    b"x_spam",
+    b"x-uid",
+)
+
+_WRITER = re.compile(rb"(?:^|\s)by\s+([^\s;]+)")
+_LOCAL_NAMES = (b"localhost", b"localhost.localdomain")
+_LOCAL_MARKS = (b"(postfix", b"(dovecot", b" with lmtp")
+# Postfix breaks a line after 998 bytes, and starts the next with a space.
+_BROKEN_LINE = re.compile(rb"\n (?<=^[^\n]{998}\n )", re.MULTILINE)
+
+
+def is_own_hop(received: bytes, site: Site) -> bool:
+    """Whether a Received field may be this site's, given that all those above it are.
+
+    Any Postfix or LMTP server counts, whatever its name. The milter does not see our Postfix's
+    field and the proxy does; skipping the sender's Postfix too gives both the same message.
+    """
+    received = received.lower()
+    if any(mark in received for mark in _LOCAL_MARKS):
+        return True
+    writer = _WRITER.search(received)
+    if writer is None:
+        return False
+    host = writer[1].decode("latin-1")
+    is_listed = host in site.own_hosts or host.partition(".")[0] in site.own_hosts
+    return is_listed or writer[1] in _LOCAL_NAMES
+
+
+def restore_lines(content: bytes) -> bytes:
+    """Lines ending in LF, and whole again where Postfix broke them."""
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b" ")
+    return _BROKEN_LINE.sub(b"", content)
+
+
+def unquote_mbox(text: str) -> str:
+    """Mailboxes differ in how many `>` they put before "From ", so none are kept."""
+    return _QUOTED_FROM.sub("\nFrom ", "\n" + text) if ">From " in text else text
+
+
+_QUOTED_FROM = re.compile(r"\n>+From ")
+
+
+def remove_subject_tag(subject: str, site: Site) -> str:
+    tag = site.subject_tag
+    while tag and subject.startswith(tag):
+        subject = subject[len(tag) :].lstrip()
+    return subject
