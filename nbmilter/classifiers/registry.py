@@ -1,0 +1,57 @@
+"""From settings to a classifier. Each is imported only when chosen, so `scan` starts quickly."""
+
+import importlib.util
+from collections.abc import Sequence
+
+from nbmilter.classifiers.protocol import Arrays, Learner, Model
+from nbmilter.config.schema import SUBSTRING_SETS, ClassifierSettings
+from nbmilter.errors import UserError
+from nbmilter.mail.document import Example
+
+_REVISION = 1
+"""Raise it when any classifier but the weighted one would score the same lessons differently."""
+
+
+def revision(settings: ClassifierSettings) -> int:
+    """Changes whenever a stored model of these settings has to be rebuilt."""
+    from nbmilter.classifiers.weighted import REVISION
+
+    is_plain_weighted = settings.classifier == "weighted" and learns_singly(settings)
+    return REVISION if is_plain_weighted else REVISION + 1000 * _REVISION
+
+
+def check_available(settings: ClassifierSettings) -> None:
+    if settings.classifier == "svm" and importlib.util.find_spec("sklearn") is None:
+        raise UserError("the svm classifier needs scikit-learn: pip install 'nbmilter[svm]'")
+
+
+def learns_singly(settings: ClassifierSettings) -> bool:
+    """Substrings are selected from, and an SVM is fitted to, all of the lessons at once."""
+    return settings.classifier != "svm" and not set(settings.features) & set(SUBSTRING_SETS)
+
+
+def empty_learner(settings: ClassifierSettings) -> Learner | None:
+    """None if the classifier cannot learn one message at a time."""
+    if not learns_singly(settings):
+        return None
+    from nbmilter.classifiers.weighted import WeightedBayes
+
+    return WeightedBayes.empty(settings.features)
+
+
+def train(settings: ClassifierSettings, examples: Sequence[Example]) -> Model:
+    learner = empty_learner(settings)
+    assert learner is not None
+    for document, is_spam in examples:
+        learner.learn(document, is_spam)
+    return learner
+
+
+def restore(settings: ClassifierSettings, arrays: Arrays) -> Model:
+    return restore_learner(settings, arrays)
+
+
+def restore_learner(settings: ClassifierSettings, arrays: Arrays) -> Learner:
+    from nbmilter.classifiers.weighted import WeightedBayes
+
+    return WeightedBayes.restore(settings.features, arrays)
