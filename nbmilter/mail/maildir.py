@@ -13,7 +13,7 @@ def deliver(maildir: Path, content: bytes) -> str:
     name = f"{time.time():.6f}{secrets.token_hex(4)}"
     draft = maildir / "tmp" / name
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

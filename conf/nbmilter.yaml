@@ -1,0 +1,85 @@
+# nbmilter's configuration. Install as /etc/nbmilter/nbmilter.yaml.
+#
+# Every key is optional, and docs/configuration.md lists them all. A saved change is live within
+# two seconds; listeners, workers and state_dir need a restart. `nbmilter check-config` validates
+# this file, and `nbmilter doctor` compares it with Postfix's configuration.
+
+# Lessons, the model and the quarantine. It holds private text from your mail.
+state_dir: /var/lib/nbmilter
+
+# The names that your own servers write after "by" in Received lines: Postfix's myhostname, and
+# any relay of yours. Those lines are not learned. The default is this machine's name.
+#own_hosts: [mx.example.org]
+
+# The default is one per core.
+#workers: 2
+
+# Who may connect to the proxy, the milter and spamd. The proxy relays for these networks.
+allowed_clients: [127.0.0.0/8, "::1"]
+
+# For Postfix's content_filter or smtpd_proxy_filter. A listener is HOST:PORT, unix:PATH or off.
+proxy:
+  listen: 127.0.0.1:10025
+  relay: 127.0.0.1:10026    # Postfix's re-injection port, or maildir:PATH
+
+# For Postfix's smtpd_milters.
+milter:
+  listen: off               # such as 127.0.0.1:10027
+
+# For spamc, procmail, Exim and the Dovecot scripts. Port 783 needs systemd/spamd-port.conf.
+spamd:
+  listen: off               # such as 127.0.0.1:783
+  allow_learn: false        # true lets `spamc -L` teach
+
+# /metrics and /healthz.
+metrics:
+  listen: 127.0.0.1:9725
+
+# Spam probabilities. A message at or above one gets that treatment. On SpamAssassin's scale,
+# 0.9 is 5 points, 0.99 is 10.5 and 0.999 is 15.7. `nbmilter tune` advises one from your mail.
+thresholds:
+  unsure: 0.5
+  tag: 0.9
+  quarantine: off
+  # WARNING: as an after-queue content_filter, rejecting makes Postfix send a bounce to the
+  # sender's address, which spam forges. Reject only from the milter or the before-queue
+  # smtpd_proxy_filter. After-queue, quarantine instead.
+  reject: off
+
+# An address beats its domain, and a domain beats the thresholds above.
+#recipients:
+#  example.org:
+#    thresholds: {quarantine: 0.99}
+#  sales@example.org:
+#    thresholds: {tag: 0.99, quarantine: off}
+
+# See docs/policy.md.
+policy:
+  dry_run: false            # true delivers what would be rejected or quarantined, and logs it
+  skip_authenticated: false # true leaves mail sent with SASL unscored
+  subject_tag: off          # such as "[SPAM]", in quotes; it breaks DKIM signatures
+  reject_text: Message rejected as spam
+  # Allowed mail is not scored. Anyone can forge a sender address, so prefer client networks.
+  allow:
+    clients: []
+    senders: []
+    recipients: []
+  # Blocked mail is certain spam, and gets the strongest treatment that the thresholds turn on.
+  block:
+    clients: []
+    senders: []
+    recipients: []
+
+quarantine:
+  keep: 30d
+
+model:
+  classifier: weighted
+  min_messages: 50          # of each class, before your model replaces the starter
+
+# One model across several servers: see docs/cluster.md.
+#cluster:
+#  url: redis://127.0.0.1:6379/0
+
+log:
+  format: text              # or json
