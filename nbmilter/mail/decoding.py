@@ -10,11 +10,10 @@ import re
 
 import webencodings
 
-_BASE64_LINES = re.compile(rb"[A-Za-z0-9+/=\s]*")
-_BASE64_PADDING = re.compile(rb"=[=\s]*")
+_FOOTER_START = re.compile(rb"\n(?:\n(?![A-Za-z0-9+/=]*[ \t]{0,9}$)|--|__)", re.MULTILINE)
 _BASE64_LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_LETTERS + b"="))
-_MAX_BASE64_CHUNKS = 20_000
+_MAX_LABEL = 40
 _SOFT_BREAK_WITH_BLANKS = re.compile(rb"=[ \t]+\n")
 _ENCODED_WORD = re.compile(rb"=\?([^?\s]{1,40})\?([bBqQ])\?([^?]*)\?=")
 
@@ -53,12 +52,11 @@ def decode_transfer(content: bytes, encoding: bytes) -> bytes:
 
 def _decode_base64(content: bytes) -> bytes:
     """Padding may be missing or come early, and a mailing list may have added a plain footer."""
-    encoded, _, footer = content.strip().partition(b"\n\n")
-    if _BASE64_LINES.fullmatch(footer):
-        encoded, footer = content, b""
-    chunks = _BASE64_PADDING.split(encoded.translate(None, _NOT_BASE64), _MAX_BASE64_CHUNKS)
-    decoded = b"".join(_decode_chunk(chunk) for chunk in chunks[:_MAX_BASE64_CHUNKS])
-    return decoded + b"\n" + footer if footer else decoded
+    content = content.strip()
+    footer = _FOOTER_START.search(content)
+    end = footer.start() if footer else len(content)
+    chunks = content[:end].translate(None, _NOT_BASE64).split(b"=")
+    return b"".join([_decode_chunk(chunk) for chunk in chunks if chunk]) + content[end:]
 
 
 def _decode_chunk(chunk: bytes) -> bytes:
@@ -67,7 +65,7 @@ def _decode_chunk(chunk: bytes) -> bytes:
 
 
 def decode_text(content: bytes, charset: bytes) -> str:
-    return codecs.decode(content, _codec_name(charset), "replace")
+    return codecs.decode(content, _codec_name(charset[:_MAX_LABEL]), "replace")
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ A model that learned these traces would look perfect on mailboxes and fail on th
 import re
 
 from nbmilter.mail.document import Site
+from nbmilter.mail.text import normalise
 
 DELIVERY_FIELDS = frozenset(
     b"""apparently-to authentication-results bcc content-length delivered-to delivery-date
@@ -26,11 +27,13 @@ DELIVERY_PREFIXES = (
     b"x-uid",
 )
 
+_MAX_TAG = 1000
 _WRITER = re.compile(rb"(?:^|\s)by\s+([^\s;]+)")
 _LOCAL_NAMES = (b"localhost", b"localhost.localdomain")
 _LOCAL_MARKS = (b"(postfix", b"(dovecot", b" with lmtp")
 # Postfix breaks a line after 998 bytes, and starts the next with a space.
 _BROKEN_LINE = re.compile(rb"\n (?<=^[^\n]{998}\n )", re.MULTILINE)
+_QUOTED_FROM = re.compile(r"\n>+From ")
 
 
 def is_own_hop(received: bytes, site: Site) -> bool:
@@ -62,11 +65,9 @@ def unquote_mbox(text: str) -> str:
     return _QUOTED_FROM.sub("\nFrom ", "\n" + text) if ">From " in text else text
 
 
-_QUOTED_FROM = re.compile(r"\n>+From ")
-
-
 def remove_subject_tag(subject: str, site: Site) -> str:
-    tag = site.subject_tag
+    """`subject` is normalised already."""
+    tag = normalise(site.subject_tag, _MAX_TAG) if site.subject_tag else ""
     while tag and subject.startswith(tag):
         subject = subject[len(tag) :].lstrip()
     return subject

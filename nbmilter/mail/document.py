@@ -10,10 +10,18 @@ class Document(NamedTuple):
     """Decoded, normalised and capped fields. The journal stores these, so fields are only added."""
 
     headers: str = ""
+    """A line for each header field other than Received and Subject, with its name."""
     received: str = ""
+    """A line for each of the oldest Received fields, newest first."""
     subject: str = ""
     text: str = ""
+    """What a reader sees: a line for each text part."""
     html: str = ""
+    """The tags of the HTML parts, after a little of any text that they hide."""
+    links: str = ""
+    """Each web address once, without its scheme."""
+    parts: str = ""
+    """The type and name of each MIME part, attachments included."""
 
     def pack(self) -> bytes:
         return zlib.compress(json.dumps(self._asdict(), ensure_ascii=False).encode(), 1)

@@ -4,107 +4,106 @@ The wire copy and the delivered copy of a message give the same document and the
 """
 
 import hashlib
-import re
 
 from nbmilter.mail import delivery
-from nbmilter.mail.decoding import decode_header, decode_text, decode_transfer
+from nbmilter.mail.body import read_body
+from nbmilter.mail.decoding import decode_header
 from nbmilter.mail.document import Document, Message, Site
-from nbmilter.mail.html import read_html
-from nbmilter.mail.mime import Header, Part, find_parts
-from nbmilter.mail.text import clip_lines, fair_share, normalise
+from nbmilter.mail.header import MAX_VALUE_BYTES, Header, message_header
+from nbmilter.mail.mime import find_parts
+from nbmilter.mail.text import fair_share, normalise
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 
-MAX_DECODED_BYTES = 2**20
-MAX_TEXT_PARTS = 16
-MAX_TEXT = 8000
-MAX_MARKUP = 3000
-MAX_HEADERS = 3000
+MAX_SUBJECT = 500
+MAX_HEADERS = 2000
+MAX_FIELDS = 80
 MAX_FIELD = 200
 MAX_RECEIVED = 1500
-MAX_SUBJECT = 500
-_MAX_LISTED_HEADER_BYTES = 2**17
-_MBOX_LINE = re.compile(rb">?From [^\n]*\n")
-_FOLD = re.compile(rb"\n[ \t]+")
+
+_MAX_LISTED_BYTES = 2**18
+_MAX_FIELD_BYTES = 800
+_WHITE_SPACE = b" \t\r\n"
+_DIGESTED_AT_ONCE = 2**20
 
 
 def read_message(raw: bytes, site: Site) -> Message:
-    header = _top_header(raw)
-    subject = decode_header(delivery.restore_lines(header.get(b"subject")[:20_000]))
-    subject = normalise(delivery.remove_subject_tag(normalise(subject, 20_000), site), MAX_SUBJECT)
-    headers, received = _list_fields(header, site)
-    parts = find_parts(raw, header)
-    readable = [
-        p for p in parts if p.end > p.start and p.media_type.startswith((b"text/", b"multipart/"))
-    ][:MAX_TEXT_PARTS]
-    share = fair_share([p.end - p.start for p in readable], MAX_DECODED_BYTES)
-    texts, markup, links = [], [], []
-    is_gtube = raw.find(GTUBE.encode(), header.body_start) >= 0
-    for part in readable:
-        text = delivery.unquote_mbox(_decode(raw, part, share))
-        if part.media_type == b"text/html":
-            page = read_html(text)
-            text = page.text
-            markup.append(page.markup)
-            links += page.links
-        is_gtube = is_gtube or GTUBE in text
-        texts.append(normalise(text, MAX_TEXT))
-    document = Document(
-        headers,
-        received,
-        subject,
-        clip_lines("\n".join(filter(None, texts)), MAX_TEXT),
-        normalise("".join(markup), MAX_MARKUP),
-    )
-    message_id = header.get(b"message-id")
-    digest = hashlib.sha256()
-    for value in (header.get(b"from"), header.get(b"date"), message_id, subject.encode()):
-        digest.update(value.translate(None, b" \t\r\n") + b"\n")
-    digest.update(raw[header.body_start :].translate(None, b" \t\r\n>"))
-    shown_id = normalise(message_id.decode(errors="replace"), MAX_SUBJECT)
-    return Message(document, digest.digest()[:16], shown_id, is_gtube)
-
-
-def _top_header(raw: bytes) -> Header:
-    mbox_line = _MBOX_LINE.match(raw)
-    return Header(raw, mbox_line.end() if mbox_line else 0)
-
-
-def _decode(raw: bytes, part: Part, share: int) -> str:
-    content = delivery.restore_lines(raw[part.start : min(part.end, part.start + share)])
-    return decode_text(decode_transfer(content, part.encoding), part.charset)
-
-
-def _list_fields(header: Header, site: Site) -> tuple[str, str]:
-    fields, hops = [], []
-    block = _FOLD.sub(b" ", delivery.restore_lines(header.block[:_MAX_LISTED_HEADER_BYTES]))
-    for line in block.split(b"\n"):
-        name, _, value = line.partition(b":")
-        name = name.lower()
-        if name == b"received":
-            if hops or not delivery.is_own_hop(value, site):
-                hops.append(value)
-        elif not (
-            name in delivery.DELIVERY_FIELDS
-            or name.startswith(delivery.DELIVERY_PREFIXES)
-            or name == b"subject"
-        ):
-            fields.append(line[:MAX_FIELD])
-    return (
-        normalise(decode_header(b"\n".join(fields)), MAX_HEADERS),
-        normalise(b"\n".join(hops).decode(errors="replace"), 20_000)[-MAX_RECEIVED:],
+    header = message_header(raw)
+    subject = normalise(decode_header(header.get(b"subject")), MAX_VALUE_BYTES)
+    subject = delivery.remove_subject_tag(subject, site)[:MAX_SUBJECT]
+    fields, hops = _sender_fields(header, site)
+    body = read_body(raw, find_parts(raw, header))
+    return Message(
+        Document(_list_fields(fields), _list_hops(hops), subject, *body),
+        identity=_identity(raw, header, subject),
+        message_id=normalise(header.get(b"message-id").decode(errors="replace"), MAX_FIELD),
+        is_gtube=GTUBE in body.text or raw.find(GTUBE.encode(), header.body_start) >= 0,
     )
 
 
 def arrival_time(raw: bytes) -> float | None:
     """When the message arrived: the date of the newest Received field, else its Date."""
-    from email.utils import mktime_tz, parsedate_tz
+    from email.utils import mktime_tz, parsedate_tz  # Slow to import, and scanning never needs it.
 
-    header = _top_header(raw)
+    header = message_header(raw)
     for value in (header.get(b"received").rpartition(b";")[2], header.get(b"date")):
         try:
-            if parsed := parsedate_tz(value[:200].decode("latin-1")):
+            if parsed := parsedate_tz(value[:MAX_FIELD].decode("latin-1")):
                 return float(mktime_tz(parsed))
         except (ValueError, OverflowError, IndexError):
             continue
     return None
+
+
+def _sender_fields(header: Header, site: Site) -> tuple[list[bytes], list[bytes]]:
+    """The header as it reached the site, unfolded: Received values apart, and without Subject."""
+    fields: list[bytes] = []
+    hops: list[bytes] = []
+    unfolded = header.block[:_MAX_LISTED_BYTES].replace(b"\t", b" ").replace(b"\n ", b" ")
+    for line in unfolded.splitlines():
+        name, _, value = line.partition(b":")
+        name = name.lower()
+        if name == b"received":
+            if hops or not delivery.is_own_hop(value, site):
+                hops.append(value)
+        elif name != b"subject" and not (
+            name in delivery.DELIVERY_FIELDS or name.startswith(delivery.DELIVERY_PREFIXES)
+        ):
+            fields.append(line)
+    return fields, hops
+
+
+def _list_fields(fields: list[bytes]) -> str:
+    """Long fields are cut first, so that signatures leave room for From and Message-ID."""
+    if len(fields) > MAX_FIELDS:
+        fields = fields[: MAX_FIELDS // 2] + fields[-MAX_FIELDS // 2 :]
+    lines = _as_lines(fields)
+    share = min(MAX_FIELD, fair_share([len(line) for line in lines], MAX_HEADERS - len(lines)))
+    return "\n".join([line[:share] for line in lines])
+
+
+def _list_hops(hops: list[bytes]) -> str:
+    return "\n".join(_as_lines(hops[-MAX_FIELDS:]))[-MAX_RECEIVED:]
+
+
+def _as_lines(fields: list[bytes]) -> list[str]:
+    lines = [
+        b" ".join(field[:_MAX_FIELD_BYTES].split()).decode(errors="replace") for field in fields
+    ]
+    return [
+        line
+        if line.isascii() and line.isprintable() and "=?" not in line
+        else normalise(decode_header(line.encode()), _MAX_FIELD_BYTES)
+        for line in lines
+    ]
+
+
+def _identity(raw: bytes, header: Header, subject: str) -> bytes:
+    """White space is left out, since servers refold it, and `>`, since mailboxes add it."""
+    digest = hashlib.sha256()
+    for name in (b"from", b"date", b"message-id"):
+        digest.update(header.get(name).translate(None, _WHITE_SPACE) + b"\n")
+    digest.update(subject.encode().translate(None, _WHITE_SPACE) + b"\n")
+    for start in range(header.body_start, len(raw), _DIGESTED_AT_ONCE):
+        digest.update(raw[start : start + _DIGESTED_AT_ONCE].translate(None, _WHITE_SPACE + b">"))
+    return digest.digest()[:16]

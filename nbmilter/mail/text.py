@@ -8,27 +8,25 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-# Unicode's format characters (Cf), other invisible fillers, and what cannot be written as UTF-8.
+# Controls, Unicode's format characters (Cf), and the surrogates that UTF-8 cannot hold.
 _INVISIBLE = re.compile(
-    "[\xad\u034f\u0600-\u0605\u061c\u06dd\u070f\u0890\u0891\u08e2\u180e\u200b-\u200f\u202a-\u202e"
-    "\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\U000110bd\U000110cd\U00013430-\U0001343f"
-    "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0001\U000e0020-\U000e007f]+"
+    "[\0-\b\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u0600-\u0605\u061c\u06dd\u070f\u0890\u0891\u08e2\u180e"
+    "\u200b-\u200f\u202a-\u202e\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\U000110bd\U000110cd"
+    "\U00013430-\U0001343f\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0001-\U000e007f]+"
 )
 # Normalising a run of combining marks takes quadratic time, so it is done in pieces.
-_NORMALISED_AT_ONCE = 1000
+_PIECE = 500
 
 
 def normalise(text: str, limit: int) -> str:
     """NFKC, without invisible characters, white space collapsed, in at most `limit` characters."""
-    if text.isascii():
-        return _collapse(text, limit)
-    text = _collapse(_INVISIBLE.sub("", text), limit)
-    if unicodedata.is_normalized("NFKD", text):
-        return text
-    pieces = (
-        text[at : at + _NORMALISED_AT_ONCE] for at in range(0, len(text), _NORMALISED_AT_ONCE)
-    )
-    return _collapse("".join(unicodedata.normalize("NFKC", piece) for piece in pieces), limit)
+    short = _collapse(text, limit)
+    if not short.isprintable():
+        short = _collapse(_INVISIBLE.sub("", text), limit)
+    if short.isascii():
+        return short
+    pieces = [short[at : at + _PIECE] for at in range(0, len(short), _PIECE)]
+    return _collapse("".join([unicodedata.normalize("NFKC", piece) for piece in pieces]), limit)
 
 
 def _collapse(text: str, limit: int) -> str:
