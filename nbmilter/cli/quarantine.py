@@ -1,0 +1,196 @@
+"""`nbmilter quarantine list|show|release|purge`."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from datetime import datetime
+
+import click
+
+from nbmilter.cli.common import config_option, json_option, print_json, printable
+from nbmilter.config import values
+from nbmilter.config.schema import Config
+from nbmilter.errors import UserError
+from nbmilter.mail.document import Site
+from nbmilter.mail.reader import read_message
+from nbmilter.store.quarantine import Held, Quarantine
+from nbmilter.store.release import hand_over
+
+_BYTES_READ_FOR_SUBJECT = 64 * 1024
+
+
+@click.group("quarantine")
+def quarantine_command() -> None:
+    """Look at, release or delete quarantined mail.
+
+    An ID is the first column of `list`, or the Postfix queue id.
+    """
+
+
+@quarantine_command.command("list")
+@click.option(
+    "--recipient", type=values.address_or_domain, metavar="ADDRESS", help="Or a whole domain."
+)
+@json_option
+@config_option
+def list_command(recipient: str | None, as_json: bool, config: Config) -> None:
+    """List the messages, oldest first."""
+    quarantine = Quarantine(config.state_dir)
+    messages, damaged = quarantine.held()
+    subjects = {
+        held: _subject(held) for held in messages if not recipient or _is_for(held, recipient)
+    }
+    for path in damaged:
+        click.echo(f"Skipped {printable(str(path))}: its envelope cannot be read.", err=True)
+    if as_json:
+        print_json([_summary(held, subject) for held, subject in subjects.items()])
+    elif subjects:
+        _print_table(subjects)
+    else:
+        click.echo(f"No messages in {quarantine.folder}{f' for {recipient}' if recipient else ''}.")
+
+
+@quarantine_command.command("show")
+@click.argument("name", metavar="ID")
+@click.option("--raw", is_flag=True, help="Print the message alone, byte for byte.")
+@config_option
+def show_command(name: str, raw: bool, config: Config) -> None:
+    """Print a message and its envelope."""
+    held = Quarantine(config.state_dir).find(name)
+    content = held.read()
+    if raw:
+        sys.stdout.buffer.write(content)
+        return
+    envelope = held.envelope
+    lines = [
+        f"Held since:  {_local_time(held):%Y-%m-%d %H:%M:%S %z}",
+        f"Sender:      {envelope.sender or '<>'}",
+        f"Recipients:  {', '.join(envelope.recipients)}",
+        f"Client:      {envelope.client or 'unknown'}",
+        f"Queue id:    {envelope.queue_id or 'none'}",
+        f"Probability: {envelope.probability:.4f}",
+        "",
+        *(line.decode(errors="replace").expandtabs() for line in content.splitlines()),
+    ]
+    click.echo("\n".join(map(printable, lines)))
+
+
+@quarantine_command.command("release")
+@click.argument("names", metavar="ID...", nargs=-1, required=True)
+@click.option(
+    "--to",
+    "recipients",
+    metavar="ADDRESS",
+    multiple=True,
+    help="Send a copy to this address only, and keep the message.",
+)
+@config_option
+def release_command(names: tuple[str, ...], recipients: tuple[str, ...], config: Config) -> None:
+    """Deliver messages. One leaves the quarantine once it is accepted for every recipient."""
+    quarantine = Quarantine(config.state_dir)
+    next_hop = config.quarantine.release_to or config.proxy.relay
+    timeout = config.proxy.relay_timeout
+
+    def release(held: Held) -> str:
+        if recipients:
+            envelope = dataclasses.replace(held.envelope, recipients=recipients)
+            receipt = hand_over(held.read(), envelope, next_hop, timeout)
+            return f"Sent a copy of {held.id} to {', '.join(recipients)}: {receipt}"
+        with quarantine.taking(held) as raw:
+            try:
+                receipt = hand_over(raw, held.envelope, next_hop, timeout)
+            except UserError as error:
+                raise UserError(f"{held.id} stays in the quarantine: {error}") from None
+        return f"Released {held.id} to {', '.join(held.envelope.recipients)}: {receipt}"
+
+    _for_each(config, names, release)
+
+
+@quarantine_command.command("purge")
+@click.argument("names", metavar="[ID]...", nargs=-1)
+@click.option("--older-than", type=values.duration, metavar="AGE", help="Such as 12h or 7d.")
+@click.option("--all", "everything", is_flag=True, help="Empty the quarantine.")
+@config_option
+def purge_command(
+    names: tuple[str, ...], older_than: float | None, everything: bool, config: Config
+) -> None:
+    """Delete messages. With no argument, those older than `quarantine.keep`."""
+    if sum(map(bool, (names, older_than, everything))) > 1:
+        raise click.UsageError("give only one of ID, --older-than and --all")
+    quarantine = Quarantine(config.state_dir)
+
+    def delete(held: Held) -> str:
+        with quarantine.taking(held):
+            return f"Deleted {held.id}."
+
+    if names:
+        _for_each(config, names, delete)
+        return
+    age = 0 if everything else older_than or config.quarantine.keep
+    if age is None:
+        raise UserError("quarantine.keep is off, so nothing expires; give --older-than or --all")
+    deleted = quarantine.purge(age)
+    click.echo(f"Deleted {deleted} message{'' if deleted == 1 else 's'}.")
+
+
+def _for_each(config: Config, names: tuple[str, ...], act: Callable[[Held], str]) -> None:
+    """One failure does not stop the rest, but it does set the exit status."""
+    quarantine, any_failed = Quarantine(config.state_dir), False
+    for name in dict.fromkeys(names):
+        try:
+            click.echo(printable(act(quarantine.find(name))))
+        except (UserError, OSError) as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            any_failed = True
+    if any_failed:
+        sys.exit(1)
+
+
+def _is_for(held: Held, address_or_domain: str) -> bool:
+    return any(
+        address_or_domain in (recipient, recipient.rpartition("@")[2])
+        for recipient in map(str.lower, held.envelope.recipients)
+    )
+
+
+def _subject(held: Held) -> str:
+    return read_message(held.read(_BYTES_READ_FOR_SUBJECT), Site()).document.subject
+
+
+def _local_time(held: Held) -> datetime:
+    return datetime.fromtimestamp(held.time).astimezone()
+
+
+def _summary(held: Held, subject: str) -> dict[str, object]:
+    return {
+        "id": held.id,
+        "time": _local_time(held).isoformat(timespec="seconds"),
+        "size": held.size,
+        "subject": subject,
+        **dataclasses.asdict(held.envelope),
+    }
+
+
+def _print_table(subjects: dict[Held, str]) -> None:
+    rows = [("ID", "HELD SINCE", "P(SPAM)", "SENDER", "RECIPIENTS", "SUBJECT")]
+    for held, subject in subjects.items():
+        recipients = held.envelope.recipients
+        others = f" +{len(recipients) - 1}" if len(recipients) > 1 else ""
+        rows.append(
+            (
+                printable(held.id),
+                f"{_local_time(held):%Y-%m-%d %H:%M}",
+                f"{held.envelope.probability:.4f}",
+                _shortened(held.envelope.sender or "<>", 40),
+                _shortened("".join(recipients[:1]), 40) + others,
+                _shortened(subject, 60),
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _shortened(text: str, width: int) -> str:
+    text = printable(text)
+    return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,0 +1,203 @@
+"""The quarantine through its commands, with a scripted next hop."""
+
+import dataclasses
+import json
+import os
+import pwd
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from click.testing import CliRunner
+
+from nbmilter.cli import nbmilter
+from nbmilter.errors import UserError
+from nbmilter.store.quarantine import Quarantine, StoredEnvelope
+from tests.support.daemon import Daemon, free_port
+from tests.support.requirements import need_root
+from tests.support.smtp import HANG_UP, Sink
+
+DAY = 86400
+MESSAGE = b"X-Spam-Flag: YES\r\nSubject: =?utf-8?q?Gr=C3=BC=C3=9Fe?=\r\n\r\n.\r\n\xff\rend\r\n"
+ENVELOPE = StoredEnvelope(
+    '"a..b"@example.net',
+    ("one@example.org", "zwölf@example.com"),
+    "2001:db8::1",
+    "4XYZ",
+    0.995,
+    ("SIZE=9", "BODY=8BITMIME", "SMTPUTF8"),
+)
+
+
+class Site:
+    def __init__(self, folder, sink):
+        self.daemon = Daemon(folder, proxy={"relay": sink.address})
+        self.quarantine = Quarantine(self.daemon.state_dir)
+
+    def hold(self, message=MESSAGE, days_ago=0, **changes):
+        name = self.quarantine.store(message, dataclasses.replace(ENVELOPE, **changes))
+        os.utime(self.quarantine.find(name).path, (time.time() - days_ago * DAY,) * 2)
+        return name
+
+    def run(self, *arguments):
+        command = ["quarantine", *arguments, "-c", str(self.daemon.config_path)]
+        return CliRunner().invoke(nbmilter, command, catch_exceptions=False)
+
+    def ids(self, *arguments):
+        return [row["id"] for row in json.loads(self.run("list", "--json", *arguments).stdout)]
+
+
+@pytest.fixture
+def sink():
+    with Sink() as sink:
+        yield sink
+
+
+@pytest.fixture
+def site(tmp_path, sink):
+    return Site(tmp_path, sink)
+
+
+def test_an_empty_quarantine_is_listed_and_purged_without_being_created(site):
+    assert "No messages" in site.run("list").stdout
+    assert site.run("purge").stdout == "Deleted 0 messages.\n"
+    assert not site.daemon.state_dir.exists()
+
+
+def test_list_shows_the_envelope_and_the_decoded_subject(site):
+    first, second = site.hold(), site.hold(sender="", recipients=("Two@example.org",))
+    _, row, other_row = site.run("list").stdout.splitlines()
+    assert row.split()[3:] == ["0.9950", ENVELOPE.sender, "one@example.org", "+1", "Grüße"]
+    assert other_row.startswith(second) and "<>" in other_row
+    assert site.ids() == site.ids("--recipient", "EXAMPLE.org") == [first, second]
+    assert site.ids("--recipient", "two@example.org") == [second]
+
+
+def test_show_is_exact_when_raw_and_otherwise_cannot_steer_the_terminal(site):
+    message = b"Subject: a\x1b[2Jb\r\n\r\n\x1b]0;title\x07\r\n"
+    name = site.hold(message, sender="\x1b[H\udcff@example.net")
+    assert site.run("show", "--raw", name).stdout_bytes == message
+    for output in (site.run("show", name).stdout, site.run("list").stdout):
+        assert "\\x1b[H" in output and output.replace("\n", "").isprintable()
+
+
+def test_release_sends_the_same_bytes_and_envelope_and_then_deletes(site, sink):
+    site.hold()
+    assert site.run("release", "4XYZ").exit_code == 0
+    [delivery] = sink.deliveries
+    assert delivery.data == MESSAGE
+    assert delivery.mail == b'MAIL FROM:<"a..b"@example.net> BODY=8BITMIME SMTPUTF8'
+    assert delivery.rcpts == [f"RCPT TO:<{each}>".encode() for each in ENVELOPE.recipients]
+    assert delivery.xforwards == [b"XFORWARD ADDR=IPv6:2001:db8::1 SOURCE=REMOTE"]
+    assert site.ids() == []
+
+
+def test_a_dot_between_bare_line_feeds_does_not_end_a_released_message(site, sink):
+    site.run("release", site.hold(b"Subject: a\r\n\r\none\n.\nMAIL FROM:<x@y>\r\n", sender=""))
+    [delivery] = sink.deliveries
+    assert delivery.data == b"Subject: a\r\n\r\none\r\n.\r\nMAIL FROM:<x@y>\r\n"
+    assert delivery.mail.startswith(b"MAIL FROM:<> ")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        {"CONNECT": b"421 4.3.2 Busy"},
+        {"MAIL": b"550 5.7.1 No"},
+        {"RCPT": lambda command: b"550 5.1.1 Unknown" if b"example.com" in command else None},
+        {"DATA": b"451 4.3.0 Later"},
+        {"END": b"452 4.3.1 Full"},
+        {"END": HANG_UP},
+    ],
+)
+def test_a_message_stays_unless_it_is_accepted_for_every_recipient(site, sink, script):
+    name, sink.script = site.hold(), script
+    result = site.run("release", name)
+    assert result.exit_code == 1 and f"{name} stays in the quarantine" in result.stderr
+    assert (site.ids(), sink.deliveries) == ([name], [])
+
+
+def test_a_next_hop_that_hangs_up_after_accepting_has_the_message(site, sink):
+    sink.script = {"QUIT": HANG_UP}
+    assert site.run("release", site.hold()).exit_code == 0
+    assert (site.ids(), len(sink.deliveries)) == ([], 1)
+
+
+def test_a_dead_next_hop_is_named(site):
+    address = f"127.0.0.1:{free_port()}"
+    site.daemon.configure(quarantine={"release_to": address})
+    name = site.hold()
+    assert f"cannot send to {address}" in site.run("release", name).stderr
+    assert site.ids() == [name]
+
+
+def test_a_copy_goes_to_one_address_and_the_message_stays(site, sink):
+    name = site.hold()
+    assert site.run("release", name, "--to", "admin@example.org").exit_code == 0
+    assert (sink.deliveries[0].rcpts, site.ids()) == ([b"RCPT TO:<admin@example.org>"], [name])
+
+
+def test_a_wrong_id_fails_the_command_but_not_the_other_messages(site, sink):
+    result = site.run("release", "../../nbmilter.yaml", site.hold())
+    assert result.exit_code == 1 and "../../nbmilter.yaml is not in" in result.stderr
+    assert len(sink.deliveries) == 1
+
+
+def test_a_queue_id_that_was_used_twice_is_refused(site):
+    names = [site.hold(), site.hold()]
+    assert ", ".join(names) in site.run("purge", "4XYZ").stderr
+    assert site.ids() == names
+
+
+def test_of_several_takers_one_gets_the_message(site):
+    held = site.quarantine.find(site.hold())
+
+    def take(_):
+        try:
+            with site.quarantine.taking(held):
+                time.sleep(0.05)
+        except (UserError, FileNotFoundError):
+            return 0
+        return 1
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(take, range(4))) == 1
+
+
+def test_root_releases_into_a_maildir_as_its_owner(site):
+    need_root()
+    maildir, nobody = site.daemon.maildir, pwd.getpwnam("nobody").pw_uid
+    maildir.mkdir()
+    os.chown(maildir, nobody, -1)
+    site.daemon.configure(quarantine={"release_to": f"maildir:{maildir}"})
+    site.run("release", site.hold())
+    assert [path.read_bytes() for path in maildir.glob("new/*")] == [MESSAGE]
+    assert {path.stat().st_uid for path in maildir.rglob("*")} == {nobody}
+
+
+def test_purge_by_retention_by_age_by_id_and_all(site):
+    _, week_old, chosen, new = (site.hold(days_ago=days) for days in (31, 8, 0, 0))
+    site.run("purge")
+    assert site.ids() == [week_old, chosen, new]
+    site.run("purge", "--older-than", "7d")
+    site.run("purge", chosen)
+    assert site.ids() == [new]
+    site.run("purge", "--all")
+    assert site.ids() == []
+
+
+@pytest.mark.parametrize("arguments", [[], ["--older-than", "7"], ["--all", "4XYZ"]])
+def test_an_unclear_purge_deletes_nothing(site, arguments):
+    site.daemon.configure(quarantine={"keep": "off"})
+    name = site.hold(days_ago=1000)
+    assert site.run("purge", *arguments).exit_code != 0
+    assert site.ids() == [name]
+
+
+def test_a_mail_reader_or_a_stray_file_hides_nothing(site):
+    name, folder = site.hold(), site.quarantine.folder
+    (folder / "new" / name).rename(folder / "cur" / f"{name}:2,S")
+    (folder / "new" / "stray").write_bytes(b"Subject: no envelope\n\n")
+    assert site.ids() == [name]
+    assert "stray" in site.run("list").stderr
+    assert site.run("release", name).exit_code == 0
