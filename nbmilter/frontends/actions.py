@@ -1,0 +1,45 @@
+"""The parts of carrying out a Verdict that front ends share."""
+
+import asyncio
+
+from nbmilter.config.schema import Config
+from nbmilter.frontends.service import Service
+from nbmilter.mail.editing import replace_verdict
+from nbmilter.policy import Envelope, Verdict, verdict_headers
+from nbmilter.store.quarantine import Quarantine, StoredEnvelope
+
+TRY_AGAIN = b"451 4.3.0 Temporary failure in the filter, try again later"
+
+
+def rejection(config: Config) -> bytes:
+    return b"550 5.7.1 " + config.policy.reject_text.encode("ascii")
+
+
+def subject_tag(config: Config, verdict: Verdict) -> str | None:
+    """Quarantined mail gets none, so that a false positive is released with DKIM intact."""
+    return config.policy.subject_tag if verdict.action == "tag" else None
+
+
+def stamp(config: Config, verdict: Verdict, raw: bytes, newline: bytes = b"\r\n") -> bytes:
+    return replace_verdict(raw, verdict_headers(verdict), subject_tag(config, verdict), newline)
+
+
+async def quarantine(
+    service: Service, verdict: Verdict, raw: bytes, envelope: Envelope, options: tuple[str, ...]
+) -> str | None:
+    """The id of the stamped message, once it is on disk. None, and reported, if that failed."""
+    config = service.config
+    store = Quarantine(config.state_dir)
+    stored = StoredEnvelope(
+        envelope.sender,
+        envelope.recipients,
+        envelope.client,
+        envelope.queue_id,
+        verdict.probability,
+        options,
+    )
+    try:
+        return await asyncio.to_thread(store.store, stamp(config, verdict, raw), stored)
+    except Exception as error:
+        service.report_error("quarantine", f"cannot write to {store.folder}: {error!r}")
+        return None

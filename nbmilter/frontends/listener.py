@@ -1,0 +1,192 @@
+"""What every front end does with connections: admit, count, time out and drain them."""
+
+import asyncio
+import functools
+import ipaddress
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, cast
+
+from nbmilter.config.values import Network
+from nbmilter.frontends.capacity import Capacity
+from nbmilter.frontends.service import FrontendName, Service
+
+_SWEEP_SECONDS = 1.0
+_DRAIN_POLL_SECONDS = 0.02
+# A client heard from this recently may be about to send a message, so a drain waits for it.
+_DRAIN_GRACE_SECONDS = 0.5
+_LINGER_SECONDS = 2.0
+
+
+class Connection:
+    """The account of one admitted client."""
+
+    def __init__(self, listener: "Listener", transport: asyncio.Transport, peer: str | None):
+        self.transport = transport
+        self.peer = peer
+        """The client's IP address; None on a Unix socket."""
+        self.silent_since = time.monotonic()
+        self.in_flight = False
+        self._listener = listener
+        self._has_carried_mail = False
+        self._bytes_held = 0
+        listener.connections.add(self)
+        listener.capacity.connections += 1
+
+    def heard(self) -> None:
+        self.silent_since = time.monotonic()
+
+    def expect_silence(self, seconds: float) -> None:
+        """Start the idle time this much later, unless the client is heard before."""
+        self.silent_since = time.monotonic() + seconds
+
+    def begin_message(self) -> bool:
+        """False, and the client is sent away, if we are stopping and it has had its turn."""
+        if self._listener.is_draining and self._has_carried_mail:
+            self.hang_up()
+            return False
+        self.in_flight = self._has_carried_mail = True
+        return True
+
+    def hold(self, size: int) -> None:
+        """Count bytes that are kept until the message ends. Raises LimitReached."""
+        self._listener.capacity.take(size, self._bytes_held)
+        self._bytes_held += size
+
+    def release(self) -> None:
+        self._listener.capacity.give_back(self._bytes_held)
+        self._bytes_held = 0
+
+    def end_message(self) -> None:
+        self.release()
+        self.in_flight = False
+        self.heard()
+
+    def send(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def hang_up(self) -> None:
+        self.send(self._listener.farewell)
+        self.transport.abort()
+
+    def refuse(self, words: bytes) -> None:
+        """Answer a client that may still be sending, and hear no more from it."""
+        self.closed()
+        _turn_away(self.transport, words)
+
+    def closed(self) -> None:
+        self.release()
+        self._listener.connections.remove(self)
+        self._listener.capacity.connections -= 1
+
+
+class Listener(ABC):
+    """A Frontend. A subclass supplies its protocol's words, and a session for each client."""
+
+    name: ClassVar[FrontendName]
+    denied: ClassVar[bytes] = b""
+    """For a client outside `allowed_clients`."""
+    busy: ClassVar[bytes] = b""
+    """For a client beyond `limits.connections`."""
+    farewell: ClassVar[bytes] = b""
+    """For a client that is idle for too long, or while we stop."""
+
+    def __init__(self, service: Service, capacity: Capacity) -> None:
+        self.service = service
+        self.capacity = capacity
+        self.connections: set[Connection] = set()
+        self.is_draining = False
+
+    @abstractmethod
+    def open_session(self, connection: Connection) -> asyncio.Protocol:
+        """The session must call `connection.closed()` when it loses the connection."""
+
+    async def start(self, listener: socket.socket) -> None:
+        self._is_unix = listener.family == socket.AF_UNIX
+        if not self._is_unix:
+            # Accepted sockets inherit it. Without it, small replies wait 40 ms for an ACK.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: _Doorway(self._admit), sock=listener, backlog=socket.SOMAXCONN
+        )
+        self._sweeper = asyncio.create_task(self._drop_idle_clients())
+
+    async def drain(self, seconds: float) -> None:
+        self.is_draining = True
+        self._server.close()
+        deadline = time.monotonic() + seconds
+        while True:
+            # The pause comes first, for clients that are accepted and not yet admitted.
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
+            now = time.monotonic()
+            if not self.connections or now > deadline:
+                break
+            for connection in list(self.connections):
+                is_idle = now - connection.silent_since > _DRAIN_GRACE_SECONDS
+                if is_idle and not connection.in_flight:
+                    connection.hang_up()
+        self._sweeper.cancel()
+        for connection in list(self.connections):
+            connection.hang_up()
+
+    def _admit(self, transport: asyncio.Transport) -> None:
+        address = transport.get_extra_info("peername")
+        if not self._is_unix and address is None:
+            transport.abort()  # The client has gone already.
+            return
+        peer = None if self._is_unix else address[0]
+        config = self.service.config
+        if not is_within(peer, config.allowed_clients):
+            detail = f"{self.name}: {peer} is not in allowed_clients"
+            self.service.report_error("client_denied", detail)
+            _turn_away(transport, self.denied)
+        elif not self.capacity.has_room_for_connection():
+            detail = f"{self.name}: limits.connections ({config.limits.connections}) is reached"
+            self.service.report_error("limit", detail)
+            _turn_away(transport, self.busy)
+        else:
+            session = self.open_session(Connection(self, transport, peer))
+            transport.set_protocol(session)
+            session.connection_made(transport)
+
+    async def _drop_idle_clients(self) -> None:
+        """One sweep a second costs less than a timer that is reset on every read."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            cutoff = time.monotonic() - self.service.config.limits.idle_time
+            for connection in [c for c in self.connections if c.silent_since < cutoff]:
+                if connection.in_flight:
+                    detail = f"{self.name}: limits.idle_time is reached in the middle of a message"
+                    self.service.report_error("limit", detail)
+                connection.hang_up()
+
+
+@functools.lru_cache(maxsize=256)
+def is_within(peer: str | None, networks: tuple[Network, ...]) -> bool:
+    """A peer on a Unix socket always is: the socket's file mode has decided."""
+    if peer is None:
+        return True
+    address = ipaddress.ip_address(peer)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return any(address in network for network in networks)
+
+
+class _Doorway(asyncio.Protocol):
+    """Stands in until the client is admitted, so that a refused one costs no session."""
+
+    def __init__(self, admit: Callable[[asyncio.Transport], None]) -> None:
+        self._admit = admit
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._admit(cast(asyncio.Transport, transport))
+
+
+def _turn_away(transport: asyncio.Transport, words: bytes) -> None:
+    """Input is discarded for a moment, since closing on unread input would destroy the words."""
+    transport.set_protocol(asyncio.Protocol())
+    transport.write(words)
+    transport.write_eof()
+    asyncio.get_running_loop().call_later(_LINGER_SECONDS, transport.abort)

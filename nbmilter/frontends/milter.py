@@ -1,0 +1,245 @@
+"""The milter, for Postfix's `smtpd_milters`.
+
+Postfix keeps the message, and we only answer with edits and a decision. A limit or a full
+disk is answered with a 4xx. On any other fault we close, and `milter_default_action` applies.
+"""
+
+import asyncio
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from nbmilter.frontends import actions
+from nbmilter.frontends import milter_codec as codec
+from nbmilter.frontends.capacity import LimitReached
+from nbmilter.frontends.listener import Connection, Listener
+from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
+from nbmilter.mail import editing
+from nbmilter.policy import Envelope, Verdict, verdict_headers
+from nbmilter.scanner import Scan
+
+# Postfix says nothing to us while a slow sender uploads a message.
+_UPLOAD_SECONDS = 2 * 3600
+
+
+class MilterFrontend(Listener):
+    name = "milter"
+
+    def open_session(self, connection: Connection) -> asyncio.Protocol:
+        return _Session(self, connection)
+
+
+@dataclass(slots=True)
+class _Message:
+    sender: Mailbox = field(default_factory=lambda: Mailbox("", ()))
+    recipients: list[str] = field(default_factory=list)
+    header: bytearray = field(default_factory=bytearray)
+    body: bytearray = field(default_factory=bytearray)
+    queue_id: str | None = None
+    is_authenticated: bool = False
+    bytes_counted: int = 0
+    refusal: bytes | None = None
+    """Kept until Postfix next waits for a reply."""
+
+
+class _Session(asyncio.Protocol):
+    def __init__(self, frontend: MilterFrontend, connection: Connection) -> None:
+        self._service = frontend.service
+        self._capacity = frontend.capacity
+        self._connection = connection
+        self._reader = codec.PacketReader()
+        self._packets: deque[tuple[int, bytes]] = deque()
+        self._options = codec.Options(frozenset(), has_leading_space=False)
+        self._client: str | None = None
+        self._message = _Message()
+        self._storing: asyncio.Task[None] | None = None
+
+    def data_received(self, data: bytes) -> None:
+        self._connection.heard()
+        try:
+            self._packets.extend(self._reader.feed(data))
+        except codec.BadPacket as error:
+            self._give_up(error)
+        else:
+            self._handle_packets()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._storing is not None:
+            self._storing.cancel()
+        self._connection.closed()
+
+    def pause_writing(self) -> None:
+        self._connection.transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        if self._storing is None:
+            self._connection.transport.resume_reading()
+
+    def _handle_packets(self) -> None:
+        packets = self._packets
+        try:
+            while packets and self._storing is None:
+                command, payload = packets.popleft()
+                # Most packets are content, which is only appended here and counted below.
+                if command == codec.HEADER:
+                    self._message.header += codec.read_field(payload, self._options)
+                elif command == codec.BODY:
+                    self._message.body += payload
+                elif not self._handle(command, payload):
+                    continue
+                if command not in self._options.unanswered:
+                    self._reply_for_now()
+            self._count_content()
+        except Exception as error:
+            self._give_up(error)
+
+    def _handle(self, command: int, payload: bytes) -> bool:
+        """True if the command takes an ordinary reply, which is left to the caller."""
+        match command:
+            case codec.MACRO:
+                self._note_macros(codec.read_macros(payload))
+            case codec.OPTNEG:
+                self._options, answer = codec.negotiate(payload)
+                self._connection.send(answer)
+            case codec.CONNECT:
+                address = codec.read_client_address(payload)
+                self._client = address and bare_ip_address(address)
+                return True
+            case codec.MAIL:
+                self._begin_message(payload)
+                return True
+            case codec.RCPT:
+                self._add_recipient(payload)
+                return True
+            case codec.DATA:
+                self._connection.expect_silence(_UPLOAD_SECONDS)
+                return True
+            case codec.HELO | codec.EOH | codec.UNKNOWN:
+                return True
+            case codec.BODYEOB:
+                self._message.body += payload
+                self._judge()
+            case codec.ABORT | codec.QUIT_NC:
+                self._forget_message()
+            case codec.QUIT:
+                self._packets.clear()
+                self._connection.transport.close()
+            case _:
+                raise codec.BadPacket(f"unknown command {bytes([command])!r}")
+        return False
+
+    def _note_macros(self, macros: dict[bytes, bytes]) -> None:
+        if queue_id := macros.get(b"i"):
+            self._message.queue_id = queue_id.decode(errors="replace")
+        if macros.get(b"auth_authen"):
+            self._message.is_authenticated = True
+
+    def _begin_message(self, payload: bytes) -> None:
+        if not self._connection.begin_message():
+            self._packets.clear()
+        self._message.sender = read_mailbox(b" ".join(codec.read_strings(payload)))
+
+    def _add_recipient(self, payload: bytes) -> None:
+        message = self._message
+        if message.refusal is None:
+            try:
+                self._capacity.check_recipients(len(message.recipients) + 1)
+                self._connection.hold(len(payload))
+                message.recipients.append(read_mailbox(codec.read_strings(payload)[0]).address)
+            except LimitReached as limit:
+                self._refuse(limit)
+
+    def _count_content(self) -> None:
+        message = self._message
+        size = len(message.header) + len(message.body)
+        if message.refusal is None and size > message.bytes_counted:
+            try:
+                self._capacity.check_size(size)
+                self._connection.hold(size - message.bytes_counted)
+                message.bytes_counted = size
+            except LimitReached as limit:
+                self._refuse(limit)
+        if message.refusal is not None:
+            message.header.clear()
+            message.body.clear()
+
+    def _refuse(self, limit: LimitReached) -> None:
+        self._service.report_error("limit", f"milter: {limit}")
+        self._message.refusal = limit.reply
+        self._connection.release()
+
+    def _reply_for_now(self) -> None:
+        refusal = self._message.refusal
+        self._connection.send(codec.smtp_reply(refusal) if refusal else codec.CONTINUE)
+
+    def _judge(self) -> None:
+        self._count_content()
+        message, config = self._message, self._service.config
+        if message.refusal is not None:
+            self._finish(codec.smtp_reply(message.refusal))
+            return
+        header = with_crlf(bytes(message.header))
+        raw = b"".join([header, b"\r\n", message.body])
+        message.body.clear()
+        envelope = Envelope(
+            message.sender.address,
+            tuple(message.recipients),
+            self._client,
+            message.is_authenticated,
+            message.queue_id,
+        )
+        scan = self._service.scan(raw, envelope)
+        action = scan.verdict.action
+        if action == "quarantine" and config.milter.quarantine == "maildir":
+            self._connection.transport.pause_reading()
+            self._connection.expect_silence(math.inf)
+            self._storing = asyncio.create_task(self._quarantine(scan, raw, envelope))
+            return
+        if action == "reject":
+            self._finish(codec.smtp_reply(actions.rejection(config)))
+        else:
+            hold = codec.hold(b"nbmilter: spam") if action == "quarantine" else b""
+            self._finish(self._edits(scan.verdict, header) + hold + codec.CONTINUE)
+        self._service.record("milter", scan, envelope)
+
+    def _edits(self, verdict: Verdict, header: bytes) -> bytes:
+        options = self._options
+        edits = [codec.delete_fields(editing.verdict_field_names(header))]
+        if tag := actions.subject_tag(self._service.config, verdict):
+            subject = editing.subject_value(header)
+            tagged = editing.tag_subject(subject or b"", tag, b"\n")
+            if subject is None:
+                edits.append(codec.prepend_field(b"Subject", tagged, options))
+            elif tagged != subject:
+                edits.append(codec.change_field(b"Subject", tagged, options))
+        for name, value in reversed(verdict_headers(verdict)):
+            edits.append(codec.prepend_field(name.encode(), f" {value}".encode(), options))
+        return b"".join(edits)
+
+    async def _quarantine(self, scan: Scan, raw: bytes, envelope: Envelope) -> None:
+        options = self._message.sender.parameters
+        stored_as = await actions.quarantine(self._service, scan.verdict, raw, envelope, options)
+        if stored_as is None:
+            self._finish(codec.smtp_reply(actions.TRY_AGAIN))
+        else:
+            self._finish(codec.DISCARD)
+            self._service.record("milter", scan, envelope, stored_as)
+        self._storing = None
+        self._connection.transport.resume_reading()
+        self._handle_packets()
+
+    def _finish(self, replies: bytes) -> None:
+        self._connection.send(replies)
+        self._forget_message()
+
+    def _forget_message(self) -> None:
+        self._message = _Message()
+        self._connection.end_message()
+
+    def _give_up(self, error: Exception) -> None:
+        if isinstance(error, codec.BadPacket):
+            self._service.report_error("protocol", f"milter: {error}")
+        else:
+            self._service.report_error("internal", f"milter: {error!r}")
+        self._packets.clear()
+        self._connection.hang_up()

@@ -1,0 +1,148 @@
+"""The proxy's next hop: an SMTP server or a Maildir.
+
+A Transaction carries one message, a step at a time, so that the client gets the next hop's own
+answer to each. A step that gets no usable answer raises OSError. Only MAIL is ever tried twice,
+so no message can go out twice.
+"""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+from nbmilter.config.values import MaildirAddress, RelayAddress, TcpAddress
+from nbmilter.frontends.smtp_client import SmtpClient
+from nbmilter.frontends.smtp_codec import Reply, encode_data, without_dsn, xforward_commands
+from nbmilter.mail import maildir
+
+# An idle connection occupies one of Postfix's smtpd processes.
+_KEEP_OPEN_SECONDS = 2.0
+_OK = Reply(250, b"250 2.0.0 Ok")
+_QUEUE_ID = re.compile(rb"queued as ([\w.-]+)")
+
+
+class Transaction(Protocol):
+    async def mail(self, command: bytes, xforward: Mapping[bytes, bytes]) -> Reply: ...
+
+    async def rcpt(self, command: bytes) -> Reply: ...
+
+    async def data(self, message: bytes) -> Reply:
+        """Positive only if the next hop has taken responsibility for the message."""
+
+    def close(self) -> None:
+        """Abandons the message, unless it is delivered."""
+
+
+def queue_id_in(reply: Reply) -> str | None:
+    found = _QUEUE_ID.search(reply.text)
+    return found[1].decode() if found else None
+
+
+class Relay:
+    """Starts transactions, and keeps connections open between them."""
+
+    def __init__(self) -> None:
+        self._idle: dict[SmtpClient, asyncio.TimerHandle] = {}
+
+    def begin(self, address: RelayAddress) -> Transaction:
+        if isinstance(address, MaildirAddress):
+            return _MaildirTransaction(address.path)
+        return _SmtpTransaction(self, address)
+
+    def keep(self, client: SmtpClient) -> None:
+        loop = asyncio.get_running_loop()
+        self._idle[client] = loop.call_later(_KEEP_OPEN_SECONDS, self._expire, client)
+
+    def reuse(self, address: TcpAddress) -> SmtpClient | None:
+        """The connection used last, so that the others expire when traffic falls."""
+        client = next((c for c in reversed(self._idle) if c.address == address), None)
+        if client is not None:
+            self._idle.pop(client).cancel()
+        return client
+
+    def close(self) -> None:
+        for client in list(self._idle):
+            self._expire(client)
+
+    def _expire(self, client: SmtpClient) -> None:
+        self._idle.pop(client).cancel()
+        client.close()
+
+
+class _SmtpTransaction:
+    def __init__(self, relay: Relay, address: TcpAddress) -> None:
+        self._relay = relay
+        self._address = address
+        self._client: SmtpClient | None = None
+
+    async def mail(self, command: bytes, xforward: Mapping[bytes, bytes]) -> Reply:
+        self._client = self._relay.reuse(self._address)
+        if self._client is not None:
+            # The next hop may have dropped or tired of this connection. Only a new one can refuse.
+            try:
+                if (reply := await self._start(self._client, command, xforward)).is_positive:
+                    return reply
+            except ConnectionError:
+                pass
+            self.close()
+        self._client = await SmtpClient.connect(self._address)
+        return await self._start(self._client, command, xforward)
+
+    async def rcpt(self, command: bytes) -> Reply:
+        assert self._client is not None
+        return _final(await self._client.command(_suited_to(self._client, command)))
+
+    async def data(self, message: bytes) -> Reply:
+        assert self._client is not None
+        reply = await self._client.command(b"DATA")
+        if reply.is_positive:
+            raise ConnectionError(f"it answered DATA with {reply}")
+        if reply.code == 354:
+            reply = await self._client.send(encode_data(message))
+        if reply.is_positive:
+            # Only now is the next hop's state known, XFORWARD's included.
+            self._relay.keep(self._client)
+            self._client = None
+        return _final(reply)
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.close()
+            self._client = None
+
+    @staticmethod
+    async def _start(client: SmtpClient, command: bytes, xforward: Mapping[bytes, bytes]) -> Reply:
+        """Like Postfix's own client, go on if XFORWARD is refused."""
+        introduction = xforward_commands(xforward, client.extensions.get(b"XFORWARD", ()))
+        replies = await client.commands([*introduction, _suited_to(client, command)])
+        return _final(replies[-1])
+
+
+def _suited_to(client: SmtpClient, command: bytes) -> bytes:
+    """We offer DSN before we know the next hop. Its 555 would be a bounce of our making."""
+    return command if b"DSN" in client.extensions else without_dsn(command)
+
+
+def _final(reply: Reply) -> Reply:
+    if reply.code // 100 == 3:
+        raise ConnectionError(f"it answered out of turn with {reply}")
+    return reply
+
+
+class _MaildirTransaction:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def mail(self, command: bytes, xforward: Mapping[bytes, bytes]) -> Reply:
+        return _OK
+
+    async def rcpt(self, command: bytes) -> Reply:
+        return _OK
+
+    async def data(self, message: bytes) -> Reply:
+        name = await asyncio.to_thread(maildir.deliver, self._folder, message)
+        return Reply(250, b"250 2.0.0 Ok: queued as " + name.encode())
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,98 @@
+"""One connection to an SMTP server: send lines, await their replies. Any fault is an OSError."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Self, cast
+
+from nbmilter.config.values import TcpAddress
+from nbmilter.frontends.smtp_codec import BadReply, Reply, ReplyReader, read_extensions
+
+
+class SmtpClient(asyncio.Protocol):
+    def __init__(self, address: TcpAddress) -> None:
+        self.address = address
+        self.extensions: dict[bytes, list[bytes]] = {}
+        self._reader = ReplyReader()
+        self._expect(1)
+
+    @classmethod
+    async def connect(cls, address: TcpAddress) -> Self:
+        _, client = await asyncio.get_running_loop().create_connection(
+            lambda: cls(address), address.host, address.port
+        )
+        try:
+            await client._introduce()
+        except BaseException:
+            client.close()
+            raise
+        return client
+
+    async def command(self, line: bytes) -> Reply:
+        return await self.send([line + b"\r\n"])
+
+    async def commands(self, lines: list[bytes]) -> list[Reply]:
+        if b"PIPELINING" not in self.extensions:
+            return [await self.command(line) for line in lines]
+        await self.send([b"\r\n".join(lines) + b"\r\n"], reply_count=len(lines))
+        return self._replies
+
+    async def send(self, data: Iterable[bytes], reply_count: int = 1) -> Reply:
+        """Returns the last reply."""
+        if self._transport.is_closing():
+            raise ConnectionError("it closed the connection")
+        self._expect(reply_count)
+        self._transport.writelines(data)
+        return await self._last_reply()
+
+    def close(self) -> None:
+        """With a reply outstanding, drop what is unsent: half a message is never delivered."""
+        if not self._transport.is_closing() and len(self._replies) == self._expected:
+            self._transport.write(b"QUIT\r\n")
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            replies = self._reader.feed(data)
+        except BadReply as error:
+            self._fail(str(error))
+            return
+        for reply in replies:
+            # A reply that nobody awaits could later pass for the acceptance of a message.
+            if reply.code == 421 or self._outcome.done():
+                self._fail(f"it answered {reply}")
+                return
+            self._replies.append(reply)
+            if len(self._replies) == self._expected:
+                self._outcome.set_result(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._fail(str(error or "it closed the connection"))
+
+    async def _introduce(self) -> None:
+        reply = await self._last_reply()
+        if reply.is_positive:
+            reply = await self.command(b"EHLO localhost")
+            if reply.is_positive:
+                self.extensions = read_extensions(reply)
+            elif reply.code >= 500:
+                reply = await self.command(b"HELO localhost")
+        if not reply.is_positive:
+            raise ConnectionError(f"it greeted us with {reply}")
+
+    def _expect(self, reply_count: int) -> None:
+        self._expected = reply_count
+        self._replies: list[Reply] = []
+        self._outcome: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+
+    async def _last_reply(self) -> Reply:
+        if problem := await self._outcome:
+            raise ConnectionError(problem)
+        return self._replies[-1]
+
+    def _fail(self, problem: str) -> None:
+        self._transport.abort()
+        if not self._outcome.done():
+            self._outcome.set_result(problem)

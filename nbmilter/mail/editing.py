@@ -1,0 +1,106 @@
+"""Edit the header of a raw message, and leave every other byte as it is.
+
+A line ends at LF, with or without a CR before it; a CR alone ends nothing. The header runs to the
+first empty line, which is as far as any mail reader looks for a verdict.
+"""
+
+import base64
+import re
+from collections.abc import Iterable
+
+from nbmilter.mail.decoding import decode_header
+from nbmilter.mail.text import normalise
+
+# RFC 5322 4.5: white space may come before the colon.
+_COLON = rb"(?:[ \t]|\r?\n[ \t])*+:"
+_VALUE = rb".*+(?:\n[ \t].*+)*+"
+_VERDICT_FIELD = re.compile(rb"(?im)^(x-spam(?:-[^\s:]*+)?)" + _COLON + _VALUE + rb"\n?")
+_SUBJECT_FIELD = re.compile(rb"(?im)^subject" + _COLON + rb"(" + _VALUE + rb")")
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
+_MBOX_LINE = re.compile(rb"From (?![ \t]*:).*\n")
+_SUBJECT_START = 4000
+_MAX_LINE = 998
+# RFC 2047 2: a word has at most 75 characters, which holds 11 of any script.
+_CHARACTERS_PER_WORD = 11
+
+
+def header_end(raw: bytes) -> int:
+    """Where the empty line after the header starts; the message's length if there is none."""
+    if raw.startswith((b"\n", b"\r\n")):
+        return 0
+    empty_line = _EMPTY_LINE.search(raw)
+    return empty_line.start() + 1 if empty_line else len(raw)
+
+
+def split_mbox_line(raw: bytes) -> tuple[bytes, bytes]:
+    """The "From " line that procmail puts first, if there is one, and the message."""
+    line = _MBOX_LINE.match(raw)
+    return (line[0], raw[line.end() :]) if line else (b"", raw)
+
+
+def verdict_field_names(header: bytes) -> list[bytes]:
+    """The lower-case name of each X-Spam and X-Spam-* field, from the top down."""
+    lowered = header.lower()
+    return _VERDICT_FIELD.findall(lowered) if b"x-spam" in lowered else []
+
+
+def replace_verdict(
+    raw: bytes,
+    fields: Iterable[tuple[str, str]],
+    subject_tag: str | None = None,
+    newline: bytes = b"\r\n",
+) -> bytes:
+    """Remove every incoming verdict, put `fields` at the top, and tag the subject if asked."""
+    end = header_end(raw)
+    header = raw[:end]
+    if b"x-spam" in header.lower():
+        header = _VERDICT_FIELD.sub(b"", header)
+    if header.startswith((b" ", b"\t")):
+        # That line would fold into our last field. To Postfix it starts the body.
+        header = newline + header
+    elif subject_tag:
+        header = _with_subject_tag(header, subject_tag, newline)
+    added = [f"{name}: {value}".encode("ascii") + newline for name, value in fields]
+    return b"".join([*added, header, memoryview(raw)[end:]])
+
+
+def subject_value(header: bytes) -> bytes | None:
+    """All that follows the colon of the first Subject field, without its last line end."""
+    field = _SUBJECT_FIELD.search(header)
+    return field[1].removesuffix(b"\r") if field else None
+
+
+def tag_subject(value: bytes, tag: str, newline: bytes) -> bytes:
+    """The value with the tag before it, unless it starts with the tag already.
+
+    The value is never decoded and encoded again, so it cannot gain a line break or lose a letter.
+    """
+    shown = normalise(decode_header(value[:_SUBJECT_START]), _SUBJECT_START)
+    if shown.startswith(normalise(tag, _SUBJECT_START)):
+        return value
+    text = value.lstrip(b" \t\r\n")
+    if tag.isascii() and "=?" not in tag:
+        prefix = tag.encode()
+    else:
+        # RFC 2047 6.2: readers drop white space between encoded-words, so ours must hold its own.
+        prefix = _encoded_words(tag + " " if text.startswith(b"=?") else tag, newline)
+    if not text:
+        return b" " + prefix
+    first_line = text[:_MAX_LINE].partition(b"\n")[0]
+    fits = len(b"Subject: " + prefix + b" " + first_line) <= _MAX_LINE
+    return b" " + prefix + (b" " if fits else newline + b" ") + text
+
+
+def _with_subject_tag(header: bytes, tag: str, newline: bytes) -> bytes:
+    field = _SUBJECT_FIELD.search(header)
+    if field is None:
+        return b"Subject:" + tag_subject(b"", tag, newline) + newline + header
+    value, start = field[1].removesuffix(b"\r"), field.start(1)
+    return header[:start] + tag_subject(value, tag, newline) + header[start + len(value) :]
+
+
+def _encoded_words(text: str, newline: bytes) -> bytes:
+    return (newline + b" ").join(
+        b"=?utf-8?B?%s?=" % base64.b64encode(text[start : start + _CHARACTERS_PER_WORD].encode())
+        for start in range(0, len(text), _CHARACTERS_PER_WORD)
+    )
