@@ -1,0 +1,53 @@
+"""`nbmilter doctor`."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import click
+
+from nbmilter.cli.common import config_option, json_option, print_json
+from nbmilter.config.schema import Config
+from nbmilter.doctor.examination import Examination, examine
+
+_COLOURS = {"problem": "red", "warning": "yellow"}
+
+
+@click.command("doctor")
+@click.option(
+    "--postfix-config",
+    "postfix_dir",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The folder with main.cf. Default: $MAIL_CONFIG, else Postfix's own.",
+)
+@json_option
+@config_option
+def doctor_command(postfix_dir: Path | None, as_json: bool, config: Config) -> None:
+    """Check the set-up with Postfix, and name each problem with its fix.
+
+    Exits with 1 if there is a problem. Warnings alone leave the status 0.
+    """
+    examination = examine(config, postfix_dir)
+    if as_json:
+        routes = [{"service": r.service.name, "mode": r.mode} for r in examination.routes]
+        findings = [dataclasses.asdict(finding) for finding in examination.findings]
+        print_json({"ok": not examination.problems, "routes": routes, "findings": findings})
+    else:
+        _print_report(examination)
+    sys.exit(1 if examination.problems else 0)
+
+
+def _print_report(examination: Examination) -> None:
+    for route in examination.routes:
+        click.echo(f"Postfix's service {route.service.name} uses nbmilter ({route.mode}).")
+    for finding in examination.findings:
+        label = click.style(finding.severity.upper(), fg=_COLOURS[finding.severity], bold=True)
+        click.echo(f"\n{label} [{finding.code}] {finding.message}\n  Fix: {finding.fix}")
+    problems = examination.problems
+    warnings = len(examination.findings) - problems
+    click.echo(f"\n{_count(problems, 'problem')}, {_count(warnings, 'warning')}.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

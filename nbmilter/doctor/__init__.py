@@ -1,0 +1,1 @@
+"""Compare Postfix's configuration with ours, and name each problem with its fix."""

@@ -1,0 +1,159 @@
+"""Checks on nbmilter's own side: its listeners, its files and its model."""
+
+import contextlib
+import grp
+import ipaddress
+import os
+import pwd
+import socket
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from nbmilter.config.schema import Config
+from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
+from nbmilter.doctor.finding import Finding, problem
+from nbmilter.doctor.postfix import Postfix, ip_addresses
+from nbmilter.doctor.routes import Route
+from nbmilter.errors import UserError
+from nbmilter.learning.status import read_status
+
+_TIMEOUT = 5
+
+
+def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    for section in sorted({route.section for route in ours}):
+        address = getattr(config, section).listen
+        try:
+            _connect(address)
+        except PermissionError:
+            continue  # The socket is for Postfix, and check_sockets looks at it with those eyes.
+        except OSError as error:
+            yield problem(
+                "not-running",
+                f"Nothing answers at {section}.listen, {address}: {error.strerror or error}.",
+                "systemctl restart nbmilter, then read `journalctl -u nbmilter`.",
+            )
+        if isinstance(address, TcpAddress):
+            # On one machine, Postfix connects from the address that it connects to.
+            clients = [ipaddress.ip_address(ip) for ip in ip_addresses(address.host)]
+            if clients and not any(
+                client.is_unspecified or client in network
+                for client in clients
+                for network in config.allowed_clients
+            ):
+                yield problem(
+                    "client-denied",
+                    f"Postfix connects from {address.host}, which is not in allowed_clients.",
+                    f"Add {address.host} to allowed_clients.",
+                )
+
+
+def _connect(address: ListenAddress) -> None:
+    if isinstance(address, TcpAddress):
+        socket.create_connection((address.host, address.port), _TIMEOUT).close()
+        return
+    with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(_TIMEOUT)
+        client.connect(str(address.path))
+
+
+def check_sockets(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    user = pwd.getpwnam(postfix.settings["mail_owner"])
+    group = grp.getgrgid(user.pw_gid).gr_name
+    for route in ours:
+        address = route.listener(config).listen
+        if route.mode == "spamc" or not isinstance(address, UnixAddress):
+            continue
+        path = address.path.resolve()
+        queue = Path(postfix.settings["queue_directory"]).resolve()
+        # Postfix enters its queue directory as root, so the folders above that may be closed.
+        folders = [folder for folder in path.parents if folder not in queue.parents]
+        for folder in folders:
+            if _is_denied(user, folder, stat.S_IXOTH):
+                yield problem(
+                    "socket-permissions",
+                    f"The user {user.pw_name} cannot enter {folder} to reach {address}.",
+                    f"chmod o+x {folder}",
+                )
+        if _is_denied(user, path, stat.S_IWOTH):
+            yield problem(
+                "socket-permissions",
+                f"The user {user.pw_name} cannot write to {address}.",
+                f"Set {route.section}.socket_group: {group} and socket_mode: 0660, run "
+                f"`adduser nbmilter {group}`, and restart nbmilter.",
+            )
+
+
+def _is_denied(user: pwd.struct_passwd, path: Path, others_bit: int) -> bool:
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        found = path.stat()
+        if found.st_uid == user.pw_uid:
+            return not found.st_mode & others_bit << 6
+        if found.st_gid in os.getgrouplist(user.pw_name, user.pw_gid):
+            return not found.st_mode & others_bit << 3
+        return not found.st_mode & others_bit
+    return False
+
+
+def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    """The daemon is taken to run as the folder's owner."""
+    folder = config.state_dir
+    try:
+        owner = folder.stat().st_uid
+        entries = {path: path.stat() for path in (folder, *folder.iterdir())}
+        entries |= {path: path.stat() for path in folder.glob("quarantine/*")}
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        yield problem(
+            "state-permissions",
+            f"The state folder {folder} cannot be read: {error.strerror}.",
+            "Check state_dir, and run doctor as root or as the folder's owner.",
+        )
+        return
+    entries.pop(folder / "lost+found", None)
+    if strays := [path for path, found in entries.items() if found.st_uid != owner]:
+        yield problem(
+            "state-permissions",
+            f"{strays[0]} does not belong to the state folder's owner, who runs the daemon.",
+            f"chown -R --reference={folder} {folder}",
+        )
+    if locked := [path for path, found in entries.items() if not found.st_mode & stat.S_IWUSR]:
+        yield problem(
+            "state-permissions",
+            f"{locked[0]} is read-only, so learning and the quarantine may fail.",
+            f"chmod -R u+rwX {folder}",
+        )
+    mode = entries[folder].st_mode
+    leaks = mode & stat.S_IXOTH and any(
+        found.st_mode & stat.S_IROTH
+        for path, found in entries.items()
+        if path.name.startswith(("journal", "quarantine"))
+    )
+    if leaks or mode & stat.S_IWOTH:
+        yield problem(
+            "state-permissions",
+            f"{folder} holds private mail text, and is open to every user of this machine.",
+            f"chmod -R go= {folder}",
+        )
+
+
+def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    try:
+        status = read_status(config)
+    except (UserError, OSError) as error:
+        yield problem(
+            "model-unreadable",
+            f"The lessons cannot be read: {error}",
+            "Mend the state folder, or restore a backup with `nbmilter model import`.",
+        )
+        return
+    if status.model == "starter":
+        yield problem(
+            "starter-model",
+            "The starter model is in service. It misses most spam, and never rejects or "
+            f"quarantines. You have taught {status.spam_messages} spam and {status.ham_messages} "
+            f"ham, of {config.model.min_messages} each.",
+            "nbmilter learn --spam JUNK_FOLDER --ham INBOX",
+        )

@@ -1,0 +1,81 @@
+"""The ways in which a Postfix service hands mail to a filter, ours or another."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from nbmilter.config.schema import Config, Listener
+from nbmilter.doctor.postfix import Postfix, Service
+
+Mode = Literal["after-queue", "before-queue", "milter", "spamc"]
+
+
+@dataclass(frozen=True)
+class Route:
+    service: Service
+    mode: Mode
+    setting: str
+    """The Postfix parameter that sets it up."""
+    endpoint: str
+    transport: Service | None = None
+    """What delivers to a content filter, if master.cf has it."""
+    default_action: str | None = None
+    """What becomes of mail while a milter is down."""
+
+    @property
+    def section(self) -> str:
+        """The section of our configuration that serves this mode."""
+        return {"milter": "milter", "spamc": "spamd"}.get(self.mode, "proxy")
+
+    def listener(self, config: Config) -> Listener:
+        listener: Listener = getattr(config, self.section)
+        return listener
+
+    def is_ours(self, config: Config) -> bool:
+        address = self.listener(config).listen
+        if self.mode == "spamc":
+            return address is not None
+        return self.service.reaches(self.endpoint, address)
+
+    def __str__(self) -> str:
+        return f"{self.setting} = {self.service.settings[self.setting]}"
+
+
+def all_routes(postfix: Postfix) -> list[Route]:
+    return [route for service in postfix.services for route in routes_from(service, postfix)]
+
+
+def routes_from(service: Service, postfix: Postfix) -> list[Route]:
+    if service.program == "pickup":
+        return _content_filter(service, postfix) + _milters(service, "non_smtpd_milters")
+    if service.program != "smtpd":
+        return []
+    if endpoint := service.settings["smtpd_proxy_filter"]:
+        # The message goes to the proxy instead of the queue, so no other filter sees its body.
+        return [Route(service, "before-queue", "smtpd_proxy_filter", endpoint)]
+    return _content_filter(service, postfix) + _milters(service, "smtpd_milters")
+
+
+def _content_filter(service: Service, postfix: Postfix) -> list[Route]:
+    name, _, endpoint = service.settings["content_filter"].partition(":")
+    if not name:
+        return []
+    transport = postfix.named(name, "unix")
+    words = transport.command if transport else ()
+    runs_spamc = any(Path(word.removeprefix("argv=")).name == "spamc" for word in words)
+    mode: Mode = "spamc" if runs_spamc else "after-queue"
+    return [Route(service, mode, "content_filter", endpoint, transport)]
+
+
+def _milters(service: Service, setting: str) -> list[Route]:
+    if "no_milters" in service.items("receive_override_options"):
+        return []
+    routes = []
+    for item in service.items(setting):
+        # Either `inet:HOST:PORT` or `{ inet:HOST:PORT, default_action=accept, ... }`.
+        endpoint = re.split(r"[\s,]", item.strip("{} "))[0]
+        own_action = re.search(r"default_action\s*=\s*(\w+)", item)
+        action = own_action[1] if own_action else service.settings["milter_default_action"]
+        routes.append(Route(service, "milter", setting, endpoint, default_action=action.lower()))
+    return routes

@@ -1,0 +1,176 @@
+"""Checks on the way from Postfix to nbmilter."""
+
+import re
+from collections.abc import Iterator
+
+from nbmilter.config.schema import Config
+from nbmilter.config.values import TcpAddress, UnixAddress
+from nbmilter.doctor.finding import Finding, problem, warning
+from nbmilter.doctor.postfix import Postfix, socket_path
+from nbmilter.doctor.routes import Route, all_routes, routes_from
+
+# How the milters of rspamd and SpamAssassin are usually named.
+_OTHER_SPAM_FILTER = re.compile(r":11332$|rspamd|spamass")
+
+
+def check_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    if not ours and config.spamd.listen and not (config.proxy.listen or config.milter.listen):
+        yield warning(
+            "not-wired",
+            "Only the spamd listener is on, and Postfix does not run spamc.",
+            "Nothing, if procmail or another program runs spamc. Otherwise turn on milter.listen.",
+        )
+    elif not ours:
+        others = ", ".join(dict.fromkeys(map(str, all_routes(postfix))))
+        yield problem(
+            "not-wired",
+            "Postfix sends no mail to nbmilter." + (f" It has {others}." if others else ""),
+            _how_to_wire(config),
+        )
+    elif public := postfix.smtpd_at(TcpAddress("0.0.0.0", 25)):
+        # Another filter on port 25 may pass mail on to a service that is wired to us.
+        is_chained = any(route.mode != "milter" for route in routes_from(public, postfix))
+        if not is_chained and all(route.service != public for route in ours):
+            yield problem(
+                "not-wired",
+                f"Mail to port 25 (service {public.name}) does not pass through nbmilter.",
+                _how_to_wire(config),
+            )
+
+
+def _how_to_wire(config: Config) -> str:
+    if isinstance(config.milter.listen, TcpAddress):
+        return f"Add inet:{config.milter.listen} to smtpd_milters, and reload Postfix."
+    if config.milter.listen:
+        return f"Add {config.milter.listen} to smtpd_milters, and reload Postfix."
+    if config.proxy.listen:
+        return (
+            f"Point content_filter or smtpd_proxy_filter at {config.proxy.listen}, as the snippets "
+            "in conf/postfix do, or turn on milter.listen and add it to smtpd_milters."
+        )
+    return "Turn on milter.listen, such as 127.0.0.1:10027, and add it to smtpd_milters."
+
+
+def check_chroot(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    queue = postfix.settings["queue_directory"]
+    for route in all_routes(postfix):
+        address = route.listener(config).listen
+        is_named = isinstance(address, UnixAddress) and socket_path(route.endpoint) == str(
+            address.path
+        )
+        if is_named and route not in ours:
+            name = f"nbmilter/{route.section}.sock"
+            yield problem(
+                "chroot",
+                f"The service {route.service.name} is chrooted, so it looks for {address} "
+                f"under {queue} and does not find it.",
+                f"Use TCP. Or set {route.section}.listen to unix:{queue}/{name}, and write "
+                f"unix:{name} in {route.setting}.",
+            )
+
+
+def check_other_filters(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    for route in all_routes(postfix):
+        if route not in ours and _OTHER_SPAM_FILTER.search(route.endpoint):
+            yield warning(
+                "other-filter",
+                f"{route.endpoint} in {route.setting} looks like another spam filter. Whichever "
+                "runs last decides the X-Spam headers, and the other may still reject mail.",
+                "Remove it, unless it also signs with DKIM or scans for viruses.",
+            )
+    for service in postfix.services:
+        modes = [route.mode for route in ours if route.service == service]
+        if len(modes) > 1:
+            yield warning(
+                "scored-twice",
+                f"The service {service.name} sends mail to nbmilter twice: {' and '.join(modes)}.",
+                "Keep one of them.",
+            )
+
+
+def check_transport(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    for route in ours:
+        if route.mode != "after-queue":
+            continue
+        if route.transport is None:
+            yield problem(
+                "not-wired",
+                f"{route} names a transport that is not in master.cf, so mail stays in the queue.",
+                "Add the transport from the after-queue snippet in conf/postfix.",
+            )
+            continue
+        name = route.transport.name
+        if not route.transport.is_on("smtp_send_xforward_command"):
+            yield problem(
+                "xforward",
+                f"The transport {name} sends no XFORWARD, so nbmilter sees neither the client's "
+                "address nor the queue id.",
+                f"postconf -P {name}/unix/smtp_send_xforward_command=yes",
+            )
+        if route.transport.settings["smtp_line_length_limit"] != "0":
+            yield warning(
+                "folded-lines",
+                f"The transport {name} folds long lines, which breaks their DKIM signature.",
+                f"postconf -P {name}/unix/smtp_line_length_limit=0",
+            )
+
+
+def check_reject(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    keys = {"thresholds.reject": config.thresholds} | {
+        f"recipients.{name}.thresholds.reject": settings.thresholds
+        for name, settings in config.recipients.items()
+    }
+    key = next((key for key, thresholds in keys.items() if thresholds.reject is not None), None)
+    if key and any(route.mode == "after-queue" for route in ours):
+        yield (warning if config.policy.dry_run else problem)(
+            "reject-after-queue",
+            f"{key} is on, and nbmilter is an after-queue content_filter. Each rejection becomes "
+            "a bounce to a sender address that spam forges.",
+            "Use the quarantine threshold instead, or move to the milter or smtpd_proxy_filter.",
+        )
+
+
+def check_size_limit(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    for route in ours:
+        theirs = route.service.settings["message_size_limit"]
+        if theirs.isdecimal() and not 0 < int(theirs) <= config.limits.message_size:
+            yield problem(
+                "size-limit",
+                f"Postfix accepts messages of {f'{theirs} bytes' if int(theirs) else 'any size'}, "
+                f"but limits.message_size is {config.limits.message_size}.",
+                f"Raise limits.message_size to {theirs} or more, or lower message_size_limit."
+                if int(theirs)
+                else f"postconf message_size_limit={config.limits.message_size}",
+            )
+
+
+def check_default_action(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    fix = "Set milter_default_action = tempfail, so that senders try again."
+    for action in (route.default_action for route in ours):
+        situation = f"The milter's default action is {action}: while nbmilter is down or restarting"
+        if action == "reject":
+            yield problem("milter-default-action", f"{situation}, all mail bounces.", fix)
+        elif action == "accept":
+            yield warning(
+                "milter-default-action",
+                f"{situation}, mail is delivered unscored, with any X-Spam headers it came with.",
+                fix,
+            )
+        elif action == "quarantine":
+            yield warning(
+                "milter-default-action", f"{situation}, all mail goes to the hold queue.", fix
+            )
+
+
+def check_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    names = {postfix.settings["myhostname"]} | {r.service.settings["myhostname"] for r in ours}
+    known = {*config.own_hosts, "localhost"}
+    # As in reading mail, the entry `mx` stands for mx.example.org too.
+    missing = sorted(n for n in map(str.lower, names) if not {n, n.partition(".")[0]} & known)
+    if missing:
+        yield warning(
+            "own-hosts",
+            f"Postfix calls itself {' and '.join(missing)}, which is not in own_hosts. A "
+            "Received line that other software here writes under that name is learned as evidence.",
+            f"Before you train, set own_hosts: [{', '.join([*config.own_hosts, *missing])}]",
+        )

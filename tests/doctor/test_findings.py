@@ -1,0 +1,363 @@
+"""Each finding, from a healthy set-up with one thing broken, read through the real postconf."""
+
+import dataclasses
+import grp
+import json
+import os
+import pwd
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from aiosmtpd.controller import Controller
+from click.testing import CliRunner
+
+from nbmilter.cli import nbmilter
+from nbmilter.config.loader import load_config
+from nbmilter.doctor.examination import examine
+from tests.support.daemon import Daemon, free_port
+from tests.support.mail import train
+from tests.support.requirements import need_program, need_root
+
+MAIN_CF = """\
+compatibility_level = 3.6
+myhostname = mx.example.org
+queue_directory = {queue}
+mynetworks = 127.0.0.0/8 [::1]/128
+"""
+MASTER_CF = """\
+smtp inet n - y - - smtpd
+submission inet n - y - - smtpd
+pickup unix n - y 60 1 pickup
+scan unix - - n - 10 smtp -o smtp_send_xforward_command=yes -o smtp_line_length_limit=0
+127.0.0.1:{relay} inet n - n - - smtpd -o content_filter= -o smtpd_milters=
+  -o smtpd_authorized_xforward_hosts=$mynetworks
+"""
+
+
+class Site:
+    """Postfix's files and ours, with sockets that stand in for the daemon's listeners."""
+
+    def __init__(self, folder, trained_state, relay_port):
+        self.etc, self.queue = folder / "etc", folder / "queue"
+        self.etc.mkdir()
+        self.queue.mkdir(mode=0o755)
+        self.reinjection = f"127.0.0.1:{relay_port}"
+        (self.etc / "main.cf").write_text(MAIN_CF.format(queue=self.queue))
+        (self.etc / "master.cf").write_text(MASTER_CF.format(relay=relay_port))
+        self.filter = Daemon(
+            folder,
+            state_dir=str(trained_state),
+            own_hosts=["mx.example.org"],
+            proxy={"relay": self.reinjection},
+        )
+        self.ports = self.filter.ports
+        self.listeners = {
+            name: socket.create_server(("127.0.0.1", port)) for name, port in self.ports.items()
+        }
+
+    def postconf(self, *arguments):
+        subprocess.run([need_program("postconf"), "-c", self.etc, *arguments], check=True)
+        self.backdate()
+
+    def backdate(self):
+        # postconf waits for a file that has just changed to settle.
+        for path in self.etc.iterdir():
+            os.utime(path, (0, 0))
+
+    def wire(self, mode):
+        proxy, milter = self.ports["proxy"], self.ports["milter"]
+        self.postconf(
+            *{
+                "after-queue": [f"content_filter=scan:[127.0.0.1]:{proxy}"],
+                "before-queue": ["-P", f"smtp/inet/smtpd_proxy_filter=localhost:{proxy}"],
+                "milter": [f"smtpd_milters=inet:127.0.0.1:8891, inet:127.0.0.1:{milter}"],
+            }[mode]
+        )
+
+    def listen_on_socket(self, path, mode):
+        self.filter.configure(milter={"listen": f"unix:{path}"})
+        self.listeners["unix"] = socket.create_server(str(path), family=socket.AF_UNIX)
+        path.chmod(mode)
+
+    def findings(self, **changes):
+        self.backdate()
+        config = dataclasses.replace(load_config(self.filter.config_path), **changes)
+        return examine(config, self.etc).findings
+
+    def diagnosis(self, **changes):
+        return [f"{finding.severity} {finding.code}" for finding in self.findings(**changes)]
+
+    def doctor(self, *arguments):
+        self.backdate()
+        options = ["-c", self.filter.config_path, "--postfix-config", self.etc, *arguments]
+        return CliRunner().invoke(nbmilter, ["doctor", *map(str, options)])
+
+
+@pytest.fixture(scope="module")
+def trained_state(tmp_path_factory):
+    return train(Daemon(tmp_path_factory.mktemp("trained"))).state_dir
+
+
+@pytest.fixture(scope="module")
+def relay_port():
+    server = Controller(object(), "127.0.0.1", free_port(), server_hostname="localhost")
+    server.start()
+    yield server.port
+    server.stop()
+
+
+@pytest.fixture
+def site(trained_state, relay_port):
+    need_program("postconf")
+    # pytest's own folders are closed to the user postfix, and too long for a socket's path.
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        site = Site(Path(folder), trained_state, relay_port)
+        site.backdate()
+        yield site
+        for listener in site.listeners.values():
+            listener.close()
+
+
+@pytest.mark.parametrize("mode", ["after-queue", "before-queue", "milter"])
+def test_a_healthy_site_has_no_findings(site, mode):
+    site.wire(mode)
+    result = site.doctor("--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["ok"], report["findings"]) == (0, True, [])
+    assert {"service": "smtp", "mode": mode} in report["routes"]
+
+
+def test_not_wired_names_what_postfix_has_and_the_fix(site):
+    site.postconf("smtpd_milters=inet:127.0.0.1:8891")
+    result = site.doctor()
+    assert result.exit_code == 1
+    assert "PROBLEM [not-wired]" in result.stdout and "inet:127.0.0.1:8891" in result.stdout
+    assert f"Fix: Add inet:127.0.0.1:{site.ports['milter']} to smtpd_milters" in result.stdout
+
+
+@pytest.mark.parametrize("option", ["smtpd_milters=", "receive_override_options=no_milters"])
+def test_port_25_alone_is_not_wired(site, option):
+    site.wire("milter")
+    site.postconf("-P", f"smtp/inet/{option}")
+    assert site.diagnosis() == ["problem not-wired"]
+
+
+def test_the_server_behind_postscreen_counts_as_port_25(site):
+    site.wire("milter")
+    site.postconf("-M", "smtp/inet=smtp inet n - y - 1 postscreen")
+    site.postconf("-M", "smtpd/pass=smtpd pass - - y - - smtpd")
+    assert site.diagnosis() == []
+    site.postconf("-P", "smtpd/pass/smtpd_milters=")
+    assert site.diagnosis() == ["problem not-wired"]
+
+
+def test_a_content_filter_without_its_transport(site):
+    site.wire("after-queue")
+    site.postconf("-MX", "scan/unix")
+    assert site.diagnosis() == ["problem not-wired"]
+
+
+def test_spamd_alone_may_be_meant_for_procmail(site):
+    site.filter.configure(proxy={"listen": "off"}, milter={"listen": "off"})
+    assert site.diagnosis() == ["warning not-wired"]
+    assert site.doctor().exit_code == 0
+
+
+def test_a_pipe_to_spamc_is_a_route_and_can_loop(site):
+    pipe = "pipe user=nobody argv=/usr/bin/spamc -f -e /usr/sbin/sendmail -oi ${recipient}"
+    site.postconf("-M", f"spamassassin/unix=spamassassin unix - n n - - {pipe}")
+    site.postconf("-P", "smtp/inet/content_filter=spamassassin")
+    assert site.diagnosis() == []
+    site.postconf("content_filter=spamassassin")
+    assert site.diagnosis() == ["problem loop"]
+
+
+def test_a_reinjection_loop(site):
+    site.wire("after-queue")
+    site.postconf("-PX", f"{site.reinjection}/inet/content_filter")
+    assert site.diagnosis() == ["problem loop"]
+
+
+def test_a_release_loop(site):
+    site.wire("milter")
+    site.filter.configure(thresholds={"quarantine": 0.99})
+    assert site.diagnosis() == []
+    site.postconf("-PX", f"{site.reinjection}/inet/smtpd_milters")
+    assert site.diagnosis() == ["problem loop"]
+
+
+def test_the_next_hop_is_down(site):
+    site.wire("before-queue")
+    site.filter.configure(proxy={"relay": f"127.0.0.1:{free_port()}"})
+    assert site.diagnosis() == ["problem next-hop-down"]
+
+
+def test_the_milter_needs_a_next_hop_only_to_release(site):
+    site.wire("milter")
+    site.filter.configure(proxy={"relay": f"127.0.0.1:{free_port()}"})
+    assert site.diagnosis() == []
+    site.filter.configure(thresholds={"quarantine": 0.99})
+    assert site.diagnosis() == ["problem next-hop-down"]
+
+
+def test_real_mail_relayed_into_a_maildir(site):
+    site.wire("after-queue")
+    site.filter.configure(proxy={"relay": "maildir:Maildir"})
+    assert site.diagnosis() == ["warning relay-to-maildir"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"thresholds": {"reject": 0.99}},
+        {"recipients": {"example.org": {"thresholds": {"reject": 0.99}}}},
+    ],
+)
+def test_reject_is_a_problem_only_after_queue(site, settings):
+    site.filter.configure(**settings)
+    site.wire("before-queue")
+    assert site.diagnosis() == []
+    site.wire("after-queue")
+    assert site.diagnosis() == ["problem reject-after-queue"]
+    site.filter.configure(policy={"dry_run": True})
+    assert site.diagnosis() == ["warning reject-after-queue"]
+
+
+@pytest.mark.parametrize(("limit", "is_fine"), [(2**20, True), (2**20 + 1, False), (0, False)])
+def test_a_size_limit_below_postfixs(site, limit, is_fine):
+    site.wire("milter")
+    site.filter.configure(limits={"message_size": "1M"})
+    site.postconf(f"message_size_limit={limit}")
+    assert site.diagnosis() == ([] if is_fine else ["problem size-limit"])
+
+
+def test_a_lower_size_limit_at_reinjection(site):
+    site.wire("after-queue")
+    site.postconf("-P", f"{site.reinjection}/inet/message_size_limit=100000")
+    assert site.diagnosis() == ["problem size-limit"]
+
+
+@pytest.mark.parametrize("hosts", ["", "192.0.2.0/24", "!127.0.0.1,127.0.0.0/8"])
+def test_xforward_is_not_authorised_until_the_fix_is_run(site, hosts):
+    site.wire("after-queue")
+    site.postconf("-P", f"{site.reinjection}/inet/smtpd_authorized_xforward_hosts={hosts}")
+    [finding] = site.findings()
+    assert (finding.severity, finding.code) == ("problem", "xforward")
+    site.postconf(*finding.fix.replace("'", "").split()[1:])
+    assert site.diagnosis() == []
+
+
+def test_the_transport_sends_no_xforward_and_folds_lines_until_the_fixes_are_run(site):
+    site.wire("after-queue")
+    site.postconf("-M", "scan/unix=scan unix - - n - 10 smtp")
+    assert site.diagnosis() == ["problem xforward", "warning folded-lines"]
+    for finding in site.findings():
+        site.postconf(*finding.fix.split()[1:])
+    assert site.diagnosis() == []
+
+
+def test_the_daemon_is_not_running(site):
+    site.wire("milter")
+    site.listeners["milter"].close()
+    assert site.diagnosis() == ["problem not-running"]
+
+
+def test_postfix_is_not_an_allowed_client(site):
+    site.wire("milter")
+    site.filter.configure(allowed_clients=["192.0.2.0/24"])
+    assert site.diagnosis() == ["problem client-denied"]
+
+
+@pytest.mark.parametrize(
+    ("action", "severity"),
+    [("reject", "problem"), ("accept", "warning"), ("quarantine", "warning")],
+)
+def test_the_milters_default_action(site, action, severity):
+    site.wire("milter")
+    site.postconf(f"milter_default_action={action}")
+    assert site.diagnosis() == [f"{severity} milter-default-action"]
+    milter = f"inet:127.0.0.1:{site.ports['milter']}"
+    site.postconf(f"smtpd_milters={{ {milter}, default_action=tempfail }}")
+    assert site.diagnosis() == []
+
+
+def test_the_old_filter_is_still_there(site):
+    site.postconf(f"smtpd_milters=inet:localhost:11332 inet:localhost:{site.ports['milter']}")
+    assert site.diagnosis() == ["warning other-filter"]
+
+
+def test_mail_is_scored_twice(site):
+    site.wire("milter")
+    site.postconf("-P", f"smtp/inet/content_filter=scan:127.0.0.1:{site.ports['proxy']}")
+    assert site.diagnosis() == ["warning scored-twice"]
+
+
+def test_myhostname_is_missing_from_own_hosts(site):
+    site.wire("milter")
+    assert site.diagnosis(own_hosts=("mx",)) == []
+    [finding] = site.findings(own_hosts=("other",))
+    assert finding.code == "own-hosts" and "[other, mx.example.org]" in finding.fix
+
+
+def test_a_chrooted_service_cannot_see_a_socket_outside_the_queue(site):
+    path = site.queue.parent / "milter.sock"
+    site.listen_on_socket(path, 0o666)
+    site.postconf(f"smtpd_milters=unix:{path}")
+    assert site.diagnosis() == ["problem not-wired", *["problem chroot"] * 2]
+    site.postconf("-F", "*/*/chroot=n")
+    assert site.diagnosis() == []
+
+
+def test_socket_permissions(site):
+    need_root()
+    (folder := site.queue / "nbmilter").mkdir(mode=0o755)
+    site.listen_on_socket(folder / "milter.sock", 0o660)
+    site.postconf("smtpd_milters=unix:nbmilter/milter.sock")
+    [finding] = site.findings()
+    group = grp.getgrgid(pwd.getpwnam("postfix").pw_gid)
+    assert finding.code == "socket-permissions" and f"socket_group: {group.gr_name}" in finding.fix
+    os.chown(folder / "milter.sock", -1, group.gr_gid)
+    assert site.diagnosis() == []
+    folder.chmod(0o700)
+    assert site.diagnosis() == ["problem socket-permissions"]
+
+
+def test_the_model_is_still_the_starter(site, tmp_path):
+    site.wire("milter")
+    assert site.diagnosis(state_dir=tmp_path / "new") == ["problem starter-model"]
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("fault", ["stray", "read-only", "public", "not a folder"])
+def test_state_permissions(site, tmp_path, fault):
+    site.wire("milter")
+    (state := tmp_path / "state").mkdir(mode=0o700)
+    (state / "quarantine").mkdir(mode=0o700)
+    assert "problem state-permissions" not in site.diagnosis(state_dir=state)
+    if fault == "stray":
+        need_root()
+        os.chown(state, pwd.getpwnam("nobody").pw_uid, -1)
+    elif fault == "read-only":
+        (state / "quarantine").chmod(0o500)
+    elif fault == "public":
+        state.chmod(0o755)
+        (state / "quarantine").chmod(0o755)
+    else:
+        state = site.etc / "main.cf"
+    assert "problem state-permissions" in site.diagnosis(state_dir=state)
+
+
+def test_a_damaged_journal(site, tmp_path):
+    site.wire("milter")
+    (tmp_path / "journal.sqlite3").write_bytes(b"not a database" * 100)
+    assert site.diagnosis(state_dir=tmp_path) == ["problem model-unreadable"]
+
+
+def test_a_broken_postfix_configuration_is_an_error_that_names_the_line(site):
+    (site.etc / "master.cf").write_text("smtp inet\n")
+    result = site.doctor()
+    assert result.exit_code == 1 and "master.cf: line 1" in result.stderr
