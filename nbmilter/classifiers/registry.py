@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Sequence
+from typing import Protocol
 
 from nbmilter.classifiers.protocol import Arrays, Learner, Model
 from nbmilter.config.schema import SUBSTRING_SETS, ClassifierSettings
@@ -34,24 +35,57 @@ def empty_learner(settings: ClassifierSettings) -> Learner | None:
     """None if the classifier cannot learn one message at a time."""
     if not learns_singly(settings):
         return None
-    from nbmilter.classifiers.weighted import WeightedBayes
+    if settings.classifier == "weighted":
+        from nbmilter.classifiers.weighted import WeightedBayes
 
-    return WeightedBayes.empty(settings.features)
+        return WeightedBayes.empty(settings.features)
+    return _textbook_bayes(settings).empty(settings)
 
 
 def train(settings: ClassifierSettings, examples: Sequence[Example]) -> Model:
+    """`examples` are in replay order. A slow classifier uses only the last ones."""
+    check_available(settings)
     learner = empty_learner(settings)
-    assert learner is not None
+    if learner is None:
+        from nbmilter.classifiers import batch
+
+        return batch.train(settings, examples)
     for document, is_spam in examples:
         learner.learn(document, is_spam)
     return learner
 
 
 def restore(settings: ClassifierSettings, arrays: Arrays) -> Model:
-    return restore_learner(settings, arrays)
+    if learns_singly(settings):
+        return restore_learner(settings, arrays)
+    from nbmilter.classifiers import batch
+
+    return batch.restore(settings, arrays)
 
 
 def restore_learner(settings: ClassifierSettings, arrays: Arrays) -> Learner:
-    from nbmilter.classifiers.weighted import WeightedBayes
+    """For a classifier that learns singly. It changes `arrays` as it learns."""
+    if settings.classifier == "weighted":
+        from nbmilter.classifiers.weighted import WeightedBayes
 
-    return WeightedBayes.restore(settings.features, arrays)
+        return WeightedBayes.restore(settings.features, arrays)
+    return _textbook_bayes(settings).restore(settings, arrays)
+
+
+class _LearnerClass(Protocol):
+    def empty(self, settings: ClassifierSettings) -> Learner: ...
+
+    def restore(self, settings: ClassifierSettings, arrays: Arrays) -> Learner: ...
+
+
+def _textbook_bayes(settings: ClassifierSettings) -> _LearnerClass:
+    from nbmilter.classifiers.bernoulli import BernoulliBayes
+    from nbmilter.classifiers.gaussian import GaussianBayes
+    from nbmilter.classifiers.multinomial import MultinomialBayes
+
+    classes: dict[str, _LearnerClass] = {
+        "multinomial": MultinomialBayes,
+        "bernoulli": BernoulliBayes,
+        "gaussian": GaussianBayes,
+    }
+    return classes[settings.classifier]

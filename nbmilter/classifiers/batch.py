@@ -1,0 +1,64 @@
+"""Train the classifiers that need all of their lessons at once, at a bounded cost."""
+
+from collections.abc import Sequence
+
+from nbmilter.classifiers import weighted_substrings
+from nbmilter.classifiers.bernoulli import BernoulliBayes
+from nbmilter.classifiers.multinomial import MultinomialBayes
+from nbmilter.classifiers.protocol import Arrays, Model
+from nbmilter.classifiers.svm import LinearSvm
+from nbmilter.config.schema import SUBSTRING_SETS, ClassifierSettings
+from nbmilter.features import substrings
+from nbmilter.features.terms import TermReader
+from nbmilter.mail.document import Example
+
+MOST_LESSONS = 20_000
+MOST_SVM_LESSONS = 5_000
+"""The kernel grows with the square of this."""
+MOST_CHARACTERS_SELECTED_FROM = 4_000_000
+MOST_SUBSTRINGS = 50_000
+
+_COUNTING: dict[str, type[MultinomialBayes | BernoulliBayes]] = {
+    "multinomial": MultinomialBayes,
+    "bernoulli": BernoulliBayes,
+}
+
+
+def train(settings: ClassifierSettings, examples: Sequence[Example]) -> Model:
+    limit = MOST_SVM_LESSONS if settings.classifier == "svm" else MOST_LESSONS
+    recent = _most_recent(examples, limit)
+    selected = _select_substrings(settings, recent)
+    if settings.classifier == "weighted":
+        return weighted_substrings.train(settings, selected, recent)
+    reader = TermReader(settings.features, selected)
+    if settings.classifier == "svm":
+        return LinearSvm.train(reader, recent)
+    model = _COUNTING[settings.classifier].empty(settings, reader)
+    for document, is_spam in recent:
+        model.add(document, is_spam, (1,))
+    return model
+
+
+def restore(settings: ClassifierSettings, arrays: Arrays) -> Model:
+    if settings.classifier == "weighted":
+        return weighted_substrings.restore(settings, arrays)
+    if settings.classifier == "svm":
+        return LinearSvm.restore(settings, arrays)
+    return _COUNTING[settings.classifier].restore(settings, arrays)
+
+
+def _most_recent(examples: Sequence[Example], limit: int) -> list[Example]:
+    return [examples[n] for n in range(max(0, len(examples) - limit), len(examples))]
+
+
+def _select_substrings(settings: ClassifierSettings, examples: Sequence[Example]) -> list[str]:
+    methods = [name for name in settings.features if name in SUBSTRING_SETS]
+    if not methods:
+        return []
+    texts, characters = [], 0
+    for example in reversed(examples):
+        texts.append(substrings.searchable_text(example.document))
+        characters += len(texts[-1])
+        if characters >= MOST_CHARACTERS_SELECTED_FROM:
+            break
+    return substrings.select(texts, methods, settings.substrings)[:MOST_SUBSTRINGS]
