@@ -123,7 +123,8 @@ def success(fields: Iterable[str] = (), body: bytes = b"") -> bytes:
 
 
 def failure(status: int, problem: str) -> bytes:
-    return f"SPAMD/1.1 {status} {problem}\r\n\r\n".encode("ascii")
+    """No empty line follows: `spamc -L` ignores the status, and would take that for success."""
+    return f"SPAMD/1.1 {status} {problem}\r\n".encode("ascii")
 
 
 def verdict_response(

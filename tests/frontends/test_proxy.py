@@ -70,7 +70,7 @@ def test_forged_verdict_behind_a_bare_lf_is_removed(client, sink):
 
 
 def test_failed_scan_still_delivers_without_forged_headers(frontends, client, sink):
-    frontends.fail_scans()
+    frontends.scans_fail = True
     assert client.send(b"X-Spam-Flag: YES\r\n" + HAM).startswith(b"250")
     assert b"verdict=error" in sink.deliveries[0].data
     assert b"X-Spam-Flag" not in sink.deliveries[0].data

@@ -24,10 +24,7 @@ class Frontends:
     """Is their Service too: mail that holds "jackpot" is spam, and all else is ham."""
 
     def __init__(self, folder, relay, new_loop=uvloop.new_event_loop):
-        self.folder = folder
-        self.scanned, self.records, self.errors, self.lessons = [], [], [], []
-        self._settings = {"state_dir": "state", "proxy": {"relay": relay}}
-        self.configure()
+        self.reset(folder, relay)
         self.capacity = Capacity(self)
         self.ports, self.listeners = {}, []
         self._loop = new_loop()
@@ -67,6 +64,13 @@ class Frontends:
         capacity = self.capacity
         wait_until(lambda: (capacity.connections, capacity.bytes_held) == (0, 0), "no clients", 10)
 
+    def reset(self, folder, relay):
+        self.folder = folder
+        self.scanned, self.records, self.errors, self.lessons = [], [], [], []
+        self.scans_fail = False
+        self._settings = {"state_dir": "state", "proxy": {"relay": relay}}
+        self.configure()
+
     def configure(self, **changes):
         self._settings = merged(self._settings, changes)
         self.config = parse_config(yaml.safe_dump(self._settings), self.folder / "nbmilter.yaml")
@@ -81,6 +85,8 @@ class Frontends:
 
     def scan(self, raw, envelope):
         self.scanned.append((raw, envelope))
+        if self.scans_fail:
+            return Scan(policy.failed(self.config, "7"), len(raw))
         log_odds = 6.0 if b"jackpot" in raw else -6.0
         return Scan(policy.decide(self.config, envelope, log_odds, "7"), len(raw))
 
@@ -94,10 +100,6 @@ class Frontends:
         is_new = (raw, is_spam, user) not in self.lessons
         self.lessons.append((raw, is_spam, user))
         return is_new
-
-    def fail_scans(self):
-        """As the daemon reports a scan that raised."""
-        self.scan = lambda raw, _: Scan(policy.failed(self.config, "7"), len(raw))
 
 
 def without_our_headers(message):

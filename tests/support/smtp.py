@@ -35,8 +35,9 @@ class Delivery:
 class Sink:
     """Keeps in `deliveries` each message that it answered with 250.
 
-    `script` maps a verb, CONNECT, or END (the final dot) to what happens instead of the usual
-    reply: other bytes, HANG_UP, STALL, or a function from the command to one of these or None.
+    `script` maps a verb, CONNECT, BODY (content begins to arrive) or END (the final dot) to what
+    happens instead of the usual: a reply, HANG_UP, STALL, or a function from the command to one
+    of these or None.
     """
 
     def __init__(self, port=0, extensions=EXTENSIONS):
@@ -136,6 +137,8 @@ class _SinkSession(socketserver.StreamRequestHandler):
 
     def receive(self, delivery):
         """Like Postfix, it takes a dot after a bare LF for the end."""
+        self.rfile.peek()
+        self.reply_to("BODY", b"", None)
         lines = []
         while (line := self.rfile.readline()) not in (b".\r\n", b".\n"):
             if not line:
