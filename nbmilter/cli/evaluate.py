@@ -1,0 +1,187 @@
+"""`nbmilter eval`: measure classifiers on labelled mail, without touching the site's state."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nbmilter.classifiers import registry
+from nbmilter.cli.common import config_option, json_option, print_json, progress_bars
+from nbmilter.config import values
+from nbmilter.config.schema import CLASSIFIERS, FEATURE_SETS, ClassifierSettings, Config
+from nbmilter.evaluation import protocols, report, samples, summary
+from nbmilter.evaluation.protocols import CurvePoint, Run
+from nbmilter.evaluation.samples import Progress, Sample
+from nbmilter.evaluation.tables import as_text
+from nbmilter.scanner import site_of
+
+_PUBLISHED_FREQUENCIES = 80, 8000
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
+
+
+def _feature_sets(text: str) -> tuple[str, ...]:
+    return tuple(values.one_of(*FEATURE_SETS)(name.strip()) for name in text.split(","))
+
+
+def _output_path(text: str) -> Path:
+    """Refused now, rather than after the run."""
+    path = Path(text)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"cannot write to {path}")
+    return path
+
+
+def _option(name: str, metavar: str, read: Any, text: str, **more: Any) -> Decorator:
+    return click.option(name, metavar=metavar, type=read, help=text, **more)
+
+
+_mail_options = _together(
+    click.argument("corpus", required=False, type=click.Path(path_type=Path)),
+    _option("--spam", "SOURCE", str, "Spam, in place of a CORPUS. Repeatable.", multiple=True),
+    _option("--ham", "SOURCE", str, "Ham, in place of a CORPUS. Repeatable.", multiple=True),
+    _option("--seed", "N", click.IntRange(0), "Seeds every random choice. Default: 0.", default=0),
+    json_option,
+    config_option,
+)
+_run_options = _together(
+    _option("--classifier", "NAME", values.one_of(*CLASSIFIERS), f"{', '.join(CLASSIFIERS)}."),
+    _option("--features", "A,B", _feature_sets, f"Any of {', '.join(FEATURE_SETS)}."),
+    _option("--smoothing", "K", values.number, "Laplace's k."),
+    _option("--min-count", "N", click.IntRange(1), "Drop rarer features."),
+    _option("--prior", "learned|equal", values.one_of("learned", "equal"), "The odds of spam."),
+    click.option("--term-counts/--no-term-counts", default=None, help="Count repeated words."),
+    _option("--scores", "FILE", _output_path, "Write `LABEL LOG_ODDS` per tested message."),
+    _option("--report", "FILE.html", _output_path, "Write charts and the worst mistakes."),
+)
+
+
+@click.group("eval")
+def eval_command() -> None:
+    """Measure how well a classifier does on labelled mail.
+
+    A CORPUS is a TREC index, or a table of labels and texts. Settings that are not given come from
+    the config file. The site's model and lessons are neither used nor changed.
+    """
+
+
+@eval_command.command()
+@_mail_options
+@_run_options
+def online(**options: Any) -> None:
+    """Score each message, then learn it, from an empty model.
+
+    A CORPUS is taken in its own order, and mailboxes in order of arrival.
+    """
+    settings = _checked_settings(options)
+    with progress_bars() as progress:
+        run = protocols.online(settings, _load(options, progress), progress)
+    _publish(run, protocols.online_curve(run), options)
+
+
+@eval_command.command()
+@_mail_options
+@_option("--test", "CORPUS", click.Path(path_type=Path), "Test on this, and train on all the rest.")
+@click.option("--in-order", is_flag=True, help="Test on the last 20%, not on a random 20%.")
+@_run_options
+def holdout(test: Path | None, in_order: bool, **options: Any) -> None:
+    """Train on 80% of the mail, and test on the rest."""
+    if test and in_order:
+        raise click.UsageError("give --test or --in-order, not both")
+    settings = _checked_settings(options)
+    with progress_bars() as progress:
+        mail = _load(options, progress)
+        if test:
+            training, tests = mail, samples.load_corpus(test, site_of(options["config"]), progress)
+        elif in_order:
+            training, tests = samples.split_in_order(mail)
+        else:
+            training, tests = samples.split_at_random(mail, options["seed"])
+        samples.require_both_classes(training, "the training mail")
+        samples.require_both_classes(tests, "the test mail")
+        run = protocols.holdout(settings, training, tests, progress)
+        curve = protocols.holdout_curve(run, training, tests, progress) if options["report"] else []
+    _publish(run, curve, options)
+
+
+@eval_command.command(context_settings={"show_default": True})
+@_mail_options
+@_option("--sets", "N", click.IntRange(1), "Random sets to try.", default=20)
+@_option("--train-size", "N", click.IntRange(4), "Training messages per class.", default=100)
+@_option("--test-size", "N", click.IntRange(1), "Test messages per class.", default=200)
+@_option("--min-frequency", "L", click.IntRange(2), "Drop rarer substrings. Default: 80.")
+@_option("--max-frequency", "H", click.IntRange(3), "Drop any this frequent. Default: 8000.")
+@_option("--remove", "TEXT", str, "Also test without its pieces.", default="message id")
+def compare(sets: int, train_size: int, test_size: int, remove: str, **options: Any) -> None:
+    """Compare the SVM on adaptation substrings, conditional substrings and words."""
+    registry.check_available(ClassifierSettings("svm"))
+    from nbmilter.evaluation import comparison, comparison_summary
+
+    configured = options["config"].model.substrings
+    least, limit = _PUBLISHED_FREQUENCIES
+    substrings = dataclasses.replace(
+        configured,
+        min_frequency=options["min_frequency"] or configured.min_frequency or least,
+        max_frequency=options["max_frequency"] or configured.max_frequency or limit,
+    )
+    experiment = comparison.Experiment(
+        sets, train_size, test_size, options["seed"], substrings, remove
+    )
+    with progress_bars() as progress:
+        results = comparison.compare(experiment, _load(options, progress), progress)
+    figures = comparison_summary.summarise(experiment, results)
+    if options["as_json"]:
+        print_json(figures)
+    else:
+        click.echo(as_text(comparison_summary.describe(figures)))
+
+
+def _checked_settings(options: dict[str, Any]) -> ClassifierSettings:
+    """The config's settings under the options. Another classifier starts from its own defaults."""
+    settings: ClassifierSettings = options["config"].model
+    if options["classifier"] not in (None, settings.classifier):
+        settings = ClassifierSettings(options["classifier"], substrings=settings.substrings)
+    names = ("features", "smoothing", "min_count", "prior", "term_counts")
+    given = {name: options[name] for name in names if options[name] is not None}
+    settings = dataclasses.replace(settings, **given)
+    registry.check_available(settings)
+    if options["report"]:
+        report.check_available()
+    return settings
+
+
+def _load(options: dict[str, Any], progress: Progress) -> list[Sample]:
+    corpus, spam, ham = options["corpus"], options["spam"], options["ham"]
+    site = site_of(options["config"])
+    if corpus and not spam and not ham:
+        mail = samples.load_corpus(corpus, site, progress)
+    elif spam and ham and not corpus:
+        mail = samples.load_mailboxes(spam, ham, site, progress)
+    else:
+        raise click.UsageError("give either a CORPUS, or both --spam and --ham")
+    samples.require_both_classes(mail, str(corpus or "this mail"))
+    return mail
+
+
+def _publish(run: Run, curve: Sequence[CurvePoint], options: dict[str, Any]) -> None:
+    config: Config = options["config"]
+    figures = summary.summarise(run, config.thresholds, options["seed"])
+    if options["scores"]:
+        pairs = zip(run.is_spam, run.log_odds.tolist(), strict=True)
+        lines = (f"{'spam' if is_spam else 'ham'} {log_odds!r}\n" for is_spam, log_odds in pairs)
+        options["scores"].write_text("".join(lines))
+    if options["report"]:
+        page = report.render(run, figures, curve)
+        options["report"].write_text(page, encoding="utf-8", errors="replace")
+    if options["as_json"]:
+        print_json(figures)
+    else:
+        click.echo(as_text(summary.describe(figures)))

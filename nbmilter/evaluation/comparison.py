@@ -1,0 +1,154 @@
+"""Compare three ways to select features for the SVM, on random sets of training and test mail.
+
+AS is substrings by adaptation, CS substrings by conditional probability, and WS words by frequency.
+AS's a, and WS's l and h, are chosen by cross-validation. Test mail has no part in any choice.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmilter.classifiers import svm_fitting
+from nbmilter.config.schema import SubstringSettings
+from nbmilter.evaluation.measures import Confusion, Labels, Scores, confusion
+from nbmilter.evaluation.samples import Progress, Sample, by_class, require_both_classes
+from nbmilter.features import substrings
+from nbmilter.features.suffix_groups import SuffixGroups
+from nbmilter.features.words import split_words
+
+Columns = NDArray[np.bool_]
+Choice = TypeVar("Choice")
+
+_ADAPTATIONS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
+_WORD_RANGES = tuple(product((2, 5, 10, 20, 40, 80), (200, 1000, 8000)))
+
+
+@dataclass(frozen=True)
+class Experiment:
+    sets: int
+    train_size: int
+    """Messages of each class in a set."""
+    test_size: int
+    seed: int
+    substrings: SubstringSettings
+    removed: str
+    """AS is tested once more without the pieces of this string."""
+
+    def is_piece(self, substring: str) -> bool:
+        return substring in f" {substrings.plain(self.removed)} "
+
+
+class Trial(NamedTuple):
+    features: int
+    confusion: Confusion
+
+
+class SetResult(NamedTuple):
+    trials: dict[str, Trial]
+    """AS, CS and WS; `shared`, what both AS and CS keep; and `removed`, AS less the pieces."""
+    min_adaptation: float
+    word_range: tuple[int, int]
+    weights: dict[str, float]
+    """Of each substring in AS."""
+
+
+def compare(
+    experiment: Experiment, samples: Sequence[Sample], progress: Progress
+) -> list[SetResult]:
+    each = experiment.train_size + experiment.test_size
+    require_both_classes(samples, "the mail to draw sets from", least=each)
+    chance = random.Random(experiment.seed)
+    results = []
+    for done in range(experiment.sets):
+        progress("Comparing sets", done, experiment.sets)
+        pairs = zip(*(chance.sample(side, each) for side in by_class(samples)), strict=True)
+        results.append(_run_set(experiment, [sample for pair in pairs for sample in pair]))
+    return results
+
+
+class _Bench:
+    """One set's counts of many features, on which the SVM is tried with any choice of them."""
+
+    def __init__(
+        self, rows: Sequence[svm_fitting.Counted], width: int, is_spam: Labels, trained: int
+    ) -> None:
+        self._training = svm_fitting.count_matrix(rows[:trained], width)
+        self._tests = svm_fitting.count_matrix(rows[trained:], width)
+        self._training_labels, self._test_labels = is_spam[:trained], is_spam[trained:]
+        self._idf = svm_fitting.inverse_document_frequency(self._training)
+
+    def best(self, choices: Mapping[Choice, Columns]) -> Choice:
+        def cross_validated_f(choice: Choice) -> float:
+            vectors = svm_fitting.unit_tf_idf(self._training, self._idf * choices[choice])
+            margins = svm_fitting.cross_validate(vectors, self._training_labels)
+            return confusion(self._training_labels, margins).mean_f_measure
+
+        return max(choices, key=cross_validated_f)
+
+    def weights(self, columns: Columns) -> tuple[Scores, float]:
+        vectors = svm_fitting.unit_tf_idf(self._training, self._idf * columns)
+        return svm_fitting.fit_margin(vectors, self._training_labels)
+
+    def trial(self, columns: Columns) -> Trial:
+        weights, bias = self.weights(columns)
+        margins = svm_fitting.unit_tf_idf(self._tests, self._idf * columns) @ weights + bias
+        return Trial(int(columns.sum()), confusion(self._test_labels, margins))
+
+
+def _run_set(experiment: Experiment, samples: Sequence[Sample]) -> SetResult:
+    """`samples` are the training mail, then the test mail."""
+    trained = 2 * experiment.train_size
+    texts = [substrings.searchable_text(sample.document) for sample in samples]
+    is_spam = np.array([sample.is_spam for sample in samples])
+
+    names, adaptation, conditional = _candidate_substrings(texts[:trained], experiment.substrings)
+    matcher = substrings.SubstringMatcher(names)
+    bench = _Bench([matcher.count(text) for text in texts], len(names), is_spam, trained)
+    min_adaptation = bench.best({a: adaptation >= a for a in _ADAPTATIONS})
+    adapted = adaptation >= min_adaptation
+    pieces = np.array([experiment.is_piece(name) for name in names], dtype=bool)
+    word_range, word_trial = _try_words(texts, is_spam, trained)
+    trials = {
+        "AS": bench.trial(adapted),
+        "CS": bench.trial(conditional),
+        "WS": word_trial,
+        "shared": bench.trial(adapted & conditional),
+        "removed": bench.trial(adapted & ~pieces),
+    }
+    weights, _ = bench.weights(adapted)
+    by_name = {names[column]: float(weights[column]) for column in np.flatnonzero(adapted)}
+    return SetResult(trials, min_adaptation, word_range, by_name)
+
+
+def _candidate_substrings(
+    texts: Sequence[str], settings: SubstringSettings
+) -> tuple[list[str], Scores, Columns]:
+    """Each substring that a trial may use, its adaptation, and whether it is in CS."""
+    least, limit = substrings.frequency_range(texts, settings)
+    groups = SuffixGroups(texts, least)
+    chosen = np.flatnonzero(groups.frequency < limit)
+    adaptation = groups.adaptation(chosen)
+    conditional = substrings.passes_conditional(groups, chosen, settings)
+    used = conditional | (adaptation >= min(_ADAPTATIONS))
+    return groups.representatives(chosen[used]), adaptation[used], conditional[used]
+
+
+def _try_words(
+    texts: Sequence[str], is_spam: Labels, trained: int
+) -> tuple[tuple[int, int], Trial]:
+    messages = [split_words(text) for text in texts]
+    vocabulary = Counter(word for words in messages[:trained] for word in words)
+    column_of = {word: column for column, word in enumerate(vocabulary)}
+    found = [[column_of[word] for word in words if word in column_of] for words in messages]
+    rows = [np.unique(np.array(columns, dtype=np.intp), return_counts=True) for columns in found]
+    bench = _Bench(rows, len(vocabulary), is_spam, trained)
+    frequency = np.array(list(vocabulary.values()))
+    choices = {(low, high): (low <= frequency) & (frequency < high) for low, high in _WORD_RANGES}
+    word_range = bench.best(choices)
+    return word_range, bench.trial(choices[word_range])

@@ -1,0 +1,151 @@
+"""The two ways to test a classifier: online and holdout.
+
+Both start from an empty model and use the daemon's own classifiers. No message is ever scored by
+a model that has learned it, or that selected features from it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from nbmilter.classifiers import registry
+from nbmilter.classifiers.protocol import Evidence, Model
+from nbmilter.config.schema import ClassifierSettings
+from nbmilter.evaluation.measures import Labels, Scores, ranking_error
+from nbmilter.evaluation.samples import Progress, Sample, replay_order
+
+_MISTAKES_PER_CLASS = 10
+_PIECES_OF_EVIDENCE = 8
+_FIRST_RETRAINING = 10
+_RETRAINING_GROWTH = 1.25
+_LEAST_CURVE_MESSAGES = 20
+_SORTED_BY_CLASS = 10.0
+"""A (1-AUC)% so low, from a message's position alone, means that the classes hardly mix."""
+
+
+class Mistake(NamedTuple):
+    sample: Sample
+    log_odds: float
+    evidence: list[Evidence]
+
+
+class CurvePoint(NamedTuple):
+    learned: int
+    ranking_error: float
+
+
+@dataclass
+class Run:
+    protocol: str
+    settings: ClassifierSettings
+    trained: int
+    notes: list[str] = field(default_factory=list)
+    false_positives: list[Mistake] = field(default_factory=list)
+    """The worst few, worst first, each with its evidence as it was when scored."""
+    false_negatives: list[Mistake] = field(default_factory=list)
+    _labels: list[bool] = field(default_factory=list)
+    _scores: list[float] = field(default_factory=list)
+
+    @property
+    def is_spam(self) -> Labels:
+        return np.array(self._labels, dtype=bool)
+
+    @property
+    def log_odds(self) -> Scores:
+        return np.array(self._scores, dtype=np.float64)
+
+    def test(self, model: Model, sample: Sample) -> None:
+        log_odds, evidence = model.assess(sample.document)
+        self._labels.append(sample.is_spam)
+        self._scores.append(log_odds)
+        if (log_odds >= 0) == sample.is_spam:
+            return
+        worst = self.false_negatives if sample.is_spam else self.false_positives
+        if len(worst) < _MISTAKES_PER_CLASS or abs(log_odds) > abs(worst[-1].log_odds):
+            worst.append(Mistake(sample, log_odds, evidence(_PIECES_OF_EVIDENCE)))
+            worst.sort(key=lambda mistake: -abs(mistake.log_odds))
+            del worst[_MISTAKES_PER_CLASS:]
+
+
+def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Progress) -> Run:
+    """Score each message, then learn it."""
+    run = Run("online", settings, trained=len(samples))
+    if learner := registry.empty_learner(settings):
+        for done, sample in enumerate(samples, start=1):
+            run.test(learner, sample)
+            learner.learn(sample.document, sample.is_spam)
+            progress("Scoring and learning", done, len(samples))
+    else:
+        _test_with_retraining(run, samples, progress)
+    by_position = ranking_error(run.is_spam, np.arange(len(samples), dtype=np.float64))
+    if min(by_position, 100 - by_position) < _SORTED_BY_CLASS:
+        run.notes.append(
+            "Nearly all of one class comes before the other, so these figures say little. "
+            "Use spam and ham from the same period, or eval holdout."
+        )
+    return run
+
+
+def _test_with_retraining(run: Run, samples: Sequence[Sample], progress: Progress) -> None:
+    edges = _growing_edges(_FIRST_RETRAINING, _RETRAINING_GROWTH, len(samples))
+    for start, end in pairwise(edges):
+        model = registry.train(run.settings, replay_order(samples[:start]))
+        for number in range(start, end):
+            run.test(model, samples[number])
+            progress("Scoring and retraining", number + 1, len(samples))
+    run.trained = edges[-2]
+    run.notes.append(
+        f"This classifier cannot learn one message at a time. It was retrained {len(edges) - 2} "
+        f"times, whenever the mail seen had grown by {_RETRAINING_GROWTH - 1:.0%}."
+    )
+
+
+def holdout(
+    settings: ClassifierSettings,
+    training: Sequence[Sample],
+    tests: Sequence[Sample],
+    progress: Progress,
+) -> Run:
+    """Train on some mail, then score the rest."""
+    run = Run("holdout", settings, trained=len(training))
+    stage = f"Training on {len(training):,}, then scoring"
+    progress(stage, 0, len(tests))
+    model = registry.train(settings, replay_order(training))
+    for done, sample in enumerate(tests, start=1):
+        run.test(model, sample)
+        progress(stage, done, len(tests))
+    return run
+
+
+def online_curve(run: Run) -> list[CurvePoint]:
+    """The error in stretches of the run that double in length, at the middle of each."""
+    points = []
+    for start, end in pairwise(_growing_edges(_LEAST_CURVE_MESSAGES, 2, len(run.is_spam))):
+        is_spam, log_odds = run.is_spam[start:end], run.log_odds[start:end]
+        if is_spam.any() and not is_spam.all():
+            points.append(CurvePoint((start + end) // 2, ranking_error(is_spam, log_odds)))
+    return points
+
+
+def holdout_curve(
+    run: Run, training: Sequence[Sample], tests: Sequence[Sample], progress: Progress
+) -> list[CurvePoint]:
+    """The error on the same tests after a third of the training mail, a ninth, and so on."""
+    points = [CurvePoint(run.trained, ranking_error(run.is_spam, run.log_odds))]
+    step = 3
+    while len(fewer := training[::step]) >= _LEAST_CURVE_MESSAGES:
+        smaller = holdout(run.settings, fewer, tests, progress)
+        points.append(CurvePoint(len(fewer), ranking_error(run.is_spam, smaller.log_odds)))
+        step *= 3
+    return points[::-1]
+
+
+def _growing_edges(first: int, growth: float, total: int) -> list[int]:
+    edges = [0]
+    while edges[-1] < total:
+        edges.append(min(total, max(first, math.ceil(edges[-1] * growth))))
+    return edges

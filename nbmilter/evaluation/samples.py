@@ -1,0 +1,85 @@
+"""Labelled mail for an evaluation, read as the daemon reads it. Duplicates are kept."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nbmilter.errors import UserError
+from nbmilter.learning.order import interleaved
+from nbmilter.mail.corpus import read_corpus
+from nbmilter.mail.document import Document, Example, Site
+from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.mail.sources import read_source
+
+Progress = Callable[[str, int, int | None], None]
+"""Takes the stage, the steps done, and the total if it is known."""
+
+_TEST_SHARE = 0.2
+
+
+class Sample(NamedTuple):
+    source: str
+    document: Document
+    is_spam: bool
+
+
+def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
+    samples = []
+    for source, raw, is_spam in read_corpus(path):
+        samples.append(Sample(source, read_message(raw, site).document, is_spam))
+        progress(f"Reading {path.name}", len(samples), None)
+    return samples
+
+
+def load_mailboxes(
+    spam: Iterable[str], ham: Iterable[str], site: Site, progress: Progress
+) -> list[Sample]:
+    """In order of arrival. A message with no date stays behind the one before it in its mailbox."""
+
+    def dated(sources: Iterable[str], is_spam: bool) -> list[tuple[float, Sample]]:
+        found = []
+        for name in sources:
+            arrived = -math.inf
+            for source, raw in read_source(name):
+                arrived = arrival_time(raw) or arrived
+                found.append((arrived, Sample(source, read_message(raw, site).document, is_spam)))
+                progress(f"Reading {'spam' if is_spam else 'ham'}", len(found), None)
+        return found
+
+    mixed = interleaved(dated(spam, is_spam=True), dated(ham, is_spam=False))
+    return [sample for _, sample in sorted(mixed, key=lambda pair: pair[0])]
+
+
+def by_class(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Spam, then ham."""
+    return [s for s in samples if s.is_spam], [s for s in samples if not s.is_spam]
+
+
+def require_both_classes(samples: Sequence[Sample], what: str, least: int = 1) -> None:
+    spam, ham = map(len, by_class(samples))
+    if min(spam, ham) < least:
+        raise UserError(f"{what} has {spam} spam and {ham} ham; it needs at least {least} of each")
+
+
+def replay_order(samples: Sequence[Sample]) -> list[Example]:
+    """The order in which the daemon would train on them."""
+    return [Example(s.document, s.is_spam) for s in interleaved(*by_class(samples))]
+
+
+def split_in_order(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """The first 80% to train and the rest to test."""
+    cut = len(samples) - round(_TEST_SHARE * len(samples))
+    return list(samples[:cut]), list(samples[cut:])
+
+
+def split_at_random(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
+    """80% of each class to train and 20% to test, both still in order."""
+    chance = random.Random(seed)
+    tested: set[int] = set()
+    for is_spam in (True, False):
+        numbers = [n for n, sample in enumerate(samples) if sample.is_spam == is_spam]
+        tested.update(chance.sample(numbers, max(1, round(_TEST_SHARE * len(numbers)))))
+    training = [sample for n, sample in enumerate(samples) if n not in tested]
+    return training, [samples[n] for n in sorted(tested)]
