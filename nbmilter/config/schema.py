@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from nbmilter.config import values
-from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_off
+from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_auto, or_off
 from nbmilter.errors import UserError
 
 CLASSIFIERS = ("weighted", "multinomial", "bernoulli", "gaussian", "svm")
@@ -23,6 +23,12 @@ THRESHOLD_NAMES = ("unsure", "tag", "quarantine", "reject")
 _LOOPBACK = (values.network("127.0.0.0/8"), values.network("::1"))
 _SYSTEM_STATE_DIR = Path("/var/lib/nbmilter")
 _DAY = 86400.0
+_USED_ONLY_BY = {
+    "smoothing": ("multinomial", "bernoulli"),
+    "min_count": ("multinomial", "bernoulli"),
+    "prior": ("multinomial", "bernoulli", "gaussian"),
+    "term_counts": ("multinomial",),
+}
 
 
 class Conflict(UserError):
@@ -188,11 +194,18 @@ class QuarantineSettings:
 
 @dataclass(frozen=True)
 class SubstringSettings:
-    min_frequency: int = key(80, values.whole_number(1, 10**9), "Drop rarer substrings (l).")
-    max_frequency: int = key(
-        8000, values.whole_number(2, 10**9), "Drop substrings this frequent or more (h)."
+    min_frequency: int | None = key(
+        None,
+        or_auto(values.whole_number(2, 10**9)),
+        "Drop rarer substrings (l). `auto`: one per 30,000 characters trained on, at least 5.",
     )
-    min_adaptation: float = key(0.3, values.probability, "Adaptation: the least df2/df (a).")
+    max_frequency: int | None = key(
+        None,
+        or_auto(values.whole_number(3, 10**9)),
+        "Drop substrings this frequent or more (h). `auto`: the number of training messages, "
+        "at least 400 and 5 times l.",
+    )
+    min_adaptation: float = key(0.1, values.probability, "Adaptation: the least df2/df (a).")
     min_branching: int = key(
         8, values.whole_number(0, 10**6), "Conditional: the fewest next characters (b)."
     )
@@ -200,7 +213,7 @@ class SubstringSettings:
     max_left: float = key(0.8, values.probability, "Conditional: limit on P(it | suffix) (q).")
 
     def __post_init__(self) -> None:
-        if self.max_frequency <= self.min_frequency:
+        if self.max_frequency and self.max_frequency <= (self.min_frequency or 0):
             raise Conflict(
                 ("max_frequency", "min_frequency"),
                 "no substring can be selected; raise max_frequency above min_frequency",
@@ -246,6 +259,14 @@ class ClassifierSettings:
                 ("features", "classifier"),
                 f"{self.classifier} cannot use measurements; remove them, or choose gaussian",
             )
+        for name, users in _USED_ONLY_BY.items():
+            is_set = getattr(self, name) != getattr(ClassifierSettings, name)
+            if is_set and self.classifier not in users:
+                raise Conflict(
+                    (name,),
+                    f"{name} has no effect on {self.classifier}; "
+                    f"remove it, or choose {' or '.join(users)}",
+                )
 
 
 @dataclass(frozen=True)

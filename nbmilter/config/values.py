@@ -77,6 +77,10 @@ def or_off(read: Callable[[str], T]) -> Callable[[str], T | None]:
     return lambda text: None if text.lower() in OFF_WORDS else read(text)
 
 
+def or_auto(read: Callable[[str], T]) -> Callable[[str], T | None]:
+    return lambda text: None if text.lower() == "auto" else read(text)
+
+
 def switch(text: str) -> bool:
     if text.lower() in _ON_WORDS | {"1"}:
         return True
