@@ -1,0 +1,1 @@
+"""From lessons to the journal, and from the journal to a model."""

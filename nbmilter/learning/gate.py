@@ -1,0 +1,86 @@
+"""Stops a large batch that would clearly harm the model.
+
+The newest known lessons are held out. Two trial models are trained on the others, one with the
+batch and one without, and compared on them. Trials always use the default classifier: it is quick,
+and wrong labels harm every classifier.
+"""
+
+import math
+from collections.abc import Sequence
+
+from nbmilter.classifiers import registry
+from nbmilter.errors import UserError
+from nbmilter.learning.order import replay_order
+from nbmilter.learning.progress import Progress
+from nbmilter.learning.recipe import DEFAULT_SETTINGS, StoredExamples
+from nbmilter.store.journal import Journal
+from nbmilter.store.records import Entry
+
+_FEWEST_OF_EACH_CLASS = 10
+_MOST_HELD_OUT = 400
+_MOST_TRAINED = 1500
+_CLEAR_RISE = 0.05
+"""In the mean of the error rates on ham and on spam."""
+_SIGNIFICANCE = 0.01
+
+
+class HarmfulBatch(UserError):
+    pass
+
+
+def check_batch(journal: Journal, batch: Sequence[Entry], progress: Progress) -> None:
+    if min(journal.counts()) < _FEWEST_OF_EACH_CLASS:
+        return
+    known = replay_order(journal.lessons())
+    held_out = known[-min(_MOST_HELD_OUT, len(known) // 3) :]
+    held_identities = {lesson.identity for lesson in held_out}
+    rest = known[: -len(held_out)]
+    # The batch goes last in the trial, where it does the most that it could.
+    relabelled = {lesson.identity for lesson in batch}
+    kept = [lesson for lesson in rest if lesson.identity not in relabelled]
+    added = [lesson for lesson in replay_order(batch) if lesson.identity not in held_identities]
+
+    progress("Checking the batch", 0, 2)
+    before = _mistakes(journal, _thinned(rest), held_out)
+    progress("Checking the batch", 1, 2)
+    after = _mistakes(journal, _thinned(kept) + _thinned(added), held_out)
+    progress("Checking the batch", 2, 2)
+
+    rates = [_error_rates(held_out, mistakes) for mistakes in (before, after)]
+    rise = (sum(rates[1]) - sum(rates[0])) / 2
+    if rise >= _CLEAR_RISE and _sign_test(len(after - before), len(before - after)) < _SIGNIFICANCE:
+        (ham_before, spam_before), (ham_after, spam_after) = rates
+        raise HarmfulBatch(
+            f"this batch would harm the model, so nothing was learned. In a trial on the "
+            f"{len(held_out)} newest lessons, ham taken for spam went from {ham_before:.1%} to "
+            f"{ham_after:.1%}, and missed spam from {spam_before:.1%} to {spam_after:.1%}. "
+            "Are --spam and --ham swapped? If the batch is right, run it again with --force."
+        )
+
+
+def _thinned(lessons: Sequence[Entry]) -> list[Entry]:
+    """The newest, if there are too many for a quick trial."""
+    return list(lessons[-_MOST_TRAINED:])
+
+
+def _mistakes(journal: Journal, training: Sequence[Entry], tests: Sequence[Entry]) -> set[bytes]:
+    model = registry.train(DEFAULT_SETTINGS, StoredExamples(journal, training))
+    return {
+        lesson.identity
+        for lesson in tests
+        if (model.assess(journal.document(lesson)).log_odds > 0) != lesson.is_spam
+    }
+
+
+def _error_rates(tests: Sequence[Entry], mistakes: set[bytes]) -> tuple[float, float]:
+    def rate(is_spam: bool) -> float:
+        group = [lesson for lesson in tests if lesson.is_spam == is_spam]
+        return sum(lesson.identity in mistakes for lesson in group) / max(len(group), 1)
+
+    return rate(False), rate(True)
+
+
+def _sign_test(broken: int, mended: int) -> float:
+    """The chance of so many broken verdicts if the batch were as likely to mend as to break."""
+    changed = broken + mended
+    return sum(math.comb(changed, count) for count in range(broken, changed + 1)) / (1 << changed)

@@ -1,0 +1,31 @@
+"""The order in which lessons are replayed.
+
+A lesson's weight depends on the model at the time. All ham followed by all spam leaves a model that
+calls most mail spam, so the classes are spread evenly through each other.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from nbmilter.store.records import Entry
+
+T = TypeVar("T")
+
+
+def interleaved(spam: Sequence[T], ham: Sequence[T]) -> list[T]:
+    """Each class keeps its order, and every stretch has the same mix."""
+    placed = [
+        ((index + 0.5) / len(group), item)
+        for group in (spam, ham)
+        for index, item in enumerate(group)
+    ]
+    return [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+
+
+def replay_order(lessons: Iterable[Entry]) -> list[Entry]:
+    """Oldest mail first. It depends on the lessons alone, not on the order they were taught in."""
+    by_age = sorted(lessons, key=lambda lesson: (lesson.arrived, lesson.identity))
+    return interleaved(
+        [lesson for lesson in by_age if lesson.is_spam],
+        [lesson for lesson in by_age if not lesson.is_spam],
+    )

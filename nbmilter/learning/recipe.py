@@ -1,0 +1,92 @@
+"""Which model a site should have, and the models that need no weights from the journal."""
+
+import dataclasses
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from typing import overload
+
+from nbmilter.classifiers import registry
+from nbmilter.classifiers.protocol import Learner
+from nbmilter.classifiers.weighted import DEFAULT_FEATURES
+from nbmilter.config.schema import ClassifierSettings, ModelSettings
+from nbmilter.learning.order import replay_order
+from nbmilter.mail.document import Example
+from nbmilter.scanner import TAUGHT_ARRAYS, taught_array, taught_key
+from nbmilter.store.journal import Head, Journal
+from nbmilter.store.records import Entry
+from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
+from nbmilter.store.starter import STARTER_REVISION, load_starter
+
+DEFAULT_SETTINGS = ClassifierSettings("weighted", DEFAULT_FEATURES)
+
+
+def own_recipe(settings: ClassifierSettings) -> Recipe:
+    names = [field.name for field in dataclasses.fields(ClassifierSettings)]
+    plain = ClassifierSettings(**{name: getattr(settings, name) for name in names})
+    described = json.dumps([dataclasses.asdict(plain), registry.revision(plain)], sort_keys=True)
+    return Recipe(plain, False, hashlib.sha256(described.encode()).hexdigest()[:8])
+
+
+def starter_recipe() -> Recipe:
+    scheme = f"starter{STARTER_REVISION}_{registry.revision(DEFAULT_SETTINGS)}"
+    return Recipe(DEFAULT_SETTINGS, True, scheme)
+
+
+def choose_recipe(settings: ModelSettings, spam_lessons: int, ham_lessons: int) -> Recipe:
+    if min(spam_lessons, ham_lessons) < settings.min_messages:
+        return starter_recipe()
+    return own_recipe(settings)
+
+
+def fresh_learner(recipe: Recipe) -> Learner | None:
+    """None if the classifier cannot learn one message at a time."""
+    if recipe.on_starter:
+        return registry.restore_learner(recipe.settings, load_starter())
+    return registry.empty_learner(recipe.settings)
+
+
+def starter_snapshot() -> Snapshot:
+    nothing_taught = {name: taught_array([]) for name in TAUGHT_ARRAYS.values()}
+    info = ModelInfo(starter_recipe(), Head(), created=0.0)
+    return Snapshot(info, {**load_starter(), **nothing_taught})
+
+
+def model_info(journal: Journal, recipe: Recipe) -> ModelInfo:
+    """Describes a model that holds the whole journal. Call it inside a transaction."""
+    mistakes = (journal.fact(name, 0) for name in ("false_positives", "false_negatives"))
+    return ModelInfo(recipe, journal.head(), time.time(), *journal.counts(), *mistakes)
+
+
+def retrained_snapshot(journal: Journal, recipe: Recipe) -> Snapshot:
+    with journal.reading():
+        info = model_info(journal, recipe)
+        lessons = replay_order(journal.lessons())
+        model = registry.train(recipe.settings, StoredExamples(journal, lessons))
+    taught = {
+        name: taught_array(taught_key(each.identity) for each in lessons if each.is_spam == is_spam)
+        for is_spam, name in TAUGHT_ARRAYS.items()
+    }
+    return Snapshot(info, {**model.arrays(), **taught})
+
+
+class StoredExamples(Sequence[Example]):
+    """Reads each lesson's text when it is needed, so that memory does not grow with the journal."""
+
+    def __init__(self, journal: Journal, lessons: Sequence[Entry]) -> None:
+        self._journal = journal
+        self._lessons = lessons
+
+    def __len__(self) -> int:
+        return len(self._lessons)
+
+    @overload
+    def __getitem__(self, index: int) -> Example: ...
+    @overload
+    def __getitem__(self, index: slice) -> "StoredExamples": ...
+    def __getitem__(self, index: int | slice) -> "Example | StoredExamples":
+        if isinstance(index, slice):
+            return StoredExamples(self._journal, self._lessons[index])
+        lesson = self._lessons[index]
+        return Example(self._journal.document(lesson), bool(lesson.is_spam))

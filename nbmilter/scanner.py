@@ -1,0 +1,95 @@
+"""Bytes and an envelope in, a verdict and its evidence out. Every front end and `scan` use it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmilter import policy
+from nbmilter.classifiers import registry
+from nbmilter.classifiers.protocol import Assessment, Evidence
+from nbmilter.config.schema import Config
+from nbmilter.mail.document import Message, Site
+from nbmilter.mail.reader import read_message
+from nbmilter.policy import Envelope, Verdict
+from nbmilter.store.snapshot import Snapshot
+
+TAUGHT_ARRAYS = {True: "taught_spam", False: "taught_ham"}
+"""The arrays of a snapshot that list, sorted, the messages taught as spam and as ham."""
+
+# Just past 0.99, so that rounding cannot put a taught message under a threshold of 0.99.
+_TAUGHT_LOG_ODDS = 4.6
+
+
+def site_of(config: Config) -> Site:
+    return Site(config.own_hosts, config.policy.subject_tag)
+
+
+def taught_key(identity: bytes) -> int:
+    return int.from_bytes(identity[:8], "little", signed=True)
+
+
+def taught_array(keys: Iterable[int]) -> NDArray[np.int64]:
+    return np.sort(np.fromiter(keys, np.int64))
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    verdict: Verdict
+    size: int
+    message: Message | None = None
+    assessment: Assessment | None = None
+
+    def evidence(self, limit: int) -> list[Evidence]:
+        return self.assessment.evidence(limit) if self.assessment else []
+
+
+class ServedModel:
+    """A snapshot's classifier, bound by its lessons: a taught message gets its taught verdict."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.info = snapshot.info
+        arrays = dict(snapshot.arrays)
+        self._taught = {is_spam: arrays.pop(name) for is_spam, name in TAUGHT_ARRAYS.items()}
+        self._classifier = registry.restore(self.info.recipe.settings, arrays)
+
+    def assess(self, message: Message) -> Assessment:
+        assessment = self._classifier.assess(message.document)
+        if not math.isfinite(assessment.log_odds):
+            raise ArithmeticError("the model gave no finite score")
+        is_spam = self._taught_label(message.identity)
+        if is_spam is None:
+            return assessment
+        bound = max if is_spam else min
+        log_odds = bound(assessment.log_odds, _TAUGHT_LOG_ODDS if is_spam else -_TAUGHT_LOG_ODDS)
+        if log_odds == assessment.log_odds:
+            return assessment
+        reason = f"this message was taught as {'spam' if is_spam else 'ham'}"
+        lesson = Evidence("lesson", reason, log_odds - assessment.log_odds)
+        return Assessment(log_odds, lambda limit: [lesson, *assessment.evidence(limit)][:limit])
+
+    def _taught_label(self, identity: bytes) -> bool | None:
+        key = taught_key(identity)
+        for is_spam, keys in self._taught.items():
+            index = keys.searchsorted(key)
+            if index < len(keys) and keys[index] == key:
+                return is_spam
+        return None
+
+
+class Scanner:
+    def __init__(self, config: Config, model: ServedModel) -> None:
+        self.config = config
+        self.model = model
+        self.site = site_of(config)
+
+    def scan(self, raw: bytes, envelope: Envelope) -> Scan:
+        message = read_message(raw, self.site)
+        assessment = None if policy.exemption(self.config, envelope) else self.model.assess(message)
+        log_odds = assessment.log_odds if assessment else None
+        verdict = policy.decide(
+            self.config, envelope, log_odds, self.model.info.name, is_gtube=message.is_gtube
+        )
+        return Scan(verdict, len(raw), message, assessment)

@@ -1,0 +1,1 @@
+"""What lives in the state folder, and how it reaches other servers."""

@@ -1,0 +1,104 @@
+"""A private SQLite file that many processes share."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar, Self
+
+from nbmilter.errors import UserError
+from nbmilter.store.files import create_private, file_state, locked
+
+_BUSY_SECONDS = 60
+
+
+class StoreError(UserError):
+    pass
+
+
+class Database:
+    """One connection, for one thread at a time."""
+
+    FILE_NAME: ClassVar[str]
+    FORMAT: ClassVar[int]
+    SCHEMA: ClassVar[str]
+    SYNCHRONOUS: ClassVar[str]
+
+    def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir
+        self.path = state_dir / self.FILE_NAME
+        create_private(self.path)
+        if not os.access(self.path, os.R_OK):
+            raise StoreError(f"{self.path}: permission denied; run this as its owner or as root")
+        self._inode = self.path.stat().st_ino
+        with self._explaining():
+            self.sql = sqlite3.connect(
+                self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            try:
+                self._prepare()
+            except BaseException:
+                self.sql.close()
+                raise
+
+    def _prepare(self) -> None:
+        if self._format() == 0:
+            self._create()
+        if self._format() != self.FORMAT:
+            raise StoreError(f"{self.path} was written by a newer nbmilter; upgrade this one")
+        self.sql.execute(f"PRAGMA synchronous = {self.SYNCHRONOUS}")
+        self.sql.execute("PRAGMA secure_delete = ON")
+        self.sql.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
+
+    def _format(self) -> int:
+        return int(self.sql.execute("PRAGMA user_version").fetchone()[0])
+
+    def _create(self) -> None:
+        # Switching to WAL does not wait for other connections, so creators take turns.
+        with locked(self.state_dir / "create.lock"):
+            if self._format() == 0:
+                self.sql.executescript(
+                    "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
+                    f"BEGIN IMMEDIATE; {self.SCHEMA}; PRAGMA user_version = {self.FORMAT}; COMMIT"
+                )
+
+    @classmethod
+    def delete(cls, state_dir: Path) -> None:
+        for suffix in ("", "-wal", "-shm"):
+            (state_dir / f"{cls.FILE_NAME}{suffix}").unlink(missing_ok=True)
+
+    def is_replaced(self) -> bool:
+        """Whether the file was deleted or swapped, so that writing to it would be in vain."""
+        state = file_state(self.path)
+        return state is None or state[0] != self._inode
+
+    def close(self) -> None:
+        self.sql.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def reading(self) -> contextlib.AbstractContextManager[None]:
+        """All reads inside see one moment. Writers are not held up."""
+        return self._transaction("BEGIN")
+
+    def writing(self) -> contextlib.AbstractContextManager[None]:
+        """All or nothing. Other writers wait, so keep it short."""
+        return self._transaction("BEGIN IMMEDIATE")
+
+    @contextlib.contextmanager
+    def _transaction(self, begin: str) -> Iterator[None]:
+        with self._explaining(), self.sql:
+            self.sql.execute(begin)
+            yield
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StoreError(f"{self.path}: {error}") from error

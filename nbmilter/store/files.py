@@ -1,0 +1,102 @@
+"""Files in the state folder: private, owned by the folder's owner, and replaced whole."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+FileState = tuple[int, int, int, int] | None
+
+
+def make_state_dir(state_dir: Path) -> None:
+    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def give_to_owner(path: Path, state_dir: Path) -> None:
+    """Keep a file made under sudo usable by the daemon."""
+    if os.geteuid() == 0:
+        folder = state_dir.stat()
+        os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
+
+
+def create_private(path: Path) -> None:
+    """Create an empty file in the state folder, unless it exists."""
+    if path.exists():
+        return
+    make_state_dir(path.parent)
+    with contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+        give_to_owner(path, path.parent)
+
+
+def file_state(path: Path) -> FileState:
+    """Differs after any write to the file, or its replacement. Follows symbolic links."""
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a private file that appears durably and whole, or not at all."""
+    with tempfile.NamedTemporaryFile(
+        dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False
+    ) as file:
+        temporary = Path(file.name)
+        try:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    with _opened(path.parent) as folder:
+        os.fsync(folder)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what a killed `replacing(path)` left. The caller must be the only writer."""
+    for leftover in path.parent.glob(f".{path.name}.*.tmp"):
+        leftover.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Exclude other processes and threads. The kernel releases the lock if its holder dies."""
+    create_private(path)
+    with _opened(path) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def announcing_daemon(state_dir: Path) -> Iterator[None]:
+    # The folder itself is locked, which works on a read-only disk too.
+    with _opened(state_dir) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+
+
+def daemon_is_running(state_dir: Path) -> bool:
+    try:
+        with _opened(state_dir) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
