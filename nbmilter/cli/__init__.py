@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sqlite3
 
 import click
 
@@ -40,7 +41,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when `| head` closes the pipe.
-        except (UserError, OSError) as error:
+        except (UserError, OSError, sqlite3.Error) as error:
             raise click.ClickException(str(error)) from error
 
 

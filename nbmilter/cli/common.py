@@ -1,8 +1,10 @@
 """Options and output that the commands share."""
 
 import contextlib
+import functools
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -10,19 +12,29 @@ import click
 
 from nbmilter.config.loader import find_config, load_config
 
-config_option = click.option(
+_config_file_option = functools.partial(
+    click.option,
     "-c",
     "--config",
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="The config file. Default: $NBMILTER_CONFIG, else /etc/nbmilter/nbmilter.yaml.",
-    callback=lambda _context, _option, path: load_config(find_config(path)),
+)
+config_option = _config_file_option(
+    callback=lambda _ctx, _opt, path: load_config(find_config(path))
+)
+config_path_option = _config_file_option(
+    "config_path", callback=lambda _ctx, _opt, path: find_config(path)
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone.")
 
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value))
+
+
+def local_time(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
 
 
 def printable(text: str) -> str:

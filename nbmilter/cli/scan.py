@@ -1,0 +1,135 @@
+"""`scan` and `explain`."""
+
+import itertools
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nbmilter.classifiers.protocol import Evidence
+from nbmilter.cli.common import config_option, json_option, local_time, print_json, printable
+from nbmilter.config.schema import Config
+from nbmilter.errors import UserError
+from nbmilter.learning.keeper import current_snapshot
+from nbmilter.mail.sources import read_source
+from nbmilter.policy import Envelope, Verdict
+from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.store.files import file_state
+from nbmilter.store.lookback import Lookback
+
+_EVIDENCE_SHOWN = 20
+_TEXT_SHOWN = 300
+
+
+def _scanner(config: Config) -> Scanner:
+    return Scanner(config, ServedModel(current_snapshot(config)))
+
+
+def _result(source: str, verdict: Verdict) -> dict[str, Any]:
+    return {
+        "source": source,
+        "probability": verdict.probability,
+        "log_odds": verdict.log_odds,
+        "verdict": verdict.category,
+        "action": verdict.action,
+        "score": verdict.score,
+        "model": verdict.model,
+    }
+
+
+@click.command("scan")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@json_option
+@config_option
+def scan_command(sources: tuple[str, ...], as_json: bool, config: Config) -> None:
+    """Score mail, one line per message.
+
+    A SOURCE is a message file, an mbox, a Maildir, a folder of messages, or - for standard input.
+    """
+    scanner, envelope = _scanner(config), Envelope()
+    problems = []
+    for source in sources:
+        try:
+            for name, raw in read_source(source):
+                verdict = scanner.scan(raw, envelope).verdict
+                sys.stdout.write(
+                    f"{json.dumps(_result(name, verdict))}\n"
+                    if as_json
+                    else f"{verdict.category:6} {verdict.probability:.4f} {verdict.action:10} "
+                    f"{printable(name)}\n"
+                )
+        except UserError as error:
+            problems.append(str(error))
+    sys.stdout.flush()
+    if problems:
+        raise UserError("\n".join(problems))
+
+
+@click.command("explain")
+@click.argument("target", metavar="FILE|QUEUE_ID|MESSAGE_ID")
+@json_option
+@config_option
+def explain_command(target: str, as_json: bool, config: Config) -> None:
+    """Show a verdict and its evidence: of a file now, or of delivered mail as it was then."""
+    is_file = target == "-" or file_state(Path(target)) is not None
+    result = _explain_file(target, config) if is_file else _look_back(target, config)
+    if as_json:
+        print_json(result | {"evidence": [each._asdict() for each in result["evidence"]]})
+    else:
+        _print_explanation(result)
+
+
+def _explain_file(source: str, config: Config) -> dict[str, Any]:
+    messages = list(itertools.islice(read_source(source), 2))
+    if len(messages) != 1:
+        raise UserError(f"{source} holds {'several messages' if messages else 'no message'}")
+    scan = _scanner(config).scan(messages[0].raw, Envelope())
+    assert scan.message is not None
+    return _result(source, scan.verdict) | {
+        "rule": scan.verdict.rule,
+        "subject": scan.message.document.subject,
+        "text": scan.message.document.text,
+        "evidence": scan.evidence(_EVIDENCE_SHOWN),
+    }
+
+
+def _look_back(identifier: str, config: Config) -> dict[str, Any]:
+    found = []
+    if config.lookback.messages and (config.state_dir / Lookback.FILE_NAME).exists():
+        with Lookback(config.state_dir) as store:
+            found = store.find(identifier)
+    if not found:
+        kept = config.lookback.messages
+        where = f"among the last {kept} verdicts" if kept else "on record, as lookback is off"
+        raise UserError(f"{identifier} is not a file, nor a queue id or Message-ID {where}")
+    evidence = [Evidence(*each) for each in found[0]["evidence"]]
+    return {"source": identifier, **found[0], "evidence": evidence, "matches": len(found)}
+
+
+def _print_explanation(result: dict[str, Any]) -> None:
+    lines = {
+        "Seen": result.get("time") and f"{local_time(result['time'])} by {result['frontend']}",
+        "Queue id": result.get("queue_id"),
+        "Message-ID": result.get("message_id"),
+        "Note": result.get("matches", 1) > 1 and f"the latest of {result['matches']} matches",
+        "Subject": result.get("subject"),
+        "Text": result.get("text", "")[:_TEXT_SHOWN].replace("\n", " "),
+        "Verdict": f"{result['verdict']} (probability {result['probability']:.4f}, "
+        f"log-odds {result['log_odds']:+.2f})",
+        "Action": result["action"],
+        "Rule": result.get("rule"),
+        "Model": result["model"],
+    }
+    for label, value in lines.items():
+        if value:
+            click.echo(f"{label + ':':12}{printable(value)}")
+    _print_evidence(result["evidence"])
+
+
+def _print_evidence(evidence: Iterable[Evidence]) -> None:
+    click.echo("\nEvidence, strongest first (+ spam, - ham):")
+    for field, feature, weight in evidence:
+        click.echo(f"  {weight:+7.3f}  {field:9} {printable(feature)}")

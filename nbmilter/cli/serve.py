@@ -1,0 +1,26 @@
+"""`serve` and `check-config`."""
+
+from pathlib import Path
+
+import click
+
+from nbmilter.cli.common import config_path_option
+from nbmilter.config.loader import load_config
+from nbmilter.daemon.checks import check_runnable
+
+
+@click.command("serve")
+@config_path_option
+def serve_command(config_path: Path | None) -> None:
+    """Run the daemon in the foreground."""
+    from nbmilter.daemon.supervisor import Supervisor
+
+    Supervisor(config_path).run()
+
+
+@click.command("check-config")
+@config_path_option
+def check_config_command(config_path: Path | None) -> None:
+    """Check the config file."""
+    check_runnable(load_config(config_path))
+    click.echo(f"{config_path}: OK" if config_path else "No config file: the defaults apply.")

@@ -1,0 +1,33 @@
+"""`status`."""
+
+import dataclasses
+
+import click
+
+from nbmilter.cli.common import config_option, json_option, local_time, print_json
+from nbmilter.config.schema import Config
+from nbmilter.learning.status import read_status
+
+
+@click.command("status")
+@json_option
+@config_option
+def status_command(as_json: bool, config: Config) -> None:
+    """Show the model and what it has learned."""
+    status = read_status(config)
+    if as_json:
+        print_json(dataclasses.asdict(status))
+        return
+    starter = f"starter, until {status.min_messages} of each class are learned"
+    lines = {
+        "Model": starter if status.model == "starter" else status.model,
+        "Classifier": f"{status.classifier} on {', '.join(status.features)}",
+        "Lessons": f"{status.spam_messages} spam, {status.ham_messages} ham",
+        "Updated": local_time(status.updated) if status.updated else "never",
+        "State": status.state_dir,
+        "Size": f"model {status.model_bytes / 1e6:.1f} MB, "
+        f"journal {status.journal_bytes / 1e6:.1f} MB",
+        "Daemon": "running" if status.daemon_running else "not running",
+    }
+    for label, value in lines.items():
+        click.echo(f"{label + ':':12}{value}")

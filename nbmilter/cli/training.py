@@ -1,0 +1,36 @@
+"""What the commands that change the model share."""
+
+import contextlib
+import os
+import pwd
+from collections.abc import Iterator
+
+import click
+
+from nbmilter.classifiers import registry
+from nbmilter.cli.common import progress_bars
+from nbmilter.config.schema import Config
+from nbmilter.learning.keeper import Keeper
+from nbmilter.store.journal import Author, Journal
+
+
+def current_author(user: str | None = None) -> Author:
+    with contextlib.suppress(KeyError):  # In a container the user id may have no name.
+        user = user or os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    return Author("cli", user)
+
+
+author_option = click.option(
+    "--user",
+    "author",
+    metavar="NAME",
+    help="Who is teaching, for `model history`. Default: you.",
+    callback=lambda _context, _option, user: current_author(user),
+)
+
+
+@contextlib.contextmanager
+def open_keeper(config: Config) -> Iterator[Keeper]:
+    registry.check_available(config.model)
+    with Journal(config.state_dir) as journal, progress_bars() as progress:
+        yield Keeper(config, journal, progress)

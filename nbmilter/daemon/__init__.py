@@ -1,0 +1,1 @@
+"""The running service: a supervisor, its workers, which handle mail, and its trainer."""

@@ -1,0 +1,142 @@
+"""What a worker does for its front ends: scan, account for each message, and take lessons."""
+
+import asyncio
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from nbmilter import policy
+from nbmilter.config.schema import Config
+from nbmilter.daemon import counters
+from nbmilter.daemon.link import Parent
+from nbmilter.daemon.recorder import Recorder
+from nbmilter.frontends.service import ErrorKind, FrontendName
+from nbmilter.learning.teaching import Lesson, record_corrections, record_forgetting
+from nbmilter.mail.reader import read_message
+from nbmilter.policy import Envelope
+from nbmilter.scanner import Scan, Scanner, ServedModel
+from nbmilter.store.journal import Author, Journal
+
+_RECIPIENTS_LOGGED = 5
+
+
+class FilterService:
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+        self._row = parent.row
+        self._recorder = Recorder(parent)
+        self._teacher = ThreadPoolExecutor(max_workers=1)
+        self._journal: Journal | None = None
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Put the parent's latest config and models in service."""
+        snapshots = self._parent.snapshots
+        self._scanner = Scanner(self.config, ServedModel(snapshots["model"]))
+        self._shadow = ServedModel(snapshots["shadow"]) if "shadow" in snapshots else None
+
+    async def close(self) -> None:
+        await self._recorder.close()
+        self._teacher.shutdown()
+
+    @property
+    def config(self) -> Config:
+        return self._parent.config
+
+    def report_error(self, kind: ErrorKind, detail: str) -> None:
+        self._parent.report_error(kind, detail)
+
+    def scan(self, raw: bytes, envelope: Envelope) -> Scan:
+        started = time.perf_counter()
+        try:
+            return self._scanner.scan(raw, envelope)
+        except Exception as error:
+            self.report_error("scan", repr(error))
+            return Scan(policy.failed(self.config, self._scanner.model.info.name), len(raw))
+        finally:
+            self._row.observe(counters.SCAN_DURATION, time.perf_counter() - started)
+
+    def record(
+        self,
+        frontend: FrontendName,
+        scan: Scan,
+        envelope: Envelope,
+        next_queue_id: str | None = None,
+    ) -> None:
+        try:
+            self._count(frontend, scan)
+            facts = _facts(frontend, scan, envelope, next_queue_id)
+            self._parent.log.info("message", **facts)
+            self._recorder.remember(scan, facts)
+            if random.random() < (self.config.shadow.sample or 0):
+                # After the reply has gone, so that the shadow adds no delay.
+                asyncio.get_running_loop().call_soon(self._consult_shadow, scan, envelope)
+        except Exception as error:
+            self.report_error("internal", repr(error))
+
+    def _count(self, frontend: FrontendName, scan: Scan) -> None:
+        verdict = scan.verdict
+        self._row.count(counters.MESSAGES, frontend, verdict.category, verdict.action)
+        self._row.observe(counters.SIZE, scan.size)
+        if scan.assessment:
+            self._row.observe(counters.PROBABILITY, verdict.probability)
+        if verdict.withheld:
+            self._row.count(counters.DRY_RUN, verdict.withheld)
+
+    def _consult_shadow(self, scan: Scan, envelope: Envelope) -> None:
+        if not (self._shadow and scan.message and scan.assessment) or scan.verdict.rule:
+            return
+        log_odds = self._shadow.assess(scan.message).log_odds
+        shadow = policy.decide(self.config, envelope, log_odds, self._shadow.info.name)
+        self._row.count(counters.SHADOW, scan.verdict.category, shadow.category)
+        if (shadow.category == "spam") != (scan.verdict.category == "spam"):
+            self._parent.log.info(
+                "shadow_disagrees",
+                message_id=scan.message.message_id,
+                probability=round(scan.verdict.probability, 4),
+                shadow_probability=round(shadow.probability, 4),
+            )
+
+    async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
+        loop = asyncio.get_running_loop()
+        changed = await loop.run_in_executor(self._teacher, self._commit, raw, is_spam, user)
+        label = {True: "spam", False: "ham", None: "forget"}[is_spam]
+        self._parent.log.info("lesson", label=label, user=user, changed=changed)
+        return changed
+
+    def _commit(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
+        scanner, author = self._scanner, Author("spamd", user)
+        if self._journal is None or self._journal.is_replaced():
+            self._journal = Journal(self.config.state_dir)
+        try:
+            if is_spam is None:
+                identity = read_message(raw, scanner.site).identity
+                summary = record_forgetting(self._journal, [identity], author)
+            else:
+                summary = record_corrections(self._journal, scanner, [Lesson(raw, is_spam)], author)
+        except Exception:
+            self._journal = None  # A connection opened on a read-only disk stays read-only.
+            raise
+        return summary.changed > 0
+
+
+def _facts(
+    frontend: FrontendName, scan: Scan, envelope: Envelope, next_queue_id: str | None
+) -> dict[str, object]:
+    verdict = scan.verdict
+    return {
+        "frontend": frontend,
+        "queue_id": envelope.queue_id or next_queue_id or "-",
+        "next_queue_id": next_queue_id,
+        "message_id": (scan.message and scan.message.message_id) or "-",
+        "probability": round(verdict.probability, 4),
+        "verdict": verdict.category,
+        "action": verdict.action,
+        "dry_run": verdict.withheld,
+        "rule": verdict.rule,
+        "model": verdict.model,
+        "size": scan.size,
+        "client": envelope.client,
+        "from": envelope.sender or None,
+        "to": ",".join(envelope.recipients[:_RECIPIENTS_LOGGED]) or None,
+    }

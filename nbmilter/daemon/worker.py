@@ -1,0 +1,71 @@
+"""A worker process: runs the front ends on the shared sockets until it is told to stop."""
+
+import asyncio
+import gc
+import signal
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import uvloop
+
+from nbmilter.daemon.filtering import FilterService
+from nbmilter.daemon.link import Parent
+from nbmilter.frontends.capacity import Capacity
+from nbmilter.frontends.milter import MilterFrontend
+from nbmilter.frontends.proxy import ProxyFrontend
+from nbmilter.frontends.service import Frontend, Service
+from nbmilter.frontends.spamd import SpamdFrontend
+
+DRAIN_SECONDS = 60
+_FRONTENDS: dict[str, Callable[[Service, Capacity], Frontend]] = {
+    "proxy": ProxyFrontend,
+    "milter": MilterFrontend,
+    "spamd": SpamdFrontend,
+}
+
+
+async def _work(parent: Parent) -> None:
+    loop = asyncio.get_running_loop()
+    must_stop = asyncio.Event()
+    service = FilterService(parent)
+
+    def take_update() -> None:
+        if parent.receive():
+            service.refresh()
+            parent.beat()
+        else:
+            loop.remove_reader(parent.link)
+            must_stop.set()
+
+    def keep_beating() -> None:
+        parent.beat()
+        loop.call_later(1, keep_beating)
+
+    def report(_loop: object, context: dict[str, Any]) -> None:
+        parent.report_error("internal", f"{context['message']}: {context.get('exception')!r}")
+
+    loop.set_exception_handler(report)
+    loop.add_signal_handler(signal.SIGTERM, must_stop.set)
+    capacity = Capacity(service)
+    frontends: list[Frontend] = []
+    for name, descriptor in parent.listeners.items():
+        frontends.append(_FRONTENDS[name](service, capacity))
+        await frontends[-1].start(socket.socket(fileno=descriptor))
+    loop.add_reader(parent.link, take_update)
+    gc.freeze()  # What exists now lives for good, so collections need not look at it.
+    keep_beating()
+
+    await must_stop.wait()
+    await asyncio.gather(*(frontend.drain(DRAIN_SECONDS) for frontend in frontends))
+    await service.close()
+
+
+def main() -> None:
+    parent = Parent()
+    if parent.receive():  # The model follows the config.
+        uvloop.run(_work(parent))
+
+
+if __name__ == "__main__":
+    main()
