@@ -55,7 +55,7 @@ class Verdict:
 
     @property
     def probability(self) -> float:
-        return _probability(self.log_odds)
+        return probability_of(self.log_odds)
 
     @property
     def required(self) -> float:
@@ -103,7 +103,7 @@ def decide(
         return Verdict("skipped", "pass", 0.0, tag_threshold, model, rules[0][1])
 
     log_odds = _CERTAIN_LOG_ODDS if is_gtube or log_odds is None else log_odds
-    probability = _probability(log_odds)
+    probability = probability_of(log_odds)
     treatments: set[Action] = {"pass"} if len(filtered) < len(rules) else set()
     for recipient, rule, thresholds in filtered:
         is_certain = is_gtube or rule == "blocked"
@@ -160,7 +160,7 @@ def verdict_headers(verdict: Verdict) -> list[tuple[str, str]]:
     ]
 
 
-def _probability(log_odds: float) -> float:
+def probability_of(log_odds: float) -> float:
     odds_of_rarer = math.exp(-abs(log_odds))
     return (1 if log_odds >= 0 else odds_of_rarer) / (1 + odds_of_rarer)
 

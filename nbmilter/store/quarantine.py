@@ -17,7 +17,8 @@ from typing import BinaryIO
 from nbmilter.errors import UserError
 from nbmilter.mail import maildir
 
-_ENVELOPE_HEADER = b"X-Quarantine-Envelope: "
+# X-Spam fields are never learned, so the folder can be given to `learn` as it is.
+_ENVELOPE_HEADER = b"X-Spam-Envelope: "
 # By the Maildir convention, nobody is still writing a draft this old.
 _ABANDONED_DRAFT_AGE = 36 * 3600
 
