@@ -9,6 +9,8 @@ from nbmilter.mail.html import read_html
 from nbmilter.mail.mime import Part
 from nbmilter.mail.text import clip_lines, fair_share, normalise
 
+GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
+
 MAX_DECODED_BYTES = 2**20
 MAX_READ_PARTS = 64
 MAX_TEXT = 8000
@@ -27,6 +29,7 @@ class Body(NamedTuple):
     html: str
     links: str
     parts: str
+    has_gtube: bool
 
 
 def read_body(raw: bytes, parts: list[Part]) -> Body:
@@ -35,6 +38,7 @@ def read_body(raw: bytes, parts: list[Part]) -> Body:
     )
     share = fair_share([part.end - part.start for part in readable], MAX_DECODED_BYTES)
     texts, hidden, markup, links = [], "", "", []
+    has_gtube = False
     for part in readable:
         text = delivery.unquote_mbox(decode_text(_content(raw, part, share), part.charset))
         links += _LINK.findall(text)
@@ -44,6 +48,7 @@ def read_body(raw: bytes, parts: list[Part]) -> Body:
             text = page.text if page.text.strip() else page.hidden_text
             hidden += page.hidden_text
             markup += page.markup
+        has_gtube = has_gtube or GTUBE in text
         if text := normalise(text, MAX_TEXT):
             texts.append(text)
 
@@ -53,6 +58,7 @@ def read_body(raw: bytes, parts: list[Part]) -> Body:
         normalise(f"{normalise(hidden, MAX_HIDDEN_TEXT)} {markup}", MAX_MARKUP) if markup else "",
         normalise(" ".join(dict.fromkeys(links)), MAX_LINKS),
         normalise(" ".join(names), MAX_PART_NAMES) if len(parts) > 1 or parts[0].name else "",
+        has_gtube,
     )
 
 

@@ -13,59 +13,16 @@ _MARKUP = re.compile(
         !--(?:-?>|[^>]*(?:(?<!--)>[^>]*)*>?)
       | (?i:style)\b[^<]*(?:<(?!/(?i:style))[^<]*)*(?:<[^>]*>?)?
       | (?i:script)\b[^<]*(?:<(?!/(?i:script))[^<]*)*(?:<[^>]*>?)?
+      | (?i:title>[^<]*</title>)
       | /?([a-zA-Z][a-zA-Z0-9]*)[^>=]*(?:=(?:"[^"]*"|'[^']*'|)[^>=]*)*>?
       | [!?/][^>]*>?
     ))""",
     re.VERBOSE,
 )
-_WORD_BREAKS = dict.fromkeys(
-    [
-        "address",
-        "article",
-        "aside",
-        "blockquote",
-        "body",
-        "br",
-        "button",
-        "caption",
-        "center",
-        "dd",
-        "div",
-        "dl",
-        "dt",
-        "fieldset",
-        "figcaption",
-        "figure",
-        "footer",
-        "form",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "header",
-        "hr",
-        "legend",
-        "li",
-        "main",
-        "nav",
-        "ol",
-        "option",
-        "p",
-        "pre",
-        "section",
-        "select",
-        "table",
-        "td",
-        "textarea",
-        "th",
-        "title",
-        "tr",
-        "ul",
-    ],
-    " ",
-)
+_BLOCK_NAMES = """address article aside blockquote body br button caption center dd div dl dt
+    fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option
+    p pre section select table td textarea th tr ul"""
+_WORD_BREAKS = dict.fromkeys(_BLOCK_NAMES.split(), " ")
 # Python refuses to convert thousands of digits, and no character needs more than seven.
 _LONG_NUMBER = re.compile(r"&#0*(\d{1,8})\d*")
 _OVERLONG_REFERENCE = re.compile(r"&#\d{9}")

@@ -6,14 +6,12 @@ The wire copy and the delivered copy of a message give the same document and the
 import hashlib
 
 from nbmilter.mail import delivery
-from nbmilter.mail.body import read_body
+from nbmilter.mail.body import GTUBE, read_body
 from nbmilter.mail.decoding import decode_header
 from nbmilter.mail.document import Document, Message, Site
 from nbmilter.mail.header import MAX_VALUE_BYTES, Header, message_header
 from nbmilter.mail.mime import find_parts
 from nbmilter.mail.text import fair_share, normalise
-
-GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 
 MAX_SUBJECT = 500
 MAX_HEADERS = 2000
@@ -34,10 +32,18 @@ def read_message(raw: bytes, site: Site) -> Message:
     fields, hops = _sender_fields(header, site)
     body = read_body(raw, find_parts(raw, header))
     return Message(
-        Document(_list_fields(fields), _list_hops(hops), subject, *body),
+        Document(
+            _list_fields(fields),
+            _list_hops(hops),
+            subject,
+            body.text,
+            body.html,
+            body.links,
+            body.parts,
+        ),
         identity=_identity(raw, header, subject),
         message_id=normalise(header.get(b"message-id").decode(errors="replace"), MAX_FIELD),
-        is_gtube=GTUBE in body.text or raw.find(GTUBE.encode(), header.body_start) >= 0,
+        is_gtube=body.has_gtube or raw.find(GTUBE.encode(), header.body_start) >= 0,
     )
 
 

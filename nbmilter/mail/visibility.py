@@ -14,7 +14,7 @@ _WHITE_COLOUR = r"(?:white\b|#?f[c-f]f[c-f]f[c-f]\b|#fff\b|rgb\(255, ?255, ?255\
 _TINY_SIZE = r"(?:0(?:\.0\d?)?(?![.\d])|[0-2](?:\.\d)?p[xt])"
 _VALUE = r"""\s?[:=]\s?["']?"""
 _REMOVES = re.compile(
-    r"display\s?:\s?none|visibility\s?:\s?hidden|opacity\s?:\s?0(?![.\d])"
+    r"^<template|display\s?:\s?none|visibility\s?:\s?hidden|opacity\s?:\s?0(?![.\d])"
     r"|(?:left|top|text-indent)\s?:\s?-\d{4}"
     r"|(?<![a-z])(?<!line-)(?<!min-)height\s?:\s?0(?![.\d])(?=[^>]{0,200}overflow\s?:\s?hidden)"
     r"""|\shidden(?:=""|="hidden")?(?=\s?/?>|\s[a-z-]{1,20}=)"""
@@ -29,14 +29,14 @@ _HINTS = (
     re.compile(r"display\s?:\s?none"),
     re.compile(r"hidden(?<!=hidden)(?<!=\"hidden)"),
     re.compile(r"opacity\s?:\s?0(?![.\d])"),
+    re.compile(r"<template"),
     re.compile(r":\s?-\d{4}"),
     re.compile(rf"font-size\s?:\s?{_TINY_SIZE}"),
 )
 _WHITE_HINT = re.compile(rf"color(?<![a-z-]color){_VALUE}{_WHITE_COLOUR}")
 
-_NO_CONTENT = frozenset(
-    ["area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"]
-) | {""}
+_VOID_NAMES = "area base br col embed hr img input link meta source wbr"
+_NO_CONTENT = frozenset(["", *_VOID_NAMES.split()])
 _ENDED_BY_SIBLING = frozenset({"li", "option", "p", "td", "th", "tr"})
 
 
