@@ -143,7 +143,7 @@ def smtp_reply(reply: bytes) -> bytes:
 
 
 def _as_agreed(value: bytes, options: Options) -> bytes:
-    value = value.replace(b"\r\n", b"\n").replace(b"\0", b"")
+    value = value.replace(b"\r\n", b"\n").replace(b"\r", b" ").replace(b"\0", b" ")
     return value if options.has_leading_space else value.removeprefix(b" ")
 
 

@@ -11,10 +11,11 @@ XFORWARD_ATTRIBUTES = (b"NAME", b"ADDR", b"PORT", b"PROTO", b"HELO", b"IDENT", b
 _END_OF_DATA = b"\r\n.\r\n"
 _MAX_XFORWARD_COMMAND = 510
 _UNKNOWN_VALUES = (b"", b"[UNAVAILABLE]", b"[TEMPUNAVAIL]")
-_QUOTED = rb'"(?:[^"\\]|\\.)*+"'
+# The last quote is optional, or a run of unclosed ones would take quadratic time.
+_QUOTED = rb'"(?:[^"\\]|\\.)*+"?'
 _PATH = re.compile(rb"\s*(?:<((?:" + _QUOTED + rb"|[^>])*+)>|((?:" + _QUOTED + rb"|\S)++))")
 _SOURCE_ROUTE = re.compile(rb"^@[^:]*:")
-_DSN_PARAMETER = re.compile(rb"(?i)\s+(?:RET|ENVID|NOTIFY|ORCPT)=\S*")
+_DSN_PARAMETER = re.compile(rb"(?i)\s(?:RET|ENVID|NOTIFY|ORCPT)=\S*")
 _REPLY_LINE = re.compile(rb"([2-5]\d\d)(?:([ -]).*)?\r?", re.DOTALL)
 _WITHOUT_CONTROLS = bytes.maketrans(bytes([*range(32), 127]), b"?" * 33)
 
