@@ -34,7 +34,7 @@ def count_matrix(rows: Sequence[Counted], width: int) -> csr_array:
 def inverse_document_frequency(counts: csr_array) -> Floats:
     """log(messages / df), or 0 for a term that no message has."""
     df = np.bincount(counts.indices, minlength=counts.shape[1])
-    return np.log(np.divide(counts.shape[0], df, out=np.ones(len(df)), where=df > 0))
+    return np.where(df > 0, np.log(max(counts.shape[0], 1) / np.maximum(df, 1)), 0.0)
 
 
 def unit_tf_idf(counts: csr_array, idf: Floats) -> csr_array:

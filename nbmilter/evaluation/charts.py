@@ -42,7 +42,7 @@ def distributions(is_spam: Labels, log_odds: Scores, tag: float) -> str:
         axes.axvline(np.log(tag / (1 - tag)), color=_GUIDE, linestyle="--", label=f"tag {tag:g}")
     axes.yaxis.set_major_formatter(StrMethodFormatter(_PLAIN_NUMBER))
     axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.legend()
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return _svg(axes)
 
 

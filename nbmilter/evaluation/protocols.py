@@ -31,6 +31,8 @@ class Mistake(NamedTuple):
     sample: Sample
     log_odds: float
     evidence: list[Evidence]
+    learned: int
+    """How many messages the model had learned by then."""
 
 
 class CurvePoint(NamedTuple):
@@ -42,7 +44,7 @@ class CurvePoint(NamedTuple):
 class Run:
     protocol: str
     settings: ClassifierSettings
-    trained: int
+    trained: int = 0
     notes: list[str] = field(default_factory=list)
     false_positives: list[Mistake] = field(default_factory=list)
     """The worst few, worst first, each with its evidence as it was when scored."""
@@ -66,18 +68,19 @@ class Run:
             return
         worst = self.false_negatives if sample.is_spam else self.false_positives
         if len(worst) < _MISTAKES_PER_CLASS or abs(log_odds) > abs(worst[-1].log_odds):
-            worst.append(Mistake(sample, log_odds, evidence(_PIECES_OF_EVIDENCE)))
+            worst.append(Mistake(sample, log_odds, evidence(_PIECES_OF_EVIDENCE), self.trained))
             worst.sort(key=lambda mistake: -abs(mistake.log_odds))
             del worst[_MISTAKES_PER_CLASS:]
 
 
 def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Progress) -> Run:
     """Score each message, then learn it."""
-    run = Run("online", settings, trained=len(samples))
+    run = Run("online", settings)
     if learner := registry.empty_learner(settings):
         for done, sample in enumerate(samples, start=1):
             run.test(learner, sample)
             learner.learn(sample.document, sample.is_spam)
+            run.trained = done
             progress("Scoring and learning", done, len(samples))
     else:
         _test_with_retraining(run, samples, progress)
@@ -94,10 +97,10 @@ def _test_with_retraining(run: Run, samples: Sequence[Sample], progress: Progres
     edges = _growing_edges(_FIRST_RETRAINING, _RETRAINING_GROWTH, len(samples))
     for start, end in pairwise(edges):
         model = registry.train(run.settings, replay_order(samples[:start]))
+        run.trained = start
         for number in range(start, end):
             run.test(model, samples[number])
             progress("Scoring and retraining", number + 1, len(samples))
-    run.trained = edges[-2]
     run.notes.append(
         f"This classifier cannot learn one message at a time. It was retrained {len(edges) - 2} "
         f"times, whenever the mail seen had grown by {_RETRAINING_GROWTH - 1:.0%}."
@@ -123,8 +126,10 @@ def holdout(
 
 def online_curve(run: Run) -> list[CurvePoint]:
     """The error in stretches of the run that double in length, at the middle of each."""
-    points = []
-    for start, end in pairwise(_growing_edges(_LEAST_CURVE_MESSAGES, 2, len(run.is_spam))):
+    points, total = [], len(run.is_spam)
+    for start, end in pairwise(
+        _growing_edges(max(_LEAST_CURVE_MESSAGES, total // 32 + 1), 2, total)
+    ):
         is_spam, log_odds = run.is_spam[start:end], run.log_odds[start:end]
         if is_spam.any() and not is_spam.all():
             points.append(CurvePoint((start + end) // 2, ranking_error(is_spam, log_odds)))

@@ -24,6 +24,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #111827; background: white;
        max-width: 68rem; margin: 2rem auto; padding: 0 1rem; }
 h2 { margin-top: 2.2rem; }
 h3, caption { font-size: 1rem; font-weight: 600; margin: 0 0 .3rem; text-align: left; }
+caption { white-space: nowrap; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e5e7eb; }
 th { font-weight: normal; }
@@ -77,7 +78,7 @@ def _figures(run: Run, tag: float, curve: Sequence[CurvePoint]) -> list[str]:
         ),
         "Score distributions": (
             charts.distributions(is_spam, log_odds, tag),
-            "Where the colours overlap, no threshold gets every message right.",
+            "Where the colours overlap, no threshold is always right. The end bars hold outliers.",
         ),
         "Calibration": (
             charts.calibration(is_spam, log_odds),
@@ -106,7 +107,8 @@ def _mistake(mistake: Mistake) -> str:
     evidence = Table("", ["evidence", "field", "weight"], rows)
     return (
         f"<article><div><h3>{escape(document.subject or '(no subject)')}</h3>"
-        f"<small>Probability {probability:.4f}, log-odds {mistake.log_odds:+.2f}. "
+        f"<small>Probability {probability:.4f}, log-odds {mistake.log_odds:+.2f}, "
+        f"with {mistake.learned:,} messages learned. "
         f"<bdi>{escape(source)}</bdi></small><blockquote>{escape(excerpt)}</blockquote></div>"
         f"{_section(evidence if rows else 'The model knew nothing about this message.')}</article>"
     )

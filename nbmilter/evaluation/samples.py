@@ -12,6 +12,7 @@ from nbmilter.mail.corpus import read_corpus
 from nbmilter.mail.document import Document, Example, Site
 from nbmilter.mail.reader import arrival_time, read_message
 from nbmilter.mail.sources import read_source
+from nbmilter.mail.spamassassin import unwrap_report
 
 Progress = Callable[[str, int, int | None], None]
 """Takes the stage, the steps done, and the total if it is known."""
@@ -28,7 +29,7 @@ class Sample(NamedTuple):
 def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
     samples = []
     for source, raw, is_spam in read_corpus(path):
-        samples.append(Sample(source, read_message(raw, site).document, is_spam))
+        samples.append(_read_sample(source, raw, is_spam, site))
         progress(f"Reading {path.name}", len(samples), None)
     return samples
 
@@ -44,12 +45,16 @@ def load_mailboxes(
             arrived = -math.inf
             for source, raw in read_source(name):
                 arrived = arrival_time(raw) or arrived
-                found.append((arrived, Sample(source, read_message(raw, site).document, is_spam)))
+                found.append((arrived, _read_sample(source, raw, is_spam, site)))
                 progress(f"Reading {'spam' if is_spam else 'ham'}", len(found), None)
         return found
 
     mixed = interleaved(dated(spam, is_spam=True), dated(ham, is_spam=False))
     return [sample for _, sample in sorted(mixed, key=lambda pair: pair[0])]
+
+
+def _read_sample(source: str, raw: bytes, is_spam: bool, site: Site) -> Sample:
+    return Sample(source, read_message(unwrap_report(raw), site).document, is_spam)
 
 
 def by_class(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:

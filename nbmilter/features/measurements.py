@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nbmilter.mail.document import Document
 
-_FIELD_NAME = re.compile(r"(?<!\S)([A-Za-z][\w-]*):(?!\S)")
+_RECIPIENT_FIELD = re.compile(r"^(?:to|cc):.*", re.IGNORECASE | re.MULTILINE)
 _CAPITALS = bytes(range(ord("A"), ord("Z") + 1))
 _DIGITS = b"0123456789"
 _PUNCTUATION = b"!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~"
@@ -39,14 +39,12 @@ def _share_outside_ascii(text: str) -> float:
     return (len(text) - len(text.encode("ascii", "ignore"))) / max(1, len(text))
 
 
-def _links(document: Document) -> int:
-    return document.text.count("://") + document.html.count("://")
+def _lines(text: str) -> int:
+    return text.count("\n") + bool(text)
 
 
 def _recipients(document: Document) -> int:
-    _, *pieces = _FIELD_NAME.split(document.headers)
-    fields = zip(pieces[::2], pieces[1::2], strict=True)
-    return sum(value.count("@") for name, value in fields if name.lower() in ("to", "cc"))
+    return sum(field.count("@") for field in _RECIPIENT_FIELD.findall(document.headers))
 
 
 def _share_of_markup(document: Document) -> float:
@@ -54,10 +52,10 @@ def _share_of_markup(document: Document) -> float:
 
 
 MEASUREMENTS = (
-    Measurement("headers", "fields", lambda d: d.headers.count(": ")),
+    Measurement("headers", "fields", lambda d: _lines(d.headers)),
     Measurement("headers", "recipients", _recipients),
     Measurement("headers", "capitals", lambda d: _share_of(_CAPITALS, d.headers), True),
-    Measurement("received", "hops", lambda d: d.received.count("by ")),
+    Measurement("received", "hops", lambda d: _lines(d.received)),
     Measurement("subject", "characters", lambda d: len(d.subject)),
     Measurement("subject", "capitals", lambda d: _share_of(_CAPITALS, d.subject), True),
     Measurement("subject", "digits", lambda d: _share_of(_DIGITS, d.subject), True),
@@ -71,8 +69,8 @@ MEASUREMENTS = (
     Measurement("text", "exclamation marks", lambda d: d.text.count("!")),
     Measurement("text", "question marks", lambda d: d.text.count("?")),
     Measurement("text", "currency signs", lambda d: sum(map(d.text.count, "$€£¥"))),
-    Measurement("text", "quotation marks (>)", lambda d: d.text.count(">")),
-    Measurement("text", "links", _links),
+    Measurement("text", "reply marks (>)", lambda d: d.text.count(">")),
+    Measurement("links", "links", lambda d: len(d.links.split())),
     Measurement("html", "markup", _share_of_markup, True),
 )
 

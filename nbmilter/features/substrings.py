@@ -17,7 +17,15 @@ from nbmilter.config.schema import SubstringSettings
 from nbmilter.features.suffix_groups import Chosen, SuffixGroups
 from nbmilter.mail.document import Document
 
-_CHARACTERS_READ = {"headers": 1000, "received": 400, "subject": 200, "text": 2000, "html": 400}
+_CHARACTERS_READ = {
+    "headers": 1000,
+    "received": 300,
+    "subject": 200,
+    "text": 1800,
+    "html": 300,
+    "links": 200,
+    "parts": 100,
+}
 _LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 
 

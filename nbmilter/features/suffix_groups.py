@@ -34,7 +34,10 @@ class SuffixGroups:
         """For each suffix, the characters that it has in common with the next one."""
 
         nodes = _frequent_nodes(self._shared, min_frequency)
-        self._first, self.frequency, self._longest, self._parent = nodes.T
+        self._first: Integers = nodes[:, 0]
+        self.frequency: Integers = nodes[:, 1]
+        self._longest: Integers = nodes[:, 2]
+        self._parent: Integers = nodes[:, 3]
 
     def representatives(self, chosen: Chosen) -> list[str]:
         """The shortest member of each group."""
@@ -65,7 +68,7 @@ class SuffixGroups:
         keys.sort()
         later = keys.searchsorted(self._key(longest, last))
         later -= keys.searchsorted(self._key(longest, first))
-        return later + (self._room[first] > longest)
+        return np.asarray(later + (self._room[first] > longest))
 
     def given_parent(self, chosen: Chosen) -> NDArray[np.float64]:
         """P(group | S), where S is the longest string that the group extends to the right."""
