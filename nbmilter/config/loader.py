@@ -208,6 +208,8 @@ class _Reader:
 
 
 def _hint(unknown: str, siblings: dict[str, Any]) -> str:
+    if unknown.rstrip("%").isdecimal():
+        return "inside { } a decimal comma starts a new key; write a decimal point"
     hint = values.suggestion(unknown, siblings)
     homes = [name for name, _, _ in schema_keys(Config()) if name.split(".")[-1] == unknown]
     if homes and not hint.startswith("did you mean"):

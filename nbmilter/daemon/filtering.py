@@ -11,8 +11,12 @@ from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.recorder import Recorder
 from nbmilter.frontends.service import ErrorKind, FrontendName
-from nbmilter.learning.teaching import Lesson, record_corrections, record_forgetting
-from nbmilter.mail.reader import read_message
+from nbmilter.learning.teaching import (
+    Lesson,
+    lesson_identity,
+    record_corrections,
+    record_forgetting,
+)
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan, Scanner, ServedModel
 from nbmilter.store.journal import Author, Journal
@@ -110,7 +114,7 @@ class FilterService:
             self._journal = Journal(self.config.state_dir)
         try:
             if is_spam is None:
-                identity = read_message(raw, scanner.site).identity
+                identity = lesson_identity(raw, scanner.site)
                 summary = record_forgetting(self._journal, [identity], author)
             else:
                 summary = record_corrections(self._journal, scanner, [Lesson(raw, is_spam)], author)

@@ -13,6 +13,7 @@ from nbmilter.learning.progress import tracked
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.mail.document import Message, Site
 from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, decide
 from nbmilter.scanner import Scanner, ServedModel, site_of
 from nbmilter.store.journal import Author, Journal
@@ -94,7 +95,7 @@ def _learn_in_bulk(
     journal = keeper.journal
     with keeper.bulk_lock():
         try:
-            batch, summary = _news_among(journal, _stage_all(keeper, lessons, author))
+            batch, summary = stage_batch(keeper, lessons, author)
             if len(batch) >= LARGE_BATCH and not force:
                 gate.check_batch(journal, batch, keeper.progress)
             if batch:
@@ -107,20 +108,26 @@ def _learn_in_bulk(
     return summary
 
 
-def _stage_all(keeper: Keeper, lessons: Iterator[Lesson], author: Author) -> list[Entry]:
-    """Store the text in short transactions: memory stays small, and corrections get their turn."""
+def stage_batch(
+    keeper: Keeper, lessons: Iterable[Lesson], author: Author
+) -> tuple[list[Entry], Summary]:
+    """Store the lessons' text, and return those that are news. The caller holds the bulk lock.
+
+    Transactions are short, so that memory stays small and corrections get their turn.
+    """
     site = site_of(keeper.config)
     staged: list[Entry] = []
     readings = (_read(lesson, site) for lesson in tracked(lessons, "Reading", keeper.progress))
     while chunk := list(itertools.islice(readings, _DOCUMENTS_PER_COMMIT)):
         with keeper.journal.writing():
             staged += [_stage(keeper.journal, reading, author) for reading in chunk]
-    return staged
+    return _news_among(keeper.journal, staged)
 
 
 def _read(lesson: Lesson, site: Site) -> _Reading:
-    message = read_message(lesson.raw, site)
-    arrived = arrival_time(lesson.raw)
+    raw = unwrap_report(lesson.raw)
+    message = read_message(raw, site)
+    arrived = arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
         arrived = 0.0  # Replayed first, in an order that does not depend on when it was taught.
     return _Reading(message, message.document.pack(), lesson.is_spam, arrived)
@@ -159,12 +166,16 @@ def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry],
 def forget(keeper: Keeper, raws: Iterable[bytes], author: Author) -> Summary:
     site = site_of(keeper.config)
     reading = tracked(raws, "Reading", keeper.progress)
-    identities = [read_message(raw, site).identity for raw in reading]
+    identities = [lesson_identity(raw, site) for raw in reading]
     summary = record_forgetting(keeper.journal, identities, author)
     if summary.forgotten >= LARGE_BATCH:
         keeper.reweigh_if_drifted()
     keeper.update()
     return summary
+
+
+def lesson_identity(raw: bytes, site: Site) -> bytes:
+    return read_message(unwrap_report(raw), site).identity
 
 
 def record_forgetting(journal: Journal, identities: Sequence[bytes], author: Author) -> Summary:

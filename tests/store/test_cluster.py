@@ -1,0 +1,197 @@
+"""Replication step by step, so that each race is certain to happen."""
+
+import contextlib
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import redis
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nbmilter.config.schema import ClusterSettings, ModelSettings
+from nbmilter.errors import UserError
+from nbmilter.learning import undo
+from nbmilter.store.cluster import ClusterError, Replicator
+from tests.support.redis import PASSWORD, Redis
+from tests.support.requirements import need_program
+from tests.support.site import ADMIN, LocalSite, both_classes, lessons
+
+STREAM = ClusterSettings().stream
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Redis(tmp_path_factory.mktemp("redis")) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with redis.Redis.from_url(server.url) as connection:
+        connection.flushall()
+        yield connection
+
+
+class Node(LocalSite):
+    def __init__(self, folder, url):
+        super().__init__(folder, model=ModelSettings(min_messages=2))
+        self.complaints = []
+        self.replicator = Replicator(self.journal, ClusterSettings(url), self.complaints.append)
+
+    def exchange(self):
+        while self.replicator.receive():
+            pass
+        self.keeper.update()
+        return self.replicator.send()
+
+
+def converge(*nodes):
+    for _ in range(10):
+        sent = [node.exchange() for node in nodes]
+        if not any(sent):
+            assert [node.replicator.unshared() for node in nodes] == [0] * len(nodes)
+            expected = nodes[0].labels(), nodes[0].scores()
+            assert all((node.labels(), node.scores()) == expected for node in nodes[1:])
+            return
+    pytest.fail("the nodes never fall silent")
+
+
+@pytest.fixture
+def pair(tmp_path, server, client):
+    first, second = Node(tmp_path / "a", server.url), Node(tmp_path / "b", server.url)
+    first.learn(both_classes(range(15)))
+    converge(first, second)
+    return first, second
+
+
+def test_the_later_word_on_a_message_wins(pair):
+    first, second = pair
+    first.learn(lessons([1], True, label=False) + lessons([50], True))
+    second.forget(lessons([1], True))
+    second.learn(lessons([50], True, label=False))
+    converge(first, second)
+    assert first.journal.counts() == (14, 16)
+
+
+def test_a_reweighting_does_not_revive_a_lesson_forgotten_meanwhile(pair):
+    first, second = pair
+    second.forget(lessons([1], True))
+    first.keeper.reweigh()
+    converge(first, second)
+    assert first.journal.counts() == (14, 15)
+
+
+def test_a_batch_can_be_rolled_back_from_another_node(pair):
+    first, second = pair
+    before = first.scores()
+    first.learn(both_classes(range(100, 250)))
+    converge(first, second)
+    undo.roll_back(second.keeper, None, ADMIN)
+    converge(first, second)
+    assert first.scores() == before
+
+
+def test_weights_sent_just_as_the_stream_is_lost_still_bring_their_text(pair, client, server):
+    first, second = pair
+    first.keeper.reweigh()
+    client.flushall()
+    first.replicator.send()
+    newcomer = Node(first.config.state_dir.with_name("c"), server.url)
+    converge(newcomer, first, second)
+    assert newcomer.journal.counts() == (15, 15)
+
+
+def test_a_stream_that_lost_its_end_is_filled_in(pair, client):
+    first, second = pair
+    first.learn(lessons([50], True))
+    first.exchange()
+    first.exchange()
+    client.xdel(STREAM, client.xrevrange(STREAM, count=1)[0][0])
+    converge(second, first)
+    assert second.journal.counts() == (16, 15)
+
+
+def test_a_copied_state_folder_is_a_node_of_its_own(pair, server, tmp_path):
+    first, second = pair
+    shutil.copytree(first.config.state_dir, tmp_path / "clone")
+    clone = Node(tmp_path / "clone", server.url)
+    clone.learn(lessons([50], True))
+    first.learn(lessons([51], True))
+    converge(first, second, clone)
+    assert second.journal.counts() == (17, 15)
+
+
+def test_only_an_old_stream_is_compacted(pair, client):
+    first, second = pair
+    first.replicator.compact(max_age=86400)
+    assert client.xlen(STREAM)
+    client.delete(STREAM)
+    client.xadd(STREAM, {"junk": 1}, id=f"{int(time.time() - 2 * 86400) * 1000}-0")
+    converge(first, second)
+    first.replicator.compact(max_age=86400)
+    assert not client.exists(STREAM)
+    converge(first, second)
+    assert client.xlen(STREAM)
+
+
+def test_a_malformed_event_is_skipped_but_a_newer_one_is_waited_for(pair, client):
+    first, _ = pair
+    client.xadd(STREAM, {"format": 1, "event": "{"})
+    first.exchange()
+    assert len(first.complaints) == 1
+    client.xadd(STREAM, {"format": 2, "event": "{}"})
+    for _ in range(2):
+        with pytest.raises(ClusterError, match="newer"):
+            first.exchange()
+
+
+def test_a_wrong_password_is_reported_but_not_shown(server, tmp_path):
+    with pytest.raises(ClusterError) as refusal:
+        Node(tmp_path, server.url.replace(PASSWORD, "hunter2")).exchange()
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_tls(tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [need_program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    options = ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    with Redis(tmp_path, *options, scheme="rediss", query=f"?ssl_ca_certs={certificate}") as secure:
+        first, second = Node(tmp_path / "a", secure.url), Node(tmp_path / "b", secure.url)
+        first.learn(lessons([1], True))
+        converge(first, second)
+    assert second.journal.counts() == (1, 0)
+
+
+ACTIONS = st.sampled_from(["spam", "ham", "forget", "rollback", "reweigh", "exchange", "flush"])
+
+
+@settings(max_examples=8)
+@given(st.lists(st.tuples(st.integers(0, 2), ACTIONS, st.integers(0, 4)), min_size=6, max_size=12))
+def test_three_nodes_converge_after_any_sequence(server, steps):
+    with tempfile.TemporaryDirectory() as folder, redis.Redis.from_url(server.url) as client:
+        client.flushall()
+        nodes = [Node(Path(folder, name), server.url) for name in "abc"]
+        nodes[0].learn(lessons([0, 1], True) + lessons([2, 3], True, label=False))
+        converge(*nodes)
+        for index, action, number in steps:
+            node = nodes[index]
+            if action in ("spam", "ham"):
+                node.learn(lessons([number], True, label=action == "spam"))
+            elif action == "forget":
+                node.forget(lessons([number], True))
+            elif action == "rollback":
+                with contextlib.suppress(UserError):  # There may be nothing left to undo.
+                    undo.roll_back(node.keeper, None, ADMIN)
+            elif action == "reweigh":
+                node.keeper.reweigh()
+            elif action == "exchange":
+                node.exchange()
+            else:
+                client.flushall()
+        converge(*nodes)

@@ -1,0 +1,54 @@
+"""A site's state folder, driven in this process, which is far quicker than through commands."""
+
+from nbmilter.config.schema import Config, ModelSettings
+from nbmilter.learning import teaching
+from nbmilter.learning.keeper import Keeper, current_snapshot
+from nbmilter.learning.teaching import Lesson
+from nbmilter.policy import Envelope
+from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.store.journal import Author, Journal
+from tests.support.mail import make_message
+
+ADMIN = Author("test", "admin")
+PROBES = [make_message(9000 + number, number % 2 == 0) for number in range(6)]
+
+
+def lessons(numbers, is_spam, label=None):
+    taught_as = is_spam if label is None else label
+    return [Lesson(make_message(number, is_spam), taught_as) for number in numbers]
+
+
+def both_classes(numbers):
+    return lessons(numbers, True) + lessons(numbers, False)
+
+
+class LocalSite:
+    def __init__(self, state_dir, **settings):
+        settings.setdefault("model", ModelSettings(min_messages=10))
+        self.config = Config(state_dir=state_dir, **settings)
+        self.journal = Journal(state_dir)
+        self.keeper = Keeper(self.config, self.journal)
+
+    def learn(self, batch, user="admin", force=False):
+        return teaching.learn(self.keeper, batch, Author("test", user), force=force)
+
+    def forget(self, batch):
+        return teaching.forget(self.keeper, [lesson.raw for lesson in batch], ADMIN)
+
+    def verdicts(self, raws):
+        scanner = Scanner(self.config, ServedModel(current_snapshot(self.config)))
+        return [scanner.scan(raw, Envelope()).verdict for raw in raws]
+
+    def scores(self):
+        return [verdict.log_odds for verdict in self.verdicts(PROBES)]
+
+    def labels(self):
+        return {lesson.identity: lesson.is_spam for lesson in self.journal.lessons()}
+
+    @property
+    def version(self):
+        return self.journal.head().version
+
+    @property
+    def model(self):
+        return current_snapshot(self.config).info.name
