@@ -1,0 +1,90 @@
+# docs/runbook.md has a section for each alert.
+# After a change: promtool test rules nbmilter-alerts.test.yml
+groups:
+  - name: nbmilter
+    rules:
+      - alert: NbmilterDown
+        expr: up{job="nbmilter"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} does not answer, so mail may be waiting.
+
+      - alert: NbmilterWorkersMissing
+        expr: nbmilter_workers_configured - nbmilter_workers > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} cannot keep its workers running.
+
+      - alert: NbmilterRelayErrors
+        expr: increase(nbmilter_errors_total{kind="relay"}[10m]) > 3
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} cannot hand mail to the next hop.
+
+      - alert: NbmilterErrors
+        expr: increase(nbmilter_errors_total{kind=~"scan|quarantine|learn|store|worker|internal"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} has {{ $labels.kind }} errors.
+
+      - alert: NbmilterReloadFailed
+        expr: nbmilter_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} refused a new {{ $labels.what }}.
+
+      - alert: NbmilterRestartNeeded
+        expr: nbmilter_restart_needed == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: A changed setting on {{ $labels.instance }} waits for a restart.
+
+      - alert: NbmilterStarterModel
+        expr: nbmilter_model_starter == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} still uses the starter model.
+
+      - alert: NbmilterStaleModel
+        expr: >-
+          (time() - nbmilter_model_timestamp_seconds) / 86400 > 30
+          and nbmilter_model_starter == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The model on {{ $labels.instance }} has learned nothing for 30 days.
+
+      # The baseline is short, so that the slow swing between night and day stays quiet.
+      - alert: NbmilterSpamShareShift
+        expr: >-
+          abs(
+            sum by (instance) (rate(nbmilter_messages_total{verdict="spam"}[30m]))
+            / sum by (instance) (rate(nbmilter_messages_total[30m]))
+            - sum by (instance) (rate(nbmilter_messages_total{verdict="spam"}[3h]))
+            / sum by (instance) (rate(nbmilter_messages_total[3h]))
+          ) > 0.25
+          and sum by (instance) (increase(nbmilter_messages_total[30m])) >= 50
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The share of spam on {{ $labels.instance }} moved by over 25 points.
+
+      - alert: NbmilterClusterDisconnected
+        expr: nbmilter_cluster_connected == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} cannot reach Redis.
+
+      - alert: NbmilterReplicationLag
+        expr: nbmilter_cluster_lag_seconds > 60
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Lessons reach or leave {{ $labels.instance }} over a minute late.
