@@ -1,0 +1,1 @@
+"""Measurements that anyone can rerun on a TREC corpus. See docs/benchmarks.md."""

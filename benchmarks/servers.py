@@ -1,0 +1,84 @@
+"""What a running filter spends on each message, behind Postfix or as a proxy."""
+
+import contextlib
+import statistics
+import time
+from dataclasses import dataclass
+
+from benchmarks.costs import cpu_so_far
+from tests.faults.ledger import RECIPIENTS, Ledger
+from tests.faults.next_hop import NextHop
+from tests.faults.senders import Load, Sender
+from tests.support.daemon import Daemon
+from tests.support.postfix import Postfix
+
+MILTER_SENDERS = 4
+WARM_UP = 50
+_UNSCORED_CLIENT = "192.0.2.1"
+_SCORED_CLIENT = "198.51.100.1"
+
+
+@dataclass(frozen=True)
+class ProxyCost:
+    cpu: float
+    p50: float
+    p99: float
+
+
+def milter_cpu(milter_port: int, pids: list[int], mail: list[bytes]) -> float:
+    """CPU time per message of these processes, with a new connection for each message."""
+    ledger = Ledger()
+    with NextHop(ledger) as next_hop, Postfix("milter", milter_port, next_hop.port) as postfix:
+
+        def send(messages: list[bytes]) -> None:
+            senders = [("milter", Sender(postfix.port)) for _ in range(MILTER_SENDERS)]
+            with Load(ledger, messages, senders, RECIPIENTS[:1]) as load:
+                load.wait()
+            postfix.wait_until_empty(seconds=300)
+
+        send(mail[:WARM_UP])
+        before = cpu_so_far(pids)
+        send(mail[WARM_UP:])
+        spent = cpu_so_far(pids) - before
+    _check_all_arrived(ledger)
+    return spent / len(mail[WARM_UP:])
+
+
+def proxy_cost(daemon: Daemon, mail: list[bytes], *, scoring: bool) -> ProxyCost:
+    """One message at a time on a kept-open connection. Latency runs from XFORWARD to the 250."""
+    ledger, latencies = Ledger(), []
+    client = _SCORED_CLIENT if scoring else _UNSCORED_CLIENT
+    sender = Sender(daemon.ports["proxy"], keep_open=True, preamble=f"XFORWARD ADDR={client}")
+    with NextHop(ledger) as next_hop, contextlib.closing(sender):
+        daemon.configure(
+            proxy={"relay": next_hop.address}, policy={"allow": {"clients": [_UNSCORED_CLIENT]}}
+        )
+        scored_before = scored_messages(daemon)
+        for message in mail[:WARM_UP]:
+            sender.deliver(ledger.open("proxy", message, RECIPIENTS[:1]))
+        before = cpu_so_far([daemon.process.pid])
+        for message in mail[WARM_UP:]:
+            letter = ledger.open("proxy", message, RECIPIENTS[:1])
+            started = time.perf_counter()
+            sender.deliver(letter)
+            latencies.append(time.perf_counter() - started)
+        spent = cpu_so_far([daemon.process.pid]) - before
+    _check_all_arrived(ledger)
+    check_scored("nbmilter", scored_messages(daemon) - scored_before, len(mail) if scoring else 0)
+    percentiles = statistics.quantiles(latencies, n=100)
+    return ProxyCost(spent / len(latencies), percentiles[49], percentiles[98])
+
+
+def scored_messages(daemon: Daemon) -> int:
+    verdicts = ("ham", "unsure", "spam")
+    return int(sum(daemon.metric("nbmilter_messages_total", verdict=each) for each in verdicts))
+
+
+def check_scored(name: str, scored: int, expected: int) -> None:
+    if scored != expected:
+        raise RuntimeError(f"{name} scored {scored} messages, not {expected}; the timing is void")
+
+
+def _check_all_arrived(ledger: Ledger) -> None:
+    if failed := [letter for letter in ledger.letters if letter.deferrals or not letter.arrivals]:
+        raise RuntimeError(f"{len(failed)} messages failed, so the timing is void: {failed[:3]}")

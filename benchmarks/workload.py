@@ -1,0 +1,46 @@
+"""Real mail, prepared for timing: split into learned and unseen, and made fit for SMTP."""
+
+import random
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.corpus import Entry
+from tests.support.smtp import to_crlf
+
+_MOST_LEARNED = 2000
+_MOST_UNSEEN = 5000
+
+
+@dataclass(frozen=True)
+class Split:
+    learned: list[Entry]
+    unseen: list[Entry]
+
+
+def distinct_and_shuffled(entries: list[Entry]) -> list[Entry]:
+    distinct = list({hash(entry.path.read_bytes()): entry for entry in entries}.values())
+    random.Random(0).shuffle(distinct)
+    return distinct
+
+
+def split(entries: list[Entry]) -> Split:
+    """A third to learn, and the rest to time."""
+    distinct = distinct_and_shuffled(entries)
+    cut = min(len(distinct) // 3, _MOST_LEARNED)
+    return Split(distinct[:cut], distinct[cut : cut + _MOST_UNSEEN])
+
+
+def copy_into(folder: Path, entries: list[Entry]) -> list[Path]:
+    folder.mkdir()
+    return [
+        shutil.copyfile(entry.path, folder / f"{number:06}.eml")
+        for number, entry in enumerate(entries)
+    ]
+
+
+def for_smtp(entry: Entry) -> bytes:
+    """As a mail server would send it: no mbox separator, and no line end but CRLF."""
+    raw = re.sub(rb"\AFrom .*\n", b"", entry.path.read_bytes())
+    return to_crlf(re.sub(rb"\r(?!\n)", b" ", raw))

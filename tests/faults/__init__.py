@@ -1,0 +1,1 @@
+"""Faults injected under load, with every message accounted for. The soak shares these modules."""

@@ -1,0 +1,100 @@
+"""The account of every message: what its sender was told, and what reached the next hop.
+
+A message's number is in its envelope sender and in a header, so that a body which arrives under
+another message's envelope is noticed. Senders and the next hop write here from their own threads.
+"""
+
+import re
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+
+RECIPIENTS = ("first@example.org", "second@example.org")
+_SENDER = re.compile(r"m(\d+)@sender\.example\.net")
+
+
+@dataclass(slots=True)
+class Letter:
+    number: int
+    route: str
+    mail: bytes
+    recipients: tuple[str, ...]
+    # What the sender was told.
+    accepted: tuple[str, ...] = ()
+    rejection: str | None = None
+    deferrals: int = 0
+    # What the next hop did and saw.
+    refused: tuple[str, ...] = ()
+    arrivals: list[str] = field(default_factory=list)
+    bounced: bool = False
+    altered: bool = False
+    unscored: bool = False
+
+    @property
+    def sender(self):
+        return f"m{self.number}@sender.example.net"
+
+    @property
+    def stamp(self):
+        return b"X-Ledger-Number: %d\r\n" % self.number
+
+    @property
+    def content(self):
+        return self.stamp + self.mail
+
+    @property
+    def missing(self):
+        """Accepted, and for some recipient neither delivered nor refused and returned."""
+        returned = self.refused if self.bounced else ()
+        return any(to not in self.arrivals and to not in returned for to in self.accepted)
+
+    @property
+    def duplicated(self):
+        return len(self.arrivals) > len(set(self.arrivals))
+
+    @property
+    def wrongly_refused(self):
+        """It got a 5xx or a bounce that the next hop did not ask for."""
+        return (self.rejection is not None or self.bounced) and not self.refused
+
+    def __repr__(self):
+        return f"<{self.sender} by {self.route}: {self.rejection or self.arrivals}>"
+
+
+class Ledger:
+    def __init__(self):
+        self.letters = []
+        self.strays = []
+        self._lock = threading.Lock()
+
+    def open(self, route, mail, recipients=RECIPIENTS):
+        with self._lock:
+            self.letters.append(Letter(len(self.letters), route, mail, recipients))
+            return self.letters[-1]
+
+    def find(self, address):
+        match = _SENDER.fullmatch(address)
+        return self.letters[int(match[1])] if match else None
+
+    def note_refusal(self, sender, recipients):
+        if letter := self.find(sender):
+            letter.refused += tuple(recipients)
+
+    def note_arrival(self, sender, recipients, content):
+        if letter := self.find(sender):
+            head = content.partition(b"\r\n\r\n")[0] + b"\r\n"
+            body = letter.mail.partition(b"\r\n\r\n")[2]
+            letter.altered |= letter.stamp not in head or not content.endswith(b"\r\n\r\n" + body)
+            letter.unscored |= b"X-Spam-Status: " not in head or b"verdict=error" in head
+            letter.arrivals += recipients
+        elif not sender and (letter := self.find(recipients[0])):
+            letter.bounced = True
+        else:
+            self.strays.append((sender, recipients))
+
+    def where(self, quality):
+        """The letters for which an attribute of this name is true."""
+        return [letter for letter in self.letters if getattr(letter, quality)]
+
+    def count_by_route(self, quality):
+        return Counter(letter.route for letter in self.where(quality))
