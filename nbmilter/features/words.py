@@ -1,9 +1,6 @@
 """Words: lower-cased runs of letters and digits, and character pairs in scripts without spaces."""
 
 import re
-from collections.abc import Iterator
-
-from nbmilter.mail.document import Document
 
 _UNSPACED = "\u3040-\ud7ff"
 _WORD = re.compile(f"[^\\W{_UNSPACED}]+")
@@ -17,10 +14,3 @@ def split_words(text: str) -> list[str]:
         for run in _UNSPACED_RUN.findall(text):
             words += [run[at : at + 2] for at in range(max(1, len(run) - 1))]
     return words
-
-
-def document_words(document: Document) -> Iterator[tuple[str, str]]:
-    """(field, word) for every word of a document, repeats included."""
-    for field, text in zip(document._fields, document, strict=True):
-        for word in split_words(text):
-            yield field, word

@@ -8,13 +8,13 @@ import re
 from nbmilter.mail.document import Site
 from nbmilter.mail.text import normalise
 
-DELIVERY_FIELDS = frozenset(
+_DELIVERY_FIELDS = frozenset(
     b"""apparently-to authentication-results bcc content-length delivered-to delivery-date
     envelope-to lines received-spf resent-bcc return-path status x-account-key x-bogosity
     x-delivered-to x-envelope-from x-envelope-to x-imap x-imapbase x-keywords x-label
     x-mailbox-line x-original-to x-status x-virus-scanned x-virus-status""".split()
 )
-DELIVERY_PREFIXES = (
+_DELIVERY_PREFIXES = (
     b"x-amavis",
     b"x-dspam",
     b"x-evolution",
@@ -28,12 +28,18 @@ DELIVERY_PREFIXES = (
 )
 
 _MAX_TAG = 1000
-_WRITER = re.compile(rb"(?:^|\s)by\s+([^\s;]+)")
+_WRITER = re.compile(rb"by(?<!\Sby)\s+([^\s;]+)")
 _LOCAL_NAMES = (b"localhost", b"localhost.localdomain")
-_LOCAL_MARKS = (b"(postfix", b"(dovecot", b" with lmtp")
-# Postfix breaks a line after 998 bytes, and starts the next with a space.
-_BROKEN_LINE = re.compile(rb"\n (?<=^[^\n]{998}\n )", re.MULTILINE)
+_OWN_SOFTWARE = re.compile(rb" (?:\(postfix|\(dovecot|with lmtp)")
+# Postfix breaks a line after so many bytes, and starts the next with a space.
+_LONGEST_LINE = 998
+_BROKEN_LINE = re.compile(rb"\n (?<=^[^\n]{%d}\n )" % _LONGEST_LINE, re.MULTILINE)
 _QUOTED_FROM = re.compile(r"\n>+From ")
+
+
+def is_delivery_field(name: bytes) -> bool:
+    """Whether servers, filters or mail readers add fields of this lower-case name."""
+    return name in _DELIVERY_FIELDS or name.startswith(_DELIVERY_PREFIXES)
 
 
 def is_own_hop(received: bytes, site: Site) -> bool:
@@ -43,7 +49,7 @@ def is_own_hop(received: bytes, site: Site) -> bool:
     field and the proxy does; skipping the sender's Postfix too gives both the same message.
     """
     received = received.lower()
-    if any(mark in received for mark in _LOCAL_MARKS):
+    if _OWN_SOFTWARE.search(received):
         return True
     writer = _WRITER.search(received)
     if writer is None:
@@ -57,7 +63,7 @@ def restore_lines(content: bytes) -> bytes:
     """Lines ending in LF, and whole again where Postfix broke them."""
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b" ")
-    return _BROKEN_LINE.sub(b"", content)
+    return _BROKEN_LINE.sub(b"", content) if len(content) > _LONGEST_LINE else content
 
 
 def unquote_mbox(text: str) -> str:

@@ -107,7 +107,8 @@ def test_arrival_time(raw, seconds):
 
 FRAGMENTS = [
     *b"""Subject: Received: Date: From: --b --b-- =?utf-7?q? =?utf-16?b? ?= +2AA- = =C3 QQ==
-    < > <!-- --> <style> </style> <p </p> hidden> &# &#xD800; &#99999999999; " ' ; name*= %FF""".split(),
+    < > <!-- --> <style> </style> <p </p> hidden>
+    &# &#xD800; &#99999999999; " ' ; name*= %FF""".split(),
     b"Content-Type: multipart/mixed; boundary=b\n",
     b"Content-Type: message/rfc822\n",
     b"Content-Type: text/html; charset=",
