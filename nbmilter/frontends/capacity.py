@@ -10,8 +10,8 @@ class LimitReached(Exception):
     is our fault, and after the queue a permanent reply would bounce accepted mail.
     """
 
-    def __init__(self, reply: bytes, key: str, value: int) -> None:
-        super().__init__(f"refused for now: limits.{key} ({value}) is reached")
+    def __init__(self, reply: bytes, name: str, value: int) -> None:
+        super().__init__(f"refused for now: {name} ({value}) is reached")
         self.reply = reply
 
 
@@ -27,18 +27,22 @@ class Capacity:
     def check_size(self, size: int) -> None:
         limit = self._service.config.limits.message_size
         if size > limit:
-            raise LimitReached(b"452 4.3.4 Message too large for the filter", "message_size", limit)
+            raise LimitReached(
+                b"452 4.3.4 Message too large for the filter", "limits.message_size", limit
+            )
 
     def check_recipients(self, count: int) -> None:
         limit = self._service.config.limits.recipients
         if count > limit:
-            raise LimitReached(b"452 4.5.3 Too many recipients", "recipients", limit)
+            raise LimitReached(b"452 4.5.3 Too many recipients", "limits.recipients", limit)
 
     def take(self, size: int, already_held: int) -> None:
         """Count more bytes for a connection. One that is alone is bounded by the other limits."""
         limit = self._service.config.limits.memory
         if self.bytes_held + size > limit and self.bytes_held > already_held:
-            raise LimitReached(b"452 4.3.1 The filter is busy, try again later", "memory", limit)
+            raise LimitReached(
+                b"452 4.3.1 The filter is busy, try again later", "limits.memory", limit
+            )
         self.bytes_held += size
 
     def give_back(self, size: int) -> None:

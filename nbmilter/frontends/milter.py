@@ -20,6 +20,8 @@ from nbmilter.scanner import Scan
 
 # Postfix says nothing to us while a slow sender uploads a message.
 _UPLOAD_SECONDS = 2 * 3600
+# Postfix reads the whole header for each field it deletes: 100,000 would take it minutes.
+MAX_FORGED_FIELDS = 2000
 
 
 class MilterFrontend(Listener):
@@ -80,7 +82,11 @@ class _Session(asyncio.Protocol):
         try:
             while packets and self._storing is None:
                 command, payload = packets.popleft()
-                # Most packets are content, which is only appended here and counted below.
+                # Most packets are content, or the macros that Postfix repeats before each field.
+                if command == codec.MACRO:
+                    if payload.startswith(codec.MACRO_STAGES):
+                        self._note_macros(codec.read_macros(payload))
+                    continue
                 if command == codec.HEADER:
                     self._message.header += codec.read_field(payload, self._options)
                 elif command == codec.BODY:
@@ -96,8 +102,6 @@ class _Session(asyncio.Protocol):
     def _handle(self, command: int, payload: bytes) -> bool:
         """True if the command takes an ordinary reply, which is left to the caller."""
         match command:
-            case codec.MACRO:
-                self._note_macros(codec.read_macros(payload))
             case codec.OPTNEG:
                 self._options, answer = codec.negotiate(payload)
                 self._connection.send(answer)
@@ -175,10 +179,14 @@ class _Session(asyncio.Protocol):
     def _judge(self) -> None:
         self._count_content()
         message, config = self._message, self._service.config
+        header = with_crlf(bytes(message.header))
+        forged = editing.verdict_field_names(header)
+        if len(forged) > MAX_FORGED_FIELDS:
+            reply = b"452 4.3.4 Too many X-Spam header fields"
+            self._refuse(LimitReached(reply, "the limit on X-Spam fields", MAX_FORGED_FIELDS))
         if message.refusal is not None:
             self._finish(codec.smtp_reply(message.refusal))
             return
-        header = with_crlf(bytes(message.header))
         raw = b"".join([header, b"\r\n", message.body])
         message.body.clear()
         envelope = Envelope(
@@ -198,13 +206,13 @@ class _Session(asyncio.Protocol):
         if action == "reject":
             self._finish(codec.smtp_reply(actions.rejection(config)))
         else:
+            edits = codec.delete_fields(forged) + self._additions(scan.verdict, header)
             hold = codec.hold(b"nbmilter: spam") if action == "quarantine" else b""
-            self._finish(self._edits(scan.verdict, header) + hold + codec.CONTINUE)
+            self._finish(edits + hold + codec.CONTINUE)
         self._service.record("milter", scan, envelope)
 
-    def _edits(self, verdict: Verdict, header: bytes) -> bytes:
-        options = self._options
-        edits = [codec.delete_fields(editing.verdict_field_names(header))]
+    def _additions(self, verdict: Verdict, header: bytes) -> bytes:
+        options, edits = self._options, []
         if tag := actions.subject_tag(self._service.config, verdict):
             subject = editing.subject_value(header)
             tagged = editing.tag_subject(subject or b"", tag, b"\n")

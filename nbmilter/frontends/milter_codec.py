@@ -22,8 +22,10 @@ _NOHELO, _NOEOH, _NOUNKNOWN, _HDR_LEADSPC = 0x2, 0x40, 0x100, 0x100000
 _NO_REPLY_FLAGS = {CONNECT: 0x1000, MAIL: 0x4000, RCPT: 0x8000, HEADER: 0x80, BODY: 0x80000}
 _WANTED_ACTIONS = _ADDHDRS | _CHGHDRS | _QUARANTINE | _SETSYMLIST
 _WANTED_FLAGS = _NOHELO | _NOEOH | _NOUNKNOWN | _HDR_LEADSPC | sum(_NO_REPLY_FLAGS.values())
-# By stage: connect, MAIL, RCPT, DATA, end of message, and the one that precedes every field.
-_WANTED_MACROS = {0: b"", 2: b"{auth_authen}", 3: b"", 4: b"", 5: b"i", 6: b""}
+_STAGE_ENVFROM, _STAGE_EOM = 2, 5
+_WANTED_MACROS = {_STAGE_ENVFROM: b"{auth_authen}", _STAGE_EOM: b"i"}
+MACRO_STAGES = (b"M", b"E")
+"""A MACRO payload starts with the command that it is for. Only these hold any that we use."""
 
 _NUMBER = struct.Struct("!I")
 _OPTIONS = struct.Struct("!III")

@@ -60,8 +60,6 @@ class _Session(SMTP):
             hostname="localhost",
             ident="ESMTP nbmilter",
             enable_SMTPUTF8=True,
-            # The Listener's idle time applies instead, since this one would run through DATA.
-            timeout=math.inf,
             loop=asyncio.get_running_loop(),
         )
         self.command_size_limits = dict.fromkeys(_COMMANDS, smtp_codec.MAX_COMMAND)
@@ -77,6 +75,11 @@ class _Session(SMTP):
     def __dir__(self) -> Iterable[str]:
         """aiosmtpd finds its commands by dir(). This leaves out AUTH and VRFY, and is quick."""
         return [f"smtp_{command}" for command in _COMMANDS]
+
+    def _reset_timeout(self, duration: float | None = None) -> None:
+        """aiosmtpd's timer would run through DATA. The Listener's idle time applies instead."""
+        if self._timeout_handle is None:
+            super()._reset_timeout(math.inf)
 
     def data_received(self, data: bytes) -> None:
         self._connection.heard()

@@ -42,6 +42,10 @@ def capped_worker(daemon):
     worker.rlimit(psutil.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)
 
 
+def spamc_for(daemon):
+    return [need_program("spamc"), "-d", "127.0.0.1", "-p", str(daemon.ports["spamd"])]
+
+
 def score_in(message):
     return float(re.search(rb"(?m)^X-Spam-Score: (\S+)", message)[1])
 
@@ -57,18 +61,24 @@ def test_postfix_spamc_and_scan_agree_within_half_a_point(daemon, tmp_path, mode
         for number, message in enumerate(messages):
             send(postfix.port, message, recipients=[f"<{number:02}@example.org>"])
         deliveries = sorted(sink.wait_for(len(messages)), key=lambda delivery: delivery.rcpts)
-    spamc = [need_program("spamc"), "-d", "127.0.0.1", "-p", str(daemon.ports["spamd"])]
     by_spamc = []
     for number, delivery in enumerate(deliveries):
         delivered = b"Return-Path: <a@x>\nDelivered-To: u@x\n" + delivery.data.replace(b"\r", b"")
         (mailbox / f"{number:02}.eml").write_bytes(delivered)
-        by_spamc.append(score_in(subprocess.check_output(spamc, input=delivered)))
+        by_spamc.append(score_in(subprocess.check_output(spamc_for(daemon), input=delivered)))
     lines = daemon.run("scan", "--json", mailbox).stdout.splitlines()
     by_scan = [points(json.loads(line)["log_odds"]) for line in lines]
     on_the_wire = [score_in(delivery.data) for delivery in deliveries]
     assert max(on_the_wire) > 5 and min(on_the_wire) < 0
     assert by_spamc == pytest.approx(on_the_wire, abs=0.5)
     assert by_scan == pytest.approx(on_the_wire, abs=0.5)
+
+
+def test_lesson_from_spamc_is_in_the_journal_when_it_is_acknowledged(daemon):
+    daemon.configure(spamd={"allow_learn": True})
+    before = daemon.json("status")["spam_messages"]
+    subprocess.run([*spamc_for(daemon), "-L", "spam"], input=make_message(2000, True), check=True)
+    assert daemon.json("status")["spam_messages"] == before + 1
 
 
 def nested(levels):
@@ -81,9 +91,7 @@ def nested(levels):
     [
         pytest.param(lambda: nested(3000), id="3,000 levels"),
         pytest.param(lambda: nested(1) + b"--0\r\n\r\npart\r\n" * 100_000, id="100,000 parts"),
-        pytest.param(
-            lambda: b"A: b\r\nX-Spam: c\r\n" * 100_000 + b"\r\nd\r\n", id="200,000 fields"
-        ),
+        pytest.param(lambda: b"A: b\r\n" * 200_000 + b"\r\nd\r\n", id="200,000 fields"),
         pytest.param(
             lambda: b"Content-Type: text/html\r\n\r\n" + b"<div>" * 200_000 + b"\r\n",
             id="200,000 tags",
@@ -96,7 +104,7 @@ def test_extreme_message_below_the_limits_is_scored_and_delivered(daemon, capped
     reply = send(daemon.ports["proxy"], message)
     assert reply.startswith(b"250")
     path = daemon.maildir / "new" / reply.split()[-1].decode()
-    assert path.read_bytes().endswith(message.replace(b"X-Spam: c\r\n", b""))
+    assert path.read_bytes().endswith(message)
     path.unlink()
     with MilterClient(daemon.ports["milter"]) as mta:
         assert "verdict=error" not in mta.send(message).added["X-Spam-Status"]

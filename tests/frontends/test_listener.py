@@ -2,11 +2,13 @@
 
 import contextlib
 import socket
+import struct
 import time
 
 import pytest
 
 from nbmilter.frontends import listener
+from nbmilter.frontends.milter import MAX_FORGED_FIELDS
 from nbmilter.frontends.milter_codec import MAX_PACKET
 from nbmilter.frontends.smtp_codec import MAX_COMMAND
 from tests.support.daemon import wait_until
@@ -65,12 +67,16 @@ def test_connections_are_counted_across_front_ends(frontends):
     assert send(ports["proxy"], HAM).startswith(b"250")
 
 
-def test_clients_that_leave_at_once_are_not_counted(frontends):
+@pytest.mark.parametrize("source", ["127.0.0.1", "127.0.0.2"], ids=["allowed", "denied"])
+@pytest.mark.parametrize("resets", [False, True])
+def test_clients_that_leave_at_once_are_no_fault(frontends, source, resets):
+    frontends.configure(allowed_clients=["127.0.0.1"])
     for port in list(frontends.ports.values()) * 20:
-        connect(port).close()
+        with connect(port, source) as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
     assert send(frontends.ports["proxy"], HAM).startswith(b"250")
     frontends.wait_until_idle()
-    assert frontends.errors == []
+    assert set(frontends.error_kinds) <= {"client_denied"}
 
 
 def test_message_size_is_exact_and_its_refusal_temporary(frontends, sink):
@@ -125,6 +131,12 @@ def test_overlong_command_is_refused_and_the_session_goes_on(frontends):
 def test_overlong_milter_packet_is_refused_on_its_length_alone(frontends):
     assert first_words(frontends.ports["milter"], (MAX_PACKET + 1).to_bytes(4, "big")) == b""
     assert frontends.error_kinds == ["protocol"]
+
+
+def test_more_forged_fields_than_postfix_can_delete_in_good_time_are_refused(frontends):
+    message, port = b"X-Spam: a\r\n" * MAX_FORGED_FIELDS + HAM, frontends.ports["milter"]
+    assert through_milter(port, message) == b"c"
+    assert through_milter(port, b"X-Spam: b\r\n" + message).startswith(b"452 4.3.4")
 
 
 def test_silent_clients_are_dropped(frontends):
