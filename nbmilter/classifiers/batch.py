@@ -17,6 +17,7 @@ MOST_SVM_LESSONS = 5_000
 """The kernel grows with the square of this."""
 MOST_CHARACTERS_SELECTED_FROM = 4_000_000
 MOST_SUBSTRINGS = 50_000
+_LEAST_SHARE_OF_A_CLASS = 0.05
 
 _COUNTING: dict[str, type[MultinomialBayes | BernoulliBayes]] = {
     "multinomial": MultinomialBayes,
@@ -48,7 +49,16 @@ def restore(settings: ClassifierSettings, arrays: Arrays) -> Model:
 
 
 def _most_recent(examples: Sequence[Example], limit: int) -> list[Example]:
-    return [examples[n] for n in range(max(0, len(examples) - limit), len(examples))]
+    """The last `limit`, and older ones of a class that has too few among those."""
+    newest_first: list[Example] = []
+    lacking = dict.fromkeys((True, False), int(limit * _LEAST_SHARE_OF_A_CLASS))
+    for example in reversed(examples):
+        if len(newest_first) < limit or lacking[example.is_spam] > 0:
+            newest_first.append(example)
+            lacking[example.is_spam] -= 1
+        if len(newest_first) >= limit and max(lacking.values()) <= 0:
+            break
+    return newest_first[::-1]
 
 
 def _select_substrings(settings: ClassifierSettings, examples: Sequence[Example]) -> list[str]:

@@ -21,7 +21,7 @@ class LinearSvm:
     def train(cls, reader: TermReader, examples: Sequence[Example]) -> Self:
         from nbmilter.classifiers import svm_fitting
 
-        counts = svm_fitting.count_matrix([reader.read(e.document) for e in examples], reader.size)
+        counts = svm_fitting.count_matrix((reader.read(e.document) for e in examples), reader.size)
         is_spam = np.array([example.is_spam for example in examples], dtype=bool)
         idf = svm_fitting.inverse_document_frequency(counts)
         weights, bias = svm_fitting.fit_log_odds(svm_fitting.unit_tf_idf(counts, idf), is_spam)

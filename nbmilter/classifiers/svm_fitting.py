@@ -4,7 +4,7 @@ A matrix has a row for each message and a column for each term. The kernel is wo
 which is far quicker than LibSVM's own and serves every fold.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,12 +23,14 @@ _DENSE_SHARE = 0.03
 _DENSE_COLUMNS_AT_ONCE = 2000
 
 
-def count_matrix(rows: Sequence[Counted], width: int) -> csr_array:
-    nothing = np.empty(0, dtype=np.intp)
-    columns = np.concatenate([nothing, *(row[0] for row in rows)], dtype=np.int32)
-    counts = np.concatenate([nothing, *(row[1] for row in rows)], dtype=np.float32)
-    starts = np.cumsum([0, *(len(row[0]) for row in rows)], dtype=np.int32)
-    return csr_array((counts, columns, starts), shape=(len(rows), width))
+def count_matrix(rows: Iterable[Counted], width: int) -> csr_array:
+    columns, counts = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
+    for row_columns, row_counts in rows:
+        columns.append(row_columns.astype(np.int32))
+        counts.append(row_counts.astype(np.float32))
+    starts = np.cumsum(list(map(len, columns)), dtype=np.int32)
+    shape = len(starts) - 1, width
+    return csr_array((np.concatenate(counts), np.concatenate(columns), starts), shape=shape)
 
 
 def inverse_document_frequency(counts: csr_array) -> Floats:

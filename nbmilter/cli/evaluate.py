@@ -90,21 +90,20 @@ def online(**options: Any) -> None:
 @eval_command.command()
 @_mail_options
 @_option("--test", "CORPUS", click.Path(path_type=Path), "Test on this, and train on all the rest.")
-@click.option("--in-order", is_flag=True, help="Test on the last 20%, not on a random 20%.")
+@_option("--train-size", "N", click.IntRange(2), "Train on N messages, not on 80%.")
+@click.option("--in-order", is_flag=True, help="Train on the first messages, not on random ones.")
 @_run_options
-def holdout(test: Path | None, in_order: bool, **options: Any) -> None:
+def holdout(test: Path | None, train_size: int | None, in_order: bool, **options: Any) -> None:
     """Train on 80% of the mail, and test on the rest."""
-    if test and in_order:
-        raise click.UsageError("give --test or --in-order, not both")
+    if test and (train_size or in_order):
+        raise click.UsageError("with --test nothing is split; drop --train-size and --in-order")
     settings = _checked_settings(options)
     with progress_bars() as progress:
         mail = _load(options, progress)
         if test:
             training, tests = mail, samples.load_corpus(test, site_of(options["config"]), progress)
-        elif in_order:
-            training, tests = samples.split_in_order(mail)
         else:
-            training, tests = samples.split_at_random(mail, options["seed"])
+            training, tests = samples.split(mail, train_size, None if in_order else options["seed"])
         samples.require_both_classes(training, "the training mail")
         samples.require_both_classes(tests, "the test mail")
         run = protocols.holdout(settings, training, tests, progress)

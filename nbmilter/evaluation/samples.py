@@ -17,7 +17,7 @@ from nbmilter.mail.spamassassin import unwrap_report
 Progress = Callable[[str, int, int | None], None]
 """Takes the stage, the steps done, and the total if it is known."""
 
-_TEST_SHARE = 0.2
+_TRAINING_SHARE = 0.8
 
 
 class Sample(NamedTuple):
@@ -73,18 +73,23 @@ def replay_order(samples: Sequence[Sample]) -> list[Example]:
     return [Example(s.document, s.is_spam) for s in interleaved(*by_class(samples))]
 
 
-def split_in_order(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """The first 80% to train and the rest to test."""
-    cut = len(samples) - round(_TEST_SHARE * len(samples))
-    return list(samples[:cut]), list(samples[cut:])
+def split(
+    samples: Sequence[Sample], train_size: int | None, seed: int | None
+) -> tuple[list[Sample], list[Sample]]:
+    """Mail to train on, 80% unless a size is given, and the rest to test, both still in order.
 
-
-def split_at_random(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
-    """80% of each class to train and 20% to test, both still in order."""
+    With a seed the training mail is drawn at random, in the same mix as the whole. Without one it
+    is the mail that comes first.
+    """
+    size = train_size or int(_TRAINING_SHARE * len(samples))
+    if size >= len(samples):
+        raise UserError(f"training on {size} of {len(samples)} messages leaves none to test")
+    if seed is None:
+        return list(samples[:size]), list(samples[size:])
+    spam = [number for number, sample in enumerate(samples) if sample.is_spam]
+    ham = [number for number, sample in enumerate(samples) if not sample.is_spam]
+    spam_size = round(size * len(spam) / len(samples))
     chance = random.Random(seed)
-    tested: set[int] = set()
-    for is_spam in (True, False):
-        numbers = [n for n, sample in enumerate(samples) if sample.is_spam == is_spam]
-        tested.update(chance.sample(numbers, max(1, round(_TEST_SHARE * len(numbers)))))
-    training = [sample for n, sample in enumerate(samples) if n not in tested]
-    return training, [samples[n] for n in sorted(tested)]
+    drawn = {*chance.sample(spam, spam_size), *chance.sample(ham, size - spam_size)}
+    tests = [sample for number, sample in enumerate(samples) if number not in drawn]
+    return [samples[number] for number in sorted(drawn)], tests

@@ -6,7 +6,6 @@ keeps those that their shorter parts do not predict.
 """
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,7 +58,7 @@ def select(texts: Sequence[str], methods: Sequence[str], settings: SubstringSett
 def frequency_range(texts: Sequence[str], settings: SubstringSettings) -> tuple[int, int]:
     """l and h. Left on auto, they keep the cost of matching about the same on any training set."""
     least = settings.min_frequency or max(5, sum(map(len, texts)) // 30_000)
-    return least, settings.max_frequency or max(400, len(texts), 5 * least)
+    return least, settings.max_frequency or max(150, len(texts) // 3, 4 * least)
 
 
 def passes_conditional(
@@ -84,6 +83,6 @@ class SubstringMatcher:
 
     def count(self, text: str) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The numbers of the substrings found, and how often each was."""
-        found = Counter(self._automaton.find_matches_as_strings(text, overlapping=True))
+        found = self._automaton.find_matches_as_strings(text, overlapping=True)
         numbers = np.fromiter(map(self._number_of.__getitem__, found), np.intp, len(found))
-        return numbers, np.fromiter(found.values(), np.intp, len(found))
+        return np.unique(numbers, return_counts=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmilter.features.hashing import GRAM_BYTES, hash_grams
 from nbmilter.features.substrings import SubstringMatcher, searchable_fields, searchable_text
 from nbmilter.features.words import split_words
 from nbmilter.mail.document import Document
@@ -74,26 +75,28 @@ class TermReader:
         return [found[slot] for slot in slots.tolist()]
 
     def _runs(self, document: Document) -> Iterator[_Run]:
-        for salt, (field, text) in enumerate(zip(document._fields, document, strict=True)):
+        for field, text in zip(document._fields, document, strict=True):
             if text:
-                yield from (kind(field, text, salt) for kind in self._kinds)
+                yield from (kind(field, text) for kind in self._kinds)
 
 
-def _words(field: str, text: str, salt: int) -> _Run:
+def _words(field: str, text: str) -> _Run:
     words = split_words(text)
+    salt = zlib.crc32(field.encode())
     hashes = np.array([zlib.crc32(word.encode(), salt) for word in words], dtype=np.uint32)
     return _Run(field, _to_slots(hashes), words.__getitem__)
 
 
-def _ngrams(field: str, text: str, salt: int) -> _Run:
+def _ngrams(field: str, text: str) -> _Run:
     data = text.encode()
-    grams = np.ndarray((max(0, len(data) - 3),), dtype="<u4", buffer=data, strides=(1,))
+    hashes = hash_grams(data) ^ np.uint32(zlib.crc32(field.encode()))
 
     def text_at(position: int) -> str:
         start = len(data[:position].decode(errors="ignore"))
-        return _whole_words(text, start, len(data[: position + 4].decode(errors="replace")))
+        end = len(data[: position + GRAM_BYTES].decode(errors="replace"))
+        return _whole_words(text, start, end)
 
-    return _Run(field, _to_slots(grams ^ np.uint32(zlib.crc32(b"4-gram", salt))), text_at)
+    return _Run(field, _to_slots(hashes), text_at)
 
 
 _HASHED_KINDS = {"words": _words, "ngrams": _ngrams}

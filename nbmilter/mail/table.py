@@ -98,12 +98,13 @@ def _split(text: str, separator: str) -> list[_Record]:
 def _split_quoted(text: str, separator: str) -> list[_Record]:
     csv.field_size_limit(_LARGEST_CELL)
     reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True)
-    swallowed_row = re.compile(rf"\n(?:spam|ham){separator}", re.IGNORECASE)
+    # Two stray quotes can pair up, and make one valid cell of the rows between them.
+    swallowed_rows = re.compile(rf".*(?:\n+(?:(?:spam|ham){separator}|[01]\t).*)+", re.IGNORECASE)
     problem = 'a quote is not closed; put the text in quotes and write each " inside it as ""'
     records, line = [], 1
     try:
         for cells in reader:
-            if any(swallowed_row.search(cell) for cell in cells):
+            if any(swallowed_rows.fullmatch(cell) for cell in cells):
                 raise BadLine(line, problem)
             records.append(_Record(line, cells))
             line = reader.line_num + 1

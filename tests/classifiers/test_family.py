@@ -143,6 +143,13 @@ def test_a_slow_classifier_reads_only_the_most_recent_lessons(monkeypatch):
     )
 
 
+def test_a_scarce_class_is_fetched_from_older_lessons(monkeypatch):
+    monkeypatch.setattr(batch, "MOST_SVM_LESSONS", 100)
+    only_ham = examples(range(100, 300))[1::2]
+    model = registry.train(ClassifierSettings("svm"), TRAINING + only_ham)
+    assert model.assess(TESTS[0].document).log_odds > 0
+
+
 def test_only_training_the_svm_needs_scikit_learn(monkeypatch):
     check = "import sys, nbmilter.classifiers.batch; print({'sklearn', 'scipy'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", check]).strip() == b"set()"

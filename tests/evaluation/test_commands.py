@@ -1,5 +1,4 @@
 import json
-import random
 import sys
 from html.parser import HTMLParser
 
@@ -116,6 +115,7 @@ def test_settings_come_from_the_config_unless_given(tmp_path, config, index):
         ("online --smoothing 2", "no effect on weighted"),
         ("online --spam x", "either a CORPUS, or both"),
         ("holdout --scores /nowhere/scores", "cannot write"),
+        ("holdout --train-size 60", "leaves none to test"),
         ("compare", "30 spam and 30 ham; it needs at least 300 of each"),
     ],
 )
@@ -200,8 +200,8 @@ def test_multinomial_matches_the_reference_on_the_sms_collection():
 def test_400_messages_are_enough(tmp_path, classifier, features, limit):
     corpus = need_corpus("spamassassin")
     rows = [line.replace(" ", f" {corpus.parent}/") for line in corpus.read_text().splitlines()]
-    drawn = random.Random(0).sample(rows, 1200)
-    (tmp_path / "train").write_text("\n".join(drawn[:400]))
-    (tmp_path / "test").write_text("\n".join(drawn[400:]))
-    options = ("--test", tmp_path / "test", "--classifier", classifier, "--features", features)
-    assert figures("holdout", tmp_path / "train", *options)["one_minus_auc_percent"] < limit
+    (tmp_path / "index").write_text("\n".join(rows[::5]))
+    options = ("--train-size", 400, "--classifier", classifier, "--features", features)
+    result = figures("holdout", tmp_path / "index", *options)
+    assert result["trained"] == 400
+    assert result["one_minus_auc_percent"] < limit

@@ -52,6 +52,11 @@ def test_quotes_in_a_tab_separated_table_may_be_literal(tmp_path):
     assert rows(tmp_path, table) == [(False, '"Hello'), (True, "Prize"), (False, 'goodbye"')]
 
 
+def test_a_quoted_text_may_have_a_line_that_looks_like_a_row():
+    text = "We had\nspam, eggs\nand tea."
+    assert read_table(f'ham,"{text}"\n') == [(1, False, text)]
+
+
 def test_empty_and_repeated_rows_count(tmp_path):
     expected = [(False, "Hi"), (False, "Hi"), (True, "")]
     assert rows(tmp_path, "ham\tHi\nham\tHi\nspam\t\n") == expected
