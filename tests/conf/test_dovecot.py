@@ -19,15 +19,9 @@ from tests.support.mail import make_message, train
 from tests.support.requirements import PROJECT, need_program, need_root
 
 SHIPPED = PROJECT / "conf" / "dovecot"
-DOVECOT_CONF = """\
-base_dir = {folder}/run
-state_dir = {folder}/state
-log_path = {folder}/log
-listen = 127.0.0.1
-protocols = imap lmtp
-ssl = no
+ACCOUNTS = {
+    "2.3": """\
 mail_location = maildir:~/Maildir
-mail_fsync = never
 passdb {{
   driver = static
   args = password=secret
@@ -36,6 +30,30 @@ userdb {{
   driver = static
   args = uid=nobody gid=nogroup home={folder}/home/%n
 }}
+""",
+    "2.4": """\
+dovecot_config_version = 2.4.0
+dovecot_storage_version = 2.4.0
+mail_driver = maildir
+mail_path = ~/Maildir
+mail_home = {folder}/home/%{{user}}
+mail_uid = nobody
+mail_gid = nogroup
+passdb static {{
+  password = secret
+}}
+userdb static {{
+}}
+""",
+}
+DOVECOT_CONF = """\
+base_dir = {folder}/run
+state_dir = {folder}/state
+log_path = {folder}/log
+listen = 127.0.0.1
+protocols = imap lmtp
+ssl = no
+mail_fsync = never
 namespace inbox {{
   inbox = yes
   mailbox Junk {{
@@ -69,11 +87,12 @@ class Dovecot:
         self.folder, self.daemon = folder, daemon
         self.imap_port, self.lmtp_port = free_port(), free_port()
         self.config = folder / "dovecot.conf"
-        self.config.write_text(DOVECOT_CONF.format(**vars(self)))
+        version = subprocess.check_output([need_program("dovecot"), "--version"], text=True)[:3]
+        self.config.write_text((ACCOUNTS[version] + DOVECOT_CONF).format(**vars(self)))
         (folder / "home").mkdir()
         shutil.chown(folder / "home", "nobody")
         scripts = shutil.copytree(SHIPPED / "sieve", folder / "nbmilter")
-        shipped = (SHIPPED / "95-nbmilter.conf").read_text()
+        shipped = (SHIPPED / version / "95-nbmilter.conf").read_text()
         (folder / "95-nbmilter.conf").write_text(shipped.replace("/etc/dovecot", str(folder)))
         teach = scripts / "nbmilter-teach"
         teach.write_text(teach.read_text().replace("783", str(daemon.ports["spamd"])))
