@@ -59,7 +59,10 @@ def _connect(address: ListenAddress) -> None:
 
 
 def check_sockets(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    user = pwd.getpwnam(postfix.settings["mail_owner"])
+    try:
+        user = pwd.getpwnam(postfix.settings["mail_owner"])
+    except KeyError as error:
+        raise UserError(f"Postfix's mail_owner is not a user here: {error}") from None
     group = grp.getgrgid(user.pw_gid).gr_name
     for route in ours:
         address = route.listener(config).listen
