@@ -67,6 +67,7 @@ def written_keys(text: str, path: Path) -> set[str]:
 
 
 def _compose(text: str, path: Path) -> yaml.Node | None:
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # It comes with text pasted from a web page.
     # YAML forbids tabs even where they cannot be misread: after the indentation.
     text = re.sub(r"(?m)(?<=\S) *\t[ \t]*|^[ \t]+(?=#|$)", " ", text)
     if indented := re.search(r"(?m)^ *\t", text):
@@ -76,7 +77,8 @@ def _compose(text: str, path: Path) -> yaml.Node | None:
         root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         # Only the problem is quoted, not the line, which may hold a password.
-        mark = error.context_mark if "scanning" in (error.context or "") else error.problem_mark
+        is_in_token = "scanning" in (error.context or "")
+        mark = (error.context_mark if is_in_token else None) or error.problem_mark
         raise ConfigError(
             f"{path}:{mark.line + 1 if mark else 1}: not valid YAML ({error.problem}); "
             "check the indentation, and put quotes around a value with : [ @ * or %"
@@ -149,6 +151,8 @@ class _Reader:
         switch = next((key for key in _MAIN_SWITCHES if key in fields), None)
         if switch and isinstance(node, yaml.ScalarNode) and node.value.lower() in values.OFF_WORDS:
             return kind(**{switch: None})
+        if isinstance(node, yaml.SequenceNode) or re.fullmatch(r"\w+", str(node.value)):
+            raise self._error(node, name, f"expected keys here: {', '.join(fields)}")
         entries = self._entries(node, name)
         settings = dict(vars(inherited)) if inherited else {}
         for key, (key_node, value_node) in entries.items():
@@ -186,6 +190,8 @@ class _Reader:
             return self._anchored(self._scalar(node, name, declared.read))
 
         def read_items(text: str) -> list[Any]:
+            if text.lower() in values.OFF_WORDS:
+                return []
             return [declared.read(item) for item in re.findall(r"[^\s,;]+", text)]
 
         nodes = node.value if isinstance(node, yaml.SequenceNode) else [node]

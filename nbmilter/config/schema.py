@@ -7,7 +7,7 @@ import os
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from nbmilter.errors import UserError
 CLASSIFIERS = ("weighted", "multinomial", "bernoulli", "gaussian", "svm")
 FEATURE_SETS = ("words", "ngrams", "adaptation", "conditional", "measurements")
 SUBSTRING_SETS = ("adaptation", "conditional")
+LISTENERS = ("proxy", "milter", "spamd", "metrics")
 THRESHOLD_NAMES = ("unsure", "tag", "quarantine", "reject")
 
 _LOOPBACK = (values.network("127.0.0.0/8"), values.network("::1"))
@@ -91,7 +92,7 @@ class ProxySettings(Listener):
     )
 
     def __post_init__(self) -> None:
-        if self.listen == self.relay:
+        if isinstance(self.relay, TcpAddress) and self.relay.overlaps(self.listen):
             raise Conflict(
                 ("relay", "listen"),
                 "the proxy would relay to itself; point relay at Postfix's re-injection port",
@@ -178,7 +179,7 @@ class PolicySettings:
         None, or_off(values.one_line), "Put before the subject of spam. It breaks DKIM."
     )
     reject_text: str = key(
-        "Message rejected as spam", values.ascii_line, "The text after `550 5.7.1`."
+        "Message rejected as spam", values.reply_text, "The text after `550 5.7.1`."
     )
 
 
@@ -202,8 +203,8 @@ class SubstringSettings:
     max_frequency: int | None = key(
         None,
         or_auto(values.whole_number(3, 10**9)),
-        "Drop substrings this frequent or more (h). `auto`: the number of training messages, "
-        "at least 400 and 5 times l.",
+        "Drop substrings this frequent or more (h). `auto`: a third of the training messages, "
+        "at least 150 and 4 times l.",
     )
     min_adaptation: float = key(0.1, values.probability, "Adaptation: the least df2/df (a).")
     min_branching: int = key(
@@ -396,3 +397,9 @@ class Config:
                 ("allowed_clients",),
                 "every address could connect, which makes an open relay; list your mail servers",
             )
+        if not self.allowed_clients:
+            raise Conflict(("allowed_clients",), "Postfix could not connect; list its address")
+        for first, second in combinations(LISTENERS, 2):
+            one, other = getattr(self, first).listen, getattr(self, second).listen
+            if one and (one == other or (isinstance(one, TcpAddress) and one.overlaps(other))):
+                raise Conflict((second, first), f"{first} and {second} both listen on {one}")

@@ -17,6 +17,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 OFF_WORDS = frozenset({"off", "no", "false", "none", "null", "~", "never", "disabled"})
 _ON_WORDS = frozenset({"on", "yes", "true", "enabled"})
+_THIS_MACHINE = frozenset({"localhost", "127.0.0.1", "0.0.0.0"})
 _NUMBER = r"(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,3})?"
 _BYTES_IN = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power
@@ -41,6 +42,12 @@ _SECONDS_IN = {
 class TcpAddress:
     host: str
     port: int
+
+    def overlaps(self, other: object) -> bool:
+        """Whether the two are plainly the same port of this machine."""
+        if not isinstance(other, TcpAddress) or self.port != other.port:
+            return False
+        return self.host == other.host or {self.host, other.host} <= _THIS_MACHINE
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -119,7 +126,10 @@ def probability(text: str) -> float:
     # Shifting the decimal point in text keeps 99.9% equal to 0.999.
     share = float(f"{amount:.12f}e-2") if unit == "%" and amount <= 100 else amount
     if unit not in ("", "%") or share > 1:
-        raise ValueError(f"{text!r} is not a probability from 0 to 1; write 0.9 or 90%, say")
+        raise ValueError(
+            f"{text!r} is not a probability from 0 to 1; write 0.9 or 90%, say "
+            "(in points, 0.9 is 5, 0.99 is 10.5 and 0.999 is 15.7)"
+        )
     return share
 
 
@@ -166,7 +176,9 @@ def one_line(text: str) -> str:
     return text
 
 
-def ascii_line(text: str) -> str:
+def reply_text(text: str) -> str:
+    if re.match(r"[45](\d\d\b|\.\d)", text):
+        raise ValueError("leave out the codes: 550 5.7.1 is put in front")
     if not text.isascii():
         raise ValueError("an SMTP reply must be ASCII; remove the other characters")
     return one_line(text)
@@ -191,6 +203,11 @@ def address_or_domain(text: str) -> str:
     pattern = text.lower().strip("<>").removeprefix("*@").removeprefix("@").rstrip(".")
     if not re.fullmatch(r"([^\s@*]+@)?\w[\w.-]*", pattern):
         raise ValueError(f"{text!r} is not an address or a domain; wildcards are not supported")
+    domain = pattern.rpartition("@")[2]
+    if domain.replace(".", "").isdecimal():
+        raise ValueError(f"{text!r} is an IP address; list it under clients")
+    if "." not in domain and domain != "localhost":
+        raise ValueError(f"{text!r} would never match; write user@example.org or example.org")
     return pattern
 
 
