@@ -19,6 +19,7 @@ from nbmilter.learning.teaching import (
 )
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan, Scanner, ServedModel
+from nbmilter.store.database import KeptOpen
 from nbmilter.store.journal import Author, Journal
 
 _RECIPIENTS_LOGGED = 5
@@ -30,7 +31,7 @@ class FilterService:
         self._row = parent.row
         self._recorder = Recorder(parent)
         self._teacher = ThreadPoolExecutor(max_workers=1)
-        self._journal: Journal | None = None
+        self._journal = KeptOpen(Journal, parent.config.state_dir)
         self.refresh()
 
     def refresh(self) -> None:
@@ -42,6 +43,7 @@ class FilterService:
     async def close(self) -> None:
         await self._recorder.close()
         self._teacher.shutdown()
+        self._journal.close()
 
     @property
     def config(self) -> Config:
@@ -110,17 +112,11 @@ class FilterService:
 
     def _commit(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
         scanner, author = self._scanner, Author("spamd", user)
-        if self._journal is None or self._journal.is_replaced():
-            self._journal = Journal(self.config.state_dir)
-        try:
+        with self._journal as journal:
             if is_spam is None:
-                identity = lesson_identity(raw, scanner.site)
-                summary = record_forgetting(self._journal, [identity], author)
+                summary = record_forgetting(journal, [lesson_identity(raw, scanner.site)], author)
             else:
-                summary = record_corrections(self._journal, scanner, [Lesson(raw, is_spam)], author)
-        except Exception:
-            self._journal = None  # A connection opened on a read-only disk stays read-only.
-            raise
+                summary = record_corrections(journal, scanner, [Lesson(raw, is_spam)], author)
         return summary.changed > 0
 
 

@@ -6,6 +6,7 @@ import time
 from nbmilter.daemon.link import Parent
 from nbmilter.errors import UserError
 from nbmilter.scanner import Scan
+from nbmilter.store.database import KeptOpen
 from nbmilter.store.lookback import Lookback, PastVerdict
 
 _EVIDENCE_KEPT = 8
@@ -19,7 +20,7 @@ class Recorder:
         self._parent = parent
         self._waiting: list[PastVerdict] = []
         self._flusher: asyncio.Task[None] | None = None
-        self._store: Lookback | None = None
+        self._store = KeptOpen(Lookback, parent.config.state_dir)
         self._paused_until = 0.0
 
     def remember(self, scan: Scan, facts: dict[str, object]) -> None:
@@ -49,6 +50,7 @@ class Recorder:
     async def close(self) -> None:
         if self._flusher:
             await self._flusher
+        self._store.close()
 
     async def _flush(self) -> None:
         while self._waiting:
@@ -57,14 +59,10 @@ class Recorder:
             try:
                 await asyncio.to_thread(self._write, batch)
             except (UserError, OSError) as error:
-                self._store = None
                 self._paused_until = time.monotonic() + _PAUSE_AFTER_FAULT_SECONDS
                 self._parent.report_error("store", f"verdicts are not being kept: {error}")
 
     def _write(self, batch: list[PastVerdict]) -> None:
-        config = self._parent.config
-        if not config.lookback.messages:
-            return
-        if self._store is None or self._store.is_replaced():
-            self._store = Lookback(config.state_dir)
-        self._store.add(batch, keep=config.lookback.messages)
+        if keep := self._parent.config.lookback.messages:
+            with self._store as store:
+                store.add(batch, keep)

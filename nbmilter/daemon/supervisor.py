@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nbmilter.config.schema import Config, Listener
+from nbmilter.config.schema import LISTENERS, Config, Listener
 from nbmilter.daemon import systemd
 from nbmilter.daemon.checks import check_runnable
 from nbmilter.daemon.children import Child
@@ -22,7 +22,7 @@ from nbmilter.daemon.link import Subject, Update
 from nbmilter.daemon.listeners import listening
 from nbmilter.daemon.logs import Log
 from nbmilter.daemon.monitoring import Condition, serve_monitoring
-from nbmilter.daemon.watching import ConfigWatcher, keep_fixed_keys
+from nbmilter.daemon.watching import ConfigWatcher, MaybeUnfinished, keep_fixed_keys
 from nbmilter.daemon.worker import DRAIN_SECONDS
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import is_servable
@@ -88,7 +88,7 @@ class Supervisor:
                 self._stop()
 
     def _bind(self, sockets: contextlib.ExitStack) -> None:
-        for name in ("proxy", "milter", "spamd", "metrics"):
+        for name in LISTENERS:
             settings: Listener = getattr(self._config, name)
             if settings.listen is None:
                 continue
@@ -180,6 +180,9 @@ class Supervisor:
             check_runnable(edited)
             config, waiting = keep_fixed_keys(self._config, edited)
             self._distribute("config", config)
+        except MaybeUnfinished as doubt:
+            self._log.warning("reload_delayed", what="config", detail=str(doubt))
+            return
         except (UserError, OSError) as error:
             self._note_reload("config", error)
             return

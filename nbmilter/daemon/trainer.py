@@ -16,6 +16,7 @@ from nbmilter.errors import UserError
 from nbmilter.learning.ageing import apply_retention
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
+from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
 from nbmilter.store.journal import Journal
 from nbmilter.store.lookback import Lookback
@@ -36,7 +37,7 @@ _REPAIR_DELAY_SECONDS = 0.3
 class Trainer:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
-        self._journal: Journal | None = None
+        self._journal = KeptOpen(Journal, parent.config.state_dir)
         self._job: threading.Thread | None = None
         self._replication = ReplicationThread(parent)
         self._settled: object = None
@@ -58,17 +59,17 @@ class Trainer:
                     return
                 self._next_housekeeping = self._next_job = self._next_shadow = 0.0
             if time.monotonic() >= self._next_publish and not self._guarded(self._step):
-                self._journal = None
                 self._next_publish = time.monotonic() + _RETRY_SECONDS
 
     def _step(self) -> None:
         if self._replication.is_mid_batch:
             return
-        if self._journal is None or self._journal.is_replaced():
-            self._journal = Journal(self._parent.config.state_dir)
-        keeper = Keeper(self._parent.config, self._journal)
-        if self._is_in_step(keeper):
-            self._start_upkeep(keeper)
+        if time.monotonic() < self._next_job:
+            self._journal.close()  # A job failed, and this connection may be why: see KeptOpen.
+        with self._journal as journal:
+            keeper = Keeper(self._parent.config, journal)
+            if self._is_in_step(keeper):
+                self._start_upkeep(keeper)
 
     def _is_in_step(self, keeper: Keeper) -> bool:
         """Publish what can be published at once, and start a job for what cannot."""

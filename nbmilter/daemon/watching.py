@@ -16,54 +16,62 @@ from nbmilter.config.schema import Config
 from nbmilter.store.files import FileState, file_state
 
 _SETTLE_SECONDS = 0.3
+_PATIENCE_SECONDS = 5
+
+
+class MaybeUnfinished(ConfigError):
+    """Cut short at the end of a line, or shortened on purpose: only time can tell."""
 
 
 class ConfigWatcher:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._seen: FileState = None
-        self._changed_at: float | None = None
+        self._read_at: float | None = None
+        self._doubted: FileState = None
         self._text = ""
         self._inode: int | None = None
         self._keys: set[str] = set()
 
     def has_new_version(self) -> bool:
-        """True once, when the file has changed and then been left alone for a moment."""
+        """True when the file has changed and then been left alone for long enough."""
         state = file_state(self.path) if self.path else None
         if state != self._seen:
-            self._seen, self._changed_at = state, time.monotonic()
-        elif self._changed_at and time.monotonic() - self._changed_at >= _SETTLE_SECONDS:
-            self._changed_at = None
-            return True
-        return False
+            self._seen, self._read_at = state, time.monotonic() + _SETTLE_SECONDS
+        return self._read_at is not None and time.monotonic() >= self._read_at
 
     def read(self, *, is_requested: bool) -> tuple[Config, list[str]]:
         """The config, and the keys that went back to their defaults. Raises ConfigError."""
         if self.path is None:
             return Config(), []
-        self._seen, self._changed_at = file_state(self.path), None
+        self._seen, self._read_at = file_state(self.path), None
         text = read_config_text(self.path)
         config, keys = parse_config(text, self.path), written_keys(text, self.path)
-        inode = self._seen[0] if self._seen else None
         if self._keys and not keys and "{}" not in text:
             raise ConfigError(f"{self.path}: the file is empty; write {{}} to ask for the defaults")
-        if not is_requested and inode == self._inode and self._looks_cut_short(text, keys):
-            raise ConfigError(
-                f"{self.path}: the file looks half-written, as it ends before thresholds that it "
-                "had; finish it or, if it is meant so, reload with SIGHUP"
-            )
+        inode = self._seen[0] if self._seen else None
+        if not is_requested:
+            self._check_whole(text, keys, is_in_place=inode == self._inode)
         dropped = sorted(self._keys - keys)
         self._text, self._inode, self._keys = text, inode, keys
         return config, dropped
 
-    def _looks_cut_short(self, text: str, keys: set[str]) -> bool:
-        """Only a file that is written in place can be: one that is renamed there is whole."""
-        had, has = ({key for key in each if "thresholds." in key} for each in (self._keys, keys))
+    def _check_whole(self, text: str, keys: set[str], is_in_place: bool) -> None:
+        lost = self._keys - keys
         is_prefix = self._text.startswith(text) and bool(self._text[len(text) :].strip())
-        ends_mid_line = self._text.endswith("\n") and not text.endswith("\n")
-        if had - has:
-            return is_prefix or ends_mid_line or not has
-        return bool(had) and is_prefix and ends_mid_line
+        if self._text.endswith("\n") and not text.endswith("\n") and (lost or is_prefix):
+            raise ConfigError(
+                f"{self.path}: the file looks half-written, as it stops in the middle of a line; "
+                "end the line, or reload with SIGHUP"
+            )
+        had, has = (any("thresholds." in key for key in each) for each in (self._keys, keys))
+        is_doubtful = is_in_place and lost and (is_prefix or (had and not has))
+        if is_doubtful and self._doubted != self._seen:
+            self._doubted, self._read_at = self._seen, time.monotonic() + _PATIENCE_SECONDS
+            raise MaybeUnfinished(
+                f"{self.path}: the file may be half-written, as it lacks "
+                f"{', '.join(sorted(lost))}; it goes live in {_PATIENCE_SECONDS} seconds unless it changes"
+            )
 
 
 def keep_fixed_keys(running: Config, edited: Config) -> tuple[Config, list[str]]:

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Generic, Self, TypeVar
 
 from nbmilter.errors import UserError
 from nbmilter.store.files import create_private, file_state, locked
@@ -102,3 +102,34 @@ class Database:
             yield
         except sqlite3.Error as error:
             raise StoreError(f"{self.path}: {error}") from error
+
+
+D = TypeVar("D", bound=Database)
+
+
+class KeptOpen(Generic[D]):
+    """A long-lived connection that is made anew after a fault, or if its file is replaced.
+
+    One that was opened on a read-only disk stays read-only, and while it is open, so do all others
+    of the same process.
+    """
+
+    def __init__(self, kind: type[D], state_dir: Path) -> None:
+        self._kind = kind
+        self._state_dir = state_dir
+        self._database: D | None = None
+
+    def __enter__(self) -> D:
+        if self._database and self._database.is_replaced():
+            self.close()
+        self._database = self._database or self._kind(self._state_dir)
+        return self._database
+
+    def __exit__(self, fault: type[BaseException] | None, *_: object) -> None:
+        if fault:
+            self.close()
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = None

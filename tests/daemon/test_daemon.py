@@ -78,7 +78,7 @@ def test_health_fails_while_no_worker_responds(daemon):
     assert json.loads(daemon.get("/healthz"))["status"] == "ok"
 
 
-@pytest.mark.parametrize("text", ["thresholds: {tag: 2}\n", "", "workers: 2\n"])
+@pytest.mark.parametrize("text", ["thresholds: {tag: 2}\n", "", "workers: 2"])
 def test_a_broken_empty_or_half_written_config_changes_nothing(daemon, sink, text):
     daemon.configure(thresholds={"tag": 0.99})
     failures = daemon.reloads("config", "error")

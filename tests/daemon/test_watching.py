@@ -2,7 +2,7 @@ import pytest
 
 from nbmilter.config.loader import ConfigError
 from nbmilter.config.schema import Thresholds
-from nbmilter.daemon.watching import ConfigWatcher
+from nbmilter.daemon.watching import ConfigWatcher, MaybeUnfinished
 from tests.support.daemon import wait_until
 
 WHOLE = "workers: 2\nthresholds:\n  tag: 0.95\n  reject: 0.9995\nlog:\n  level: info\n"
@@ -33,6 +33,15 @@ def test_removing_a_threshold_from_a_whole_file_is_an_edit(watcher):
     watcher.path.write_text(WHOLE.replace("  reject: 0.9995\n", ""))
     config, dropped = watcher.read(is_requested=False)
     assert (config.thresholds.reject, dropped) == (None, ["thresholds.reject"])
+
+
+def test_a_file_shortened_by_whole_lines_goes_live_once_it_has_been_left_alone(watcher):
+    watcher.path.write_text("workers: 2\n")
+    with pytest.raises(MaybeUnfinished, match=r"thresholds\.reject"):
+        watcher.read(is_requested=False)
+    assert not watcher.has_new_version()
+    wait_until(watcher.has_new_version)
+    assert "thresholds.reject" in watcher.read(is_requested=False)[1]
 
 
 def test_a_requested_reload_takes_a_short_file_but_never_an_empty_one(watcher):
