@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from nbmilter.classifiers import registry
 from nbmilter.errors import UserError
+from nbmilter.learning.keeper import is_large
 from nbmilter.learning.order import replay_order
 from nbmilter.learning.progress import Progress
 from nbmilter.learning.recipe import DEFAULT_SETTINGS, StoredExamples
@@ -35,15 +36,17 @@ def check_batch(journal: Journal, batch: Sequence[Entry], progress: Progress) ->
     held_out = known[-min(_MOST_HELD_OUT, len(known) // 3) :]
     held_identities = {lesson.identity for lesson in held_out}
     rest = known[: -len(held_out)]
-    # The batch goes last in the trial, where it does the most that it could.
     relabelled = {lesson.identity for lesson in batch}
-    kept = [lesson for lesson in rest if lesson.identity not in relabelled]
-    added = [lesson for lesson in replay_order(batch) if lesson.identity not in held_identities]
+    kept = [lesson for lesson in rest if lesson.identity not in relabelled][-_MOST_TRAINED:]
+    new = [lesson for lesson in replay_order(batch) if lesson.identity not in held_identities]
+    added = new[:: 1 + len(new) // _MOST_TRAINED]
+    # As in real learning, a large batch is mixed in, and a smaller one goes on top.
+    trial = replay_order(kept + added) if is_large(len(batch), len(known)) else kept + added
 
     progress("Checking the batch", 0, 2)
-    before = _mistakes(journal, _thinned(rest), held_out)
+    before = _mistakes(journal, rest[-_MOST_TRAINED:], held_out)
     progress("Checking the batch", 1, 2)
-    after = _mistakes(journal, _thinned(kept) + _thinned(added), held_out)
+    after = _mistakes(journal, trial, held_out)
     progress("Checking the batch", 2, 2)
 
     rates = [_error_rates(held_out, mistakes) for mistakes in (before, after)]
@@ -56,11 +59,6 @@ def check_batch(journal: Journal, batch: Sequence[Entry], progress: Progress) ->
             f"{ham_after:.1%}, and missed spam from {spam_before:.1%} to {spam_after:.1%}. "
             "Are --spam and --ham swapped? If the batch is right, run it again with --force."
         )
-
-
-def _thinned(lessons: Sequence[Entry]) -> list[Entry]:
-    """The newest, if there are too many for a quick trial."""
-    return list(lessons[-_MOST_TRAINED:])
 
 
 def _mistakes(journal: Journal, training: Sequence[Entry], tests: Sequence[Entry]) -> set[bytes]:
