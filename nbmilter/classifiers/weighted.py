@@ -40,12 +40,12 @@ _RATIO_UNIT = 1024
 _SMOOTHING = 1.0 * COUNT_UNIT
 
 _INFLUENCE = {
-    Group("headers", "words"): 1.1,
-    Group("headers", "ngrams"): 2.5,
-    Group("received", "words"): 2.1,
-    Group("received", "ngrams"): 1.8,
+    Group("headers", "words"): 2.8,
+    Group("headers", "ngrams"): 2.8,
+    Group("received", "words"): 3.2,
+    Group("received", "ngrams"): 3.2,
     Group("subject", "words"): 1.8,
-    Group("subject", "ngrams"): 2.5,
+    Group("subject", "ngrams"): 3.2,
     Group("text", "words"): 7.0,
     Group("text", "ngrams"): 5.3,
     OPENINGS: 3.5,
@@ -176,7 +176,7 @@ def _attention(leanings: list[float], sizes: list[int]) -> list[float]:
 
 
 def _lesson_weight(scores: _Scores, is_spam: bool) -> Weight:
-    """For each group, the model's error mixed with the group's own, so that each can stand alone."""
+    """For each group, the model's error mixed with its own, so that each can stand alone."""
     sign = 1 if is_spam else -1
     joint_error = _error((sign * scores.log_odds - _MARGIN) * _ERROR_GAIN)
     weight = []
@@ -204,4 +204,5 @@ def _passage_factors(scores: _Scores) -> NDArray[np.float64]:
             factors[own] = [slope * share for share in shares]
         else:
             factors[own.start] = slope
-    return factors * _GAIN / (np.array(scores.passage_sizes) + _IMAGINED_FEATURES)
+    factors *= _GAIN / (np.array(scores.passage_sizes) + _IMAGINED_FEATURES)
+    return factors

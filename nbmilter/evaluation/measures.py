@@ -60,7 +60,8 @@ def confusion(is_spam: Labels, log_odds: Scores, probability: float = 0.5) -> Co
 
 def spam_probability(log_odds: Scores) -> Scores:
     small = np.exp(-np.abs(log_odds))
-    return np.where(log_odds >= 0, 1 / (1 + small), small / (1 + small))
+    probabilities: Scores = np.where(log_odds >= 0, 1, small) / (1 + small)
+    return probabilities
 
 
 def ranking_error(is_spam: Labels, scores: Scores) -> float:

@@ -4,9 +4,10 @@ A group is one kind of feature in one field, and has slots of its own. The text 
 of a few lines; every other field is one passage. A passage holds each of its features once.
 """
 
+import math
 import zlib
 from bisect import bisect_right
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,32 +48,43 @@ def _first_tag(group: Group) -> int:
     return salt + GROUPS.index(group) * MAX_PASSAGES
 
 
-_WORD_TAGS = [_first_tag(group) for group in GROUPS if group.kind == "words"]
+def _word_tags(passages: int) -> Keys:
+    """A tag for each passage of a document whose text has so many."""
+    tags = [_first_tag(group) for group in GROUPS if group.kind == "words"]
+    tags[_TEXT : _TEXT + 1] = range(tags[_TEXT], tags[_TEXT] + passages)
+    return np.array(tags, np.uint32)
+
+
+_SUBJECT, _TEXT = Document._fields.index("subject"), Document._fields.index("text")
+_WORD_TAGS = [_word_tags(passages) for passages in range(MAX_PASSAGES + 1)]
 _GRAM_TAGS = [_first_tag(group) for group in GROUPS if group.kind == "ngrams"]
 _OPENING_TAG = _first_tag(OPENINGS)
-_TEXT = Document._fields.index("text")
-
-_Span = tuple[int, int, int]
-"""Start and end in the content, and tag."""
+_SLOT_MASK = ~PASSAGE_MASK
+_NO_KEYS = np.empty(0, np.uint32)
+_NO_POSITIONS = np.empty(0, np.intp)
 
 
 class Features:
-    """Every occurrence of a feature in `content`, which is the fields with a line end after each."""
+    """Every occurrence of a feature in `content`: the fields, with a line end after each."""
 
     def __init__(self, document: Document, kinds: tuple[str, ...]) -> None:
         fields = list(document)
         fields[_TEXT] = clip_lines(document.text, MAX_PASSAGES * PASSAGE_LENGTH)
-        self._encoded = [field.encode() for field in fields]
-        self.content = b"\n".join([*self._encoded, b""])
-        self.field_starts = list(accumulate([len(field) + 1 for field in self._encoded], initial=0))
-        self._text_passages = -(-len(fields[_TEXT]) // PASSAGE_LENGTH)
-        self._word_starts = np.empty(0, np.intp)
-        self._gram_spans: list[_Span] = []
+        encoded = [field.encode() for field in fields]
+        self.content = b"\n".join([*encoded, b""])
+        self._field_starts = [0, *accumulate([len(field) + 1 for field in encoded])]
+        self._passages = math.ceil(len(fields[_TEXT]) / PASSAGE_LENGTH) or 1
+        self._bounds = self._passage_bounds()
+        self._word_starts = _NO_POSITIONS
+        self._gram_spans: list[tuple[int, int, int]] = []
 
-        keys = [self._word_keys(fields)] if "words" in kinds else []
+        keys = [_NO_KEYS]
+        if "words" in kinds:
+            # Words add nothing to what 4-grams find in the header.
+            keys.append(self._word_keys(fields, encoded, _SUBJECT if "ngrams" in kinds else 0))
         if "ngrams" in kinds:
-            keys += self._gram_keys()
-        self.keys: Keys = np.concatenate([np.empty(0, np.uint32), *keys])
+            keys += self._gram_keys(encoded[_TEXT])
+        self.keys = np.concatenate(keys)
 
     def positions(self) -> Positions:
         """For each key, a byte of `content` that lies within its feature."""
@@ -80,47 +92,39 @@ class Features:
         return np.concatenate([self._word_starts, *middles])
 
     def field_at(self, position: int) -> str:
-        return Document._fields[bisect_right(self.field_starts, position) - 1]
+        return Document._fields[bisect_right(self._field_starts, position) - 1]
 
-    def _word_keys(self, fields: list[str]) -> Keys:
-        content = self.content
-        if not content.isascii():
-            content = b"\n".join(map(_lower_in_place, fields, self._encoded))
-        self._word_starts, hashes = hash_words(content)
-        _, ends, tags = np.array(self._spans(_WORD_TAGS), np.intp).T
-        hashes &= ~PASSAGE_MASK
-        hashes ^= tags.astype(np.uint32).take(ends.searchsorted(self._word_starts, "right"))
+    def _passage_bounds(self) -> list[int]:
+        start, end = self._field_starts[_TEXT : _TEXT + 2]
+        cuts = [start + (end - start) * n // self._passages for n in range(1, self._passages)]
+        return self._field_starts[: _TEXT + 1] + cuts + self._field_starts[_TEXT + 1 :]
+
+    def _word_keys(self, fields: list[str], encoded: list[bytes], first_field: int) -> Keys:
+        lowered = map(_lower_in_place, fields[first_field:], encoded[first_field:])
+        starts, hashes = hash_words(b"\n".join(lowered))
+        self._word_starts = starts + self._field_starts[first_field]
+        firsts = self._word_starts.searchsorted(self._bounds)
+        hashes &= _SLOT_MASK
+        hashes ^= _WORD_TAGS[self._passages].repeat(firsts[1:] - firsts[:-1])
         return hashes
 
-    def _gram_keys(self) -> list[Keys]:
-        # A 4-gram may start in one passage and end in the next, but not in the next field.
-        self._gram_spans = [
-            (start, min(end, last), tag)
-            for start, end, tag in self._spans(_GRAM_TAGS) + self._opening_spans()
-            if start
-            < (last := self.field_starts[bisect_right(self.field_starts, start)] - GRAM_BYTES)
-        ]
-        hashes = hash_grams(self.content[: self.field_starts[len(_GRAM_TAGS)]])
-        hashes &= ~PASSAGE_MASK
-        return [hashes[start:end] ^ np.uint32(tag) for start, end, tag in self._gram_spans]
-
-    def _spans(self, tags: list[int]) -> list[_Span]:
-        spans = list(zip(self.field_starts, self.field_starts[1:], tags, strict=False))
-        start, end, tag = spans[_TEXT]
-        count, size = self._text_passages, end - start
-        spans[_TEXT : _TEXT + 1] = [
-            (start + size * number // count, start + size * (number + 1) // count, tag + number)
-            for number in range(count)
-        ]
-        return spans
-
-    def _opening_spans(self) -> list[_Span]:
-        spans = []
-        start = self.field_starts[_TEXT]
-        for number, part in enumerate(self._encoded[_TEXT].split(b"\n")[:MAX_PASSAGES]):
-            spans.append((start, start + min(len(part), OPENING_BYTES), _OPENING_TAG + number))
+    def _gram_keys(self, text: bytes) -> list[Keys]:
+        spans = self._gram_spans
+        for field in range(_TEXT):
+            start, end = self._field_starts[field : field + 2]
+            spans.append((start, end - GRAM_BYTES, _GRAM_TAGS[field]))
+        # A 4-gram may run on into the next passage, but not into the next field.
+        start, end = self._field_starts[_TEXT : _TEXT + 2]
+        cuts = [*self._bounds[_TEXT : _TEXT + self._passages], end - GRAM_BYTES]
+        spans += zip(cuts, cuts[1:], count(_GRAM_TAGS[_TEXT]))
+        for tag, part in enumerate(text.split(b"\n")[:MAX_PASSAGES], _OPENING_TAG):
+            spans.append((start, start + min(len(part) - GRAM_BYTES + 1, OPENING_BYTES), tag))
             start += len(part) + 1
-        return spans
+        spans[:] = [span for span in spans if span[0] < span[1]]
+
+        hashes = hash_grams(self.content[:end])
+        hashes &= _SLOT_MASK
+        return [hashes[start:end] ^ np.uint32(tag) for start, end, tag in spans]
 
 
 def _lower_in_place(text: str, encoded: bytes) -> bytes:

@@ -34,11 +34,12 @@ _CJK_BYTES = 3
 def hash_grams(content: bytes) -> Hashes:
     """A hash for each position that has four bytes from it on."""
     grams = np.ndarray(max(0, len(content) - GRAM_BYTES + 1), "<u4", content, strides=(1,))
-    return grams * _GRAM_MULTIPLIER
+    hashes: Hashes = grams * _GRAM_MULTIPLIER
+    return hashes
 
 
 def hash_words(content: bytes) -> tuple[Positions, Hashes]:
-    """Where each word starts, and its hash. Only ASCII letters lose their case here."""
+    """Where each word starts, in order, and its hash. Only ASCII letters lose their case here."""
     padded = b"\0%b%b" % (content.translate(_WORD_BYTES_ONLY), bytes(WORD_BYTES))
     codes = np.frombuffer(padded, np.uint8)
     if content.isascii():
@@ -48,6 +49,9 @@ def hash_words(content: bytes) -> tuple[Positions, Hashes]:
         pair_starts, pair_lengths = _character_pairs(codes[1:])
         starts = np.concatenate([starts, pair_starts])
         lengths = np.concatenate([lengths, pair_lengths])
+        if len(pair_starts):
+            order = starts.argsort(kind="stable")
+            starts, lengths = starts[order], lengths[order]
 
     windows = np.ndarray(len(content), f"V{WORD_BYTES}", padded, offset=1, strides=(1,))
     halves = windows[starts].view("<u8").reshape(-1, 2)
@@ -65,7 +69,7 @@ def _is_beyond_letters(codes: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Every byte of a Latin-1 sign, or of a character from U+2000 up."""
     has_three_bytes = codes >= _SYMBOLS
     is_first = has_three_bytes | (codes == _LATIN_1_SIGNS)
-    result = is_first.copy()
+    result: NDArray[np.bool_] = is_first.copy()
     result[1:] |= is_first[:-1]
     result[2:] |= has_three_bytes[:-2]
     result[3:] |= codes[:-3] >= _EMOJI

@@ -13,7 +13,7 @@ from nbmilter.mail.text import fair_share, normalise
 MAX_HEADERS = 2000
 MAX_FIELDS = 80
 MAX_FIELD = 200
-MAX_RECEIVED = 1200
+MAX_RECEIVED = 1000
 
 _MAX_LISTED_BYTES = 2**18
 _MAX_FIELD_BYTES = 800
