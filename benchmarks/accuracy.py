@@ -12,6 +12,7 @@ from benchmarks.corpus import Corpus
 from benchmarks.machine import scratch
 from benchmarks.peers import bogofilter, rspamd, spamassassin
 from nbmilter.config.schema import Thresholds
+from nbmilter.evaluation.measures import ranking_error, spam_caught
 from tests.support.daemon import NBMILTER
 
 PEERS = {"bogofilter": bogofilter, "SpamAssassin": spamassassin, "rspamd": rspamd}
@@ -32,14 +33,14 @@ def run(corpora: list[Corpus], peer_scores_folder: Path | None) -> None:
                 for name, peer in PEERS.items()
             }
             everyone = {"nbmilter": ours, **theirs}
-            error = {name: area_above_roc(is_spam, scores) for name, scores in everyone.items()}
+            error = {name: ranking_error(is_spam, scores) for name, scores in everyone.items()}
             best_peer = min(error[name] for name in theirs)
-            errors[corpus.name] = {name: f"{100 * value:.3f}" for name, value in error.items()}
+            errors[corpus.name] = {name: f"{value:.3f}" for name, value in error.items()}
             errors[corpus.name]["nbmilter ÷ best peer"] = (
                 f"{error['nbmilter'] / best_peer:.2f}" if best_peer else "-"
             )
             caught[corpus.name] = {
-                name: f"{spam_caught(is_spam, scores, false_positives=0.001):.1%}"
+                name: f"{spam_caught(is_spam, scores, 0.001):.1%}"
                 for name, scores in everyone.items()
             }
             thresholds[corpus.name] = _at_thresholds(is_spam, ours)
@@ -48,18 +49,6 @@ def run(corpora: list[Corpus], peer_scores_folder: Path | None) -> None:
     report.print_columns(
         f"nbmilter's thresholds, after the first {_WARM_UP:,} messages", "Measure", thresholds
     )
-
-
-def area_above_roc(is_spam: np.ndarray, scores: np.ndarray) -> float:
-    """The chance that a ham outscores a spam. A tie counts half."""
-    ham, spam = np.sort(scores[~is_spam]), scores[is_spam]
-    ham_below = (np.searchsorted(ham, spam, "left") + np.searchsorted(ham, spam, "right")) / 2
-    return float(1 - ham_below.mean() / len(ham))
-
-
-def spam_caught(is_spam: np.ndarray, scores: np.ndarray, false_positives: float) -> float:
-    ham = np.sort(scores[~is_spam])[::-1]
-    return float((scores[is_spam] > ham[int(false_positives * len(ham))]).mean())
 
 
 def _at_thresholds(is_spam: np.ndarray, log_odds: np.ndarray) -> dict[str, str]:

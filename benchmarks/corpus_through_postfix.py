@@ -12,6 +12,7 @@ import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.corpus import read_index
 from benchmarks.report import print_table, progress
@@ -61,17 +62,37 @@ def original_fields(message: bytes) -> bytes:
     return _VERDICTS.sub(b"", _OWN_HOPS.sub(b"", header_of(message)))
 
 
-def tally(copies: Copies, control: Copies, messages: list[bytes]) -> list[int]:
-    """The table's columns. All but the last must equal the number of messages."""
+def lacks_only_forged_fields(ours: bytes, theirs: bytes) -> bool:
+    """Postfix moves the end of a broken header into the body. Before the queue, we see it first."""
+    moved, empty_line, rest = body_of(theirs).partition(b"\r\n\r\n")
+    cleaned = _VERDICTS.sub(b"", moved + empty_line)
+    return body_of(theirs) != body_of(ours) == cleaned + rest
+
+
+class Tally(NamedTuple):
+    arrived_once: int
+    scored: int
+    header_as_control: int
+    body_as_control: int
+    or_less_forged_fields: int
+    body_as_sent: int
+
+    def accounts_for(self, total: int) -> bool:
+        bodies = self.body_as_control + self.or_less_forged_fields
+        return self.arrived_once == self.scored == self.header_as_control == bodies == total
+
+
+def tally(copies: Copies, control: Copies, messages: list[bytes]) -> Tally:
     once = {number: arrived[0] for number, arrived in copies.items() if len(arrived) == 1}
     pairs = [(ours, control[number][0]) for number, ours in once.items() if control[number]]
-    return [
+    return Tally(
         len(once),
-        sum(body_of(ours) == body_of(theirs) for ours, theirs in pairs),
-        sum(original_fields(ours) == original_fields(theirs) for ours, theirs in pairs),
         sum(bool(re.search(rb"verdict=(ham|unsure|spam) ", header_of(m))) for m in once.values()),
+        sum(original_fields(ours) == original_fields(theirs) for ours, theirs in pairs),
+        sum(body_of(ours) == body_of(theirs) for ours, theirs in pairs),
+        sum(lacks_only_forged_fields(ours, theirs) for ours, theirs in pairs),
         sum(body_of(ours) == body_of(messages[number]) for number, ours in once.items()),
-    ]
+    )
 
 
 def main(index: Path) -> int:
@@ -88,10 +109,10 @@ def main(index: Path) -> int:
                 rows[mode] = tally(copies, control, messages)
     print_table(
         f"{corpus.name}: {len(messages):,} messages",
-        ["", "Arrived once", "Body as control", "Header as control", "Scored", "Body as sent"],
+        ["", *(name.replace("_", " ").capitalize() for name in Tally._fields)],
         [[name, *(f"{count:,}" for count in counts)] for name, counts in rows.items()],
     )
-    return int(any(count != len(messages) for mode in MODES for count in rows[mode][:-1]))
+    return 0 if all(rows[mode].accounts_for(len(messages)) for mode in MODES) else 1
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import itertools
 import tempfile
 import threading
 import time
+import traceback
 from collections import Counter
 from collections.abc import Iterator
 
@@ -70,6 +71,7 @@ class Soak:
     def __init__(self, rig: Rig, mail: list[bytes], total: int) -> None:
         self._rig, self._mail, self._total = rig, mail, total
         self._injected: Counter[str] = Counter()
+        self._unrecovered: list[str] = []
         self._samples: list[list[str]] = []
         self._faults_are_over = threading.Event()
         self._started = time.monotonic()
@@ -87,12 +89,22 @@ class Soak:
                     self._sample()
                     continue
                 report.progress(f"{len(rig.ledger.letters):,} sent; {name}")
-                FAULTS[name].inject(rig)
-                rig.wait_until_recovered()
-                self._injected[name] += 1
+                self._inject(name)
             self._faults_are_over.set()
             load.wait()
         rig.wait_until_delivered(seconds=600)
+
+    def _inject(self, name: str) -> None:
+        """A failure is kept for the report, and the mail goes on."""
+        self._injected[name] += 1
+        try:
+            FAULTS[name].inject(self._rig)
+            self._rig.wait_until_recovered()
+        except Exception:
+            self._unrecovered.append(name)
+            traceback.print_exc()
+            if not self._rig.daemon.running:
+                self._rig.daemon.start()
 
     def _schedule(self) -> list[tuple[int, str | None]]:
         """Faults by name, and None for a sample, each with the message number that it waits for."""
@@ -150,13 +162,14 @@ class Soak:
         print(
             f"Faults injected: {self._injected.total()} of {len(self._injected)} kinds, "
             f"of which {cuts} can duplicate a message. "
+            f"Failed checks: {', '.join(self._unrecovered) or 'none'}. "
             f"Lessons acknowledged: {len(teacher.acknowledged):,}; lost: {len(lost_lessons)}. "
             f"Deliveries that nobody sent: {len(ledger.strays)}."
         )
         failures = [letter for quality in _FAILURES.values() for letter in ledger.where(quality)]
         for letter in failures[:20]:
             report.progress(f"failed: {letter}")
-        return not (failures or lost_lessons or ledger.strays)
+        return not (failures or lost_lessons or ledger.strays or self._unrecovered)
 
 
 if __name__ == "__main__":

@@ -113,6 +113,7 @@ class Rig:
         while self.backlog() or self.backlog():
             assert time.monotonic() < deadline, f"{self.backlog()} messages are stuck in Postfix"
             for postfix in self.postfixes.values():
-                if postfix.queued("deferred"):
+                # Postfix parks a file that it found locked in `incoming`, for up to five minutes.
+                if postfix.queued("deferred", "incoming"):
                     postfix.flush()
             time.sleep(0.1)
