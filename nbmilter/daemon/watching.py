@@ -70,7 +70,8 @@ class ConfigWatcher:
             self._doubted, self._read_at = self._seen, time.monotonic() + _PATIENCE_SECONDS
             raise MaybeUnfinished(
                 f"{self.path}: the file may be half-written, as it lacks "
-                f"{', '.join(sorted(lost))}; it goes live in {_PATIENCE_SECONDS} seconds unless it changes"
+                f"{', '.join(sorted(lost))}; "
+                f"it goes live in {_PATIENCE_SECONDS} seconds unless it changes"
             )
 
 
