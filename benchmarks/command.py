@@ -1,5 +1,6 @@
 """What the benchmarks' command lines share: INDEX arguments, plain errors and a clean exit."""
 
+import compileall
 import functools
 import signal
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any
 import click
 import pytest
 
+import nbmilter
 from benchmarks.corpus import read_index
 from nbmilter.errors import UserError
 
@@ -24,6 +26,8 @@ def benchmark_command(function: Callable[..., None]) -> click.Command:
     def command(indexes: tuple[Path, ...], **options: Any) -> None:
         # Like Ctrl-C, so that the private servers are stopped.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # As pip does for a real install. Otherwise every start might compile the source.
+        compileall.compile_dir(Path(nbmilter.__file__).parent, quiet=1)
         try:
             corpora = [read_index(index) for index in indexes]
             if len({corpus.name for corpus in corpora}) < len(corpora):

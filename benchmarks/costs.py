@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,18 +37,23 @@ def command_cost(
         return Cost(cpu, ended - started, sum(1 for _ in output))
 
 
-def median_cost(
-    command: Sequence[str | Path], lines: int, stdin: bytes = b"", success: Sequence[int] = (0,)
-) -> Cost:
-    """The median of several runs of a command that must print one line for each message."""
-    costs = [command_cost(command, stdin, success) for _ in range(_REPEATS)]
-    if any(cost.lines_printed != lines for cost in costs):
-        raise RuntimeError(f"{command} printed {costs[0].lines_printed} lines, not {lines}")
-    return Cost(
-        statistics.median(cost.cpu for cost in costs),
-        statistics.median(cost.elapsed for cost in costs),
-        lines,
-    )
+def median_costs(*runs: Callable[[], Cost], lines: int) -> list[Cost]:
+    """Each command must print `lines` lines. They take turns, so a slow spell hits all alike."""
+    rounds = [[run() for run in runs] for _ in range(_REPEATS)]
+    if wrong := [cost for costs in rounds for cost in costs if cost.lines_printed != lines]:
+        raise RuntimeError(f"a command printed {wrong[0].lines_printed} lines, not {lines}")
+    return [
+        Cost(
+            statistics.median(cost.cpu for cost in costs),
+            statistics.median(cost.elapsed for cost in costs),
+            lines,
+        )
+        for costs in zip(*rounds, strict=True)
+    ]
+
+
+def median_cost(command: Sequence[str | Path], lines: int) -> Cost:
+    return median_costs(lambda: command_cost(command), lines=lines)[0]
 
 
 def process_trees(pids: Iterable[int]) -> list[psutil.Process]:

@@ -4,6 +4,7 @@ import contextlib
 import statistics
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from benchmarks.costs import cpu_so_far
 from tests.faults.ledger import RECIPIENTS, Ledger
@@ -14,6 +15,8 @@ from tests.support.postfix import Postfix
 
 MILTER_SENDERS = 4
 WARM_UP = 50
+_MESSAGES_PER_TURN = 150
+_SECONDS_FOR_DEFERRED_WORK = 0.4
 _UNSCORED_CLIENT = "192.0.2.1"
 _SCORED_CLIENT = "198.51.100.1"
 
@@ -25,23 +28,38 @@ class ProxyCost:
     p99: float
 
 
-def milter_cpu(milter_port: int, pids: list[int], mail: list[bytes]) -> float:
-    """CPU time per message of these processes, with a new connection for each message."""
-    ledger = Ledger()
-    with NextHop(ledger) as next_hop, Postfix("milter", milter_port, next_hop.port) as postfix:
+class Milter(NamedTuple):
+    port: int
+    pids: list[int]
 
-        def send(messages: list[bytes]) -> None:
-            senders = [("milter", Sender(postfix.port)) for _ in range(MILTER_SENDERS)]
-            with Load(ledger, messages, senders, RECIPIENTS[:1]) as load:
-                load.wait()
-            postfix.wait_until_empty(seconds=300)
 
-        send(mail[:WARM_UP])
-        before = cpu_so_far(pids)
-        send(mail[WARM_UP:])
-        spent = cpu_so_far(pids) - before
+def milter_cpu(milters: list[Milter], mail: list[bytes]) -> list[float]:
+    """Each one's CPU time per message, behind its own Postfix, with a connection per message.
+
+    They get the same mail in turns, so that a slow spell of the machine hits all alike.
+    """
+    ledger, spent = Ledger(), [0.0] * len(milters)
+
+    def send(postfix: Postfix, messages: list[bytes]) -> None:
+        senders = [("milter", Sender(postfix.port)) for _ in range(MILTER_SENDERS)]
+        with Load(ledger, messages, senders, RECIPIENTS[:1]) as load:
+            load.wait()
+        postfix.wait_until_empty(seconds=300)
+        time.sleep(_SECONDS_FOR_DEFERRED_WORK)
+
+    with NextHop(ledger) as next_hop, contextlib.ExitStack() as stack:
+        postfixes = [
+            stack.enter_context(Postfix("milter", milter.port, next_hop.port)) for milter in milters
+        ]
+        for postfix in postfixes:
+            send(postfix, mail[:WARM_UP])
+        for start in range(WARM_UP, len(mail), _MESSAGES_PER_TURN):
+            for number, milter in enumerate(milters):
+                before = cpu_so_far(milter.pids)
+                send(postfixes[number], mail[start : start + _MESSAGES_PER_TURN])
+                spent[number] += cpu_so_far(milter.pids) - before
     _check_all_arrived(ledger)
-    return spent / len(mail[WARM_UP:])
+    return [seconds / len(mail[WARM_UP:]) for seconds in spent]
 
 
 def proxy_cost(daemon: Daemon, mail: list[bytes], *, scoring: bool) -> ProxyCost:

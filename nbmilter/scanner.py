@@ -1,7 +1,7 @@
 """Bytes and an envelope in, a verdict and its evidence out. Every front end and `scan` use it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,10 +86,17 @@ class Scanner:
         self.site = site_of(config)
 
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
-        message = read_message(raw, self.site)
+        return self._judge(read_message(raw, self.site), len(raw), envelope)
+
+    def scan_all(self, raws: Sequence[bytes], envelope: Envelope) -> list[Scan]:
+        """Quicker than one at a time, as each stage runs while its code is in the CPU's cache."""
+        messages = [(read_message(raw, self.site), len(raw)) for raw in raws]
+        return [self._judge(message, size, envelope) for message, size in messages]
+
+    def _judge(self, message: Message, size: int, envelope: Envelope) -> Scan:
         assessment = None if policy.exemption(self.config, envelope) else self.model.assess(message)
         log_odds = assessment.log_odds if assessment else None
         verdict = policy.decide(
             self.config, envelope, log_odds, self.model.info.name, is_gtube=message.is_gtube
         )
-        return Scan(verdict, len(raw), message, assessment)
+        return Scan(verdict, size, message, assessment)

@@ -8,7 +8,6 @@ docs/model.md gives the formulas and the reasons for the constants.
 
 import math
 from functools import partial
-from operator import mul
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,13 +20,15 @@ from nbmilter.features.groups import (
     MAX_PASSAGES,
     OPENINGS,
     PASSAGE_BITS,
-    PASSAGE_MASK,
+    PASSAGE_STARTS,
     SLOT_BITS,
+    SLOT_MASK,
     Features,
     Group,
     Keys,
-    distinct,
+    first_of_each,
 )
+from nbmilter.features.hashing import Positions
 from nbmilter.mail.document import Document
 
 REVISION = 2
@@ -55,9 +56,6 @@ _INFLUENCE = {
 }
 """The most log-odds that each group can give."""
 _INFLUENCES = [_INFLUENCE[group] for group in GROUPS]
-_TEXT_GROUPS = [number for number, group in enumerate(GROUPS) if group.field == "text"]
-_PASSAGES = len(GROUPS) * MAX_PASSAGES
-_PASSAGES_OF = [slice(at, at + MAX_PASSAGES) for at in range(0, _PASSAGES, MAX_PASSAGES)]
 
 _IMAGINED_FEATURES = 15
 """Neutral features added to each passage, so that a short one cannot be sure."""
@@ -73,12 +71,19 @@ _TYPICAL_GROUP_SIZE = 200
 _SIZE_EXPONENT = 0.3
 
 
+class _Passage(NamedTuple):
+    size: int
+    leaning: float
+    """The mean log-ratio of its features, scaled so that 1 is nearly sure of spam."""
+
+
 class _Scores(NamedTuple):
     log_odds: float
-    leanings: list[float]
-    """For each group, its mean log-ratio, scaled so that 1 is nearly sure of spam."""
-    passage_leanings: list[float]
-    passage_sizes: list[int]
+    leanings: dict[int, float]
+    passages: dict[int, list[_Passage]]
+    """Both are by group, for the groups that have features."""
+    log_ratios: NDArray[np.int16]
+    """For each distinct key, in order."""
 
 
 class WeightedBayes:
@@ -101,46 +106,56 @@ class WeightedBayes:
 
     def assess(self, document: Document) -> Assessment:
         features = Features(document, self._kinds)
-        scores = self._score(_passage_sets(features))
-        return Assessment(scores.log_odds, partial(self._evidence, features, scores))
+        keys, firsts = _distinct(features.keys)
+        scores = self._score(keys)
+        return Assessment(scores.log_odds, partial(_evidence, features, firsts, scores))
 
     def learn(self, document: Document, is_spam: bool) -> Learned:
-        keys = _passage_sets(Features(document, self._kinds))
+        keys, _ = _distinct(Features(document, self._kinds).keys)
         scores = self._score(keys)
         weight = _lesson_weight(scores, is_spam)
         self._count(keys, is_spam, weight)
         return Learned(scores.log_odds, weight)
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
-        self._count(_passage_sets(Features(document, self._kinds)), is_spam, weight)
+        self._count(_distinct(Features(document, self._kinds).keys)[0], is_spam, weight)
 
     def subtract(self, document: Document, is_spam: bool, weight: Weight) -> None:
         self.add(document, is_spam, tuple(-amount for amount in weight))
 
     def _score(self, keys: Keys) -> _Scores:
-        passages = (keys & PASSAGE_MASK).astype(np.intp)
-        counted = np.bincount(passages, minlength=_PASSAGES)
-        sums = np.bincount(passages, self._log_ratios.take(keys >> PASSAGE_BITS), _PASSAGES)
-        means, sizes = (sums * _GAIN / (counted + _IMAGINED_FEATURES)).tolist(), counted.tolist()
-        leanings = means[::MAX_PASSAGES]
-        for group in _TEXT_GROUPS:
-            own = _PASSAGES_OF[group]
-            leanings[group] = sum(map(mul, _attention(means[own], sizes[own]), means[own]))
-        log_odds = sum(map(mul, _INFLUENCES, map(math.tanh, leanings)))
-        return _Scores(log_odds, leanings, means, sizes)
+        log_ratios = self._log_ratios.take(keys & SLOT_MASK)
+        bounds = keys.searchsorted(PASSAGE_STARTS)
+        sizes = bounds[1:] - bounds[:-1]
+        numbers = sizes.nonzero()[0]
+        sums = np.add.reduceat(log_ratios, bounds.take(numbers), dtype=np.int32)
+        passages: dict[int, list[_Passage]] = {}
+        for number, size, total in zip(
+            numbers.tolist(), sizes.take(numbers).tolist(), sums.tolist(), strict=True
+        ):
+            leaning = total * _GAIN / (size + _IMAGINED_FEATURES)
+            passages.setdefault(number // MAX_PASSAGES, []).append(_Passage(size, leaning))
+        log_odds, leanings = 0.0, {}
+        for group, own in passages.items():
+            leanings[group] = own[0].leaning if len(own) == 1 else _mean_by_attention(own)
+            log_odds += _INFLUENCES[group] * math.tanh(leanings[group])
+        return _Scores(log_odds, leanings, passages, log_ratios)
 
     def _count(self, keys: Keys, is_spam: bool, weight: Weight) -> None:
-        keys = distinct(keys, by=keys >> PASSAGE_BITS)
-        slots = (keys >> PASSAGE_BITS).astype(np.intp)
-        counts = self._arrays["counts"]
-        pairs = counts.take(slots, axis=0)
-        amounts = np.array(weight, np.int32).repeat(MAX_PASSAGES)
-        pairs[:, int(is_spam)] += amounts.take(keys & PASSAGE_MASK)
-        counts[:, int(is_spam)][slots] = pairs[:, int(is_spam)]
-        self._log_ratios[slots] = _log_ratios(pairs)
-
-    def _evidence(self, features: Features, scores: _Scores, limit: int) -> list[Evidence]:
-        return strongest_phrases(features, self._log_ratios, _passage_factors(scores), limit)
+        """A slot is counted once, however many passages have it."""
+        slot_then_passage = keys << PASSAGE_BITS | keys >> np.uint32(SLOT_BITS)
+        slot_then_passage.sort()
+        slots = slot_then_passage >> PASSAGE_BITS
+        firsts = first_of_each(slots)
+        passages = slot_then_passage.take(firsts) & (2**PASSAGE_BITS - 1)
+        indexes = slots.take(firsts).astype(np.intp)
+        # With a slot's two counts as one number, numpy fetches and stores them much faster.
+        counts = self._arrays["counts"].view(np.int64).ravel()
+        taken = counts.take(indexes)
+        pairs = taken.view(np.int32).reshape(-1, 2)
+        pairs[:, int(is_spam)] += np.array(weight, np.int32).repeat(MAX_PASSAGES).take(passages)
+        counts[indexes] = taken
+        self._log_ratios[indexes] = _log_ratios(pairs).astype(np.int16)
 
 
 def arrays_of(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> dict[str, NDArray[Any]]:
@@ -160,33 +175,38 @@ def _log_ratios(pairs: NDArray[np.int32]) -> NDArray[np.float64]:
     return ratios
 
 
-def _passage_sets(features: Features) -> Keys:
-    keys = np.sort(features.keys)
-    return distinct(keys, by=keys)
+def _distinct(keys: Keys) -> tuple[Keys, Positions]:
+    """Each passage's features once, in order, and where in the sorted keys each comes first."""
+    ordered = keys.copy()
+    ordered.sort()
+    firsts = first_of_each(ordered[: ordered.searchsorted(PASSAGE_STARTS[-1])])
+    return ordered.take(firsts), firsts
 
 
-def _attention(leanings: list[float], sizes: list[int]) -> list[float]:
+def _attention(passages: list[_Passage]) -> list[float]:
     """Each passage's share of its group. The spammiest get most, so padding excuses nothing."""
-    raised = [
-        math.exp(_SUSPICION * leaning) if size else 0.0
-        for leaning, size in zip(leanings, sizes, strict=True)
-    ]
-    total = sum(raised) or 1.0
+    raised = [math.exp(_SUSPICION * leaning) for _, leaning in passages]
+    total = sum(raised)
     return [value / total for value in raised]
+
+
+def _mean_by_attention(passages: list[_Passage]) -> float:
+    shares = zip(_attention(passages), passages, strict=True)
+    return sum([share * leaning for share, (_, leaning) in shares])
 
 
 def _lesson_weight(scores: _Scores, is_spam: bool) -> Weight:
     """For each group, the model's error mixed with its own, so that each can stand alone."""
     sign = 1 if is_spam else -1
     joint_error = _error((sign * scores.log_odds - _MARGIN) * _ERROR_GAIN)
-    weight = []
-    for own, leaning in zip(_PASSAGES_OF, scores.leanings, strict=True):
-        own_error = _error(sign * math.tanh(leaning) * _OWN_ERROR_GAIN)
+    weight = [0] * len(GROUPS)
+    for group, passages in scores.passages.items():
+        own_error = _error(sign * math.tanh(scores.leanings[group]) * _OWN_ERROR_GAIN)
         error = (1 - _OWN_ERROR_SHARE) * joint_error + _OWN_ERROR_SHARE * own_error
-        size = sum(scores.passage_sizes[own])
+        size = sum([size for size, _ in passages])
         # A feature says more about a short message than about a long one.
         emphasis = (_TYPICAL_GROUP_SIZE / (size + _IMAGINED_FEATURES)) ** _SIZE_EXPONENT
-        weight.append(math.ceil(COUNT_UNIT * error * emphasis) if size else 0)
+        weight[group] = math.ceil(COUNT_UNIT * error * emphasis)
     return tuple(weight)
 
 
@@ -194,15 +214,15 @@ def _error(log_odds_of_truth: float) -> float:
     return 1 / (1 + math.exp(log_odds_of_truth))
 
 
-def _passage_factors(scores: _Scores) -> NDArray[np.float64]:
-    """For each passage, the log-odds that one unit of a feature's log-ratio gave."""
-    factors = np.zeros(_PASSAGES)
-    for group, (own, leaning) in enumerate(zip(_PASSAGES_OF, scores.leanings, strict=True)):
-        slope = _INFLUENCES[group] * (math.tanh(leaning) / leaning if leaning else 1.0)
-        if group in _TEXT_GROUPS:
-            shares = _attention(scores.passage_leanings[own], scores.passage_sizes[own])
-            factors[own] = [slope * share for share in shares]
-        else:
-            factors[own.start] = slope
-    factors *= _GAIN / (np.array(scores.passage_sizes) + _IMAGINED_FEATURES)
-    return factors
+def _evidence(features: Features, firsts: Positions, scores: _Scores, limit: int) -> list[Evidence]:
+    """Splits the log-odds into a share for each distinct key."""
+    factors, sizes = [], []
+    for group, passages in scores.passages.items():
+        leaning = scores.leanings[group]
+        slope = _INFLUENCES[group] * _GAIN * (math.tanh(leaning) / leaning if leaning else 1.0)
+        for share, (size, _) in zip(_attention(passages), passages, strict=True):
+            factors.append(slope * share / (size + _IMAGINED_FEATURES))
+            sizes.append(size)
+    if not sizes:
+        return []
+    return strongest_phrases(features, firsts, np.repeat(factors, sizes) * scores.log_ratios, limit)

@@ -8,44 +8,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmilter.classifiers.protocol import Evidence
-from nbmilter.features.groups import PASSAGE_BITS, PASSAGE_MASK, Features, distinct
+from nbmilter.features.groups import Features
+from nbmilter.features.hashing import Positions
 
 _CANDIDATES_PER_PIECE = 3
 _WORDS_PER_PHRASE = 4
 _LONGEST_PHRASE = 80
 _CJK_CHARACTERS_PER_WORD = 3
 _ENDS_WORD = bytes(byte in b" \n>" for byte in range(256))
+_LINE_END = ord("\n")
 
 
 def strongest_phrases(
-    features: Features, log_ratios: NDArray[np.int16], factors: NDArray[np.float64], limit: int
+    features: Features, firsts: Positions, shares: NDArray[np.float64], limit: int
 ) -> list[Evidence]:
-    """`factors` turn a log-ratio into log-odds, for each passage."""
-    located = features.keys.astype(np.uint64) << 32 | features.positions().astype(np.uint64)
-    located.sort()
-    located = distinct(located, by=located >> 32)
-    keys = (located >> 32).astype(np.uint32)
-    shares = log_ratios.take(keys >> PASSAGE_BITS) * factors.take(keys & PASSAGE_MASK)
-    share_at = np.bincount(located.astype(np.uint32), shares, len(features.content))
+    """`firsts` and `shares` give each distinct key's place among the sorted keys, and its share."""
+    content = features.content
+    # Sorting each pair as one number is several times quicker than argsort.
+    located = np.empty((len(features.keys), 2), "<u4")
+    located[:, 0], located[:, 1] = features.positions(), features.keys
+    located.view("<u8").sort(axis=0)
+    share_at = np.bincount(located.ravel().take(2 * firsts), shares, len(content))
 
-    bounds = _word_bounds(features.content)
+    bounds = _word_bounds(content)
     weights = np.add.reduceat(share_at, bounds[:-1])
     candidates = min(len(weights), _CANDIDATES_PER_PIECE * limit)
-    words = np.sort(np.argpartition(-np.abs(weights), candidates - 1)[:candidates])
-
-    totals: dict[tuple[str, str], float] = {}
+    words = np.abs(weights).argpartition(-candidates)[len(weights) - candidates :]
+    words.sort()
     spans = zip(
-        bounds[words].tolist(), bounds[words + 1].tolist(), weights[words].tolist(), strict=True
+        bounds[words].tolist(), bounds[1:][words].tolist(), weights[words].tolist(), strict=True
     )
-    for start, end, weight in _join_neighbours(features.content, list(spans)):
-        phrase = features.content[start:end].decode().strip()[:_LONGEST_PHRASE]
-        name = features.field_at(start), phrase
-        totals[name] = totals.get(name, 0.0) + weight
-    evidence = [Evidence(*name, weight) for name, weight in totals.items() if name[1] and weight]
-    return sorted(evidence, key=lambda piece: -abs(piece.weight))[:limit]
+    totals: dict[tuple[str, str], float] = {}
+    for start, end, weight in _join_neighbours(content, list(spans)):
+        if weight and (phrase := content[start:end].decode().strip()[:_LONGEST_PHRASE]):
+            name = features.field_at(start), phrase
+            totals[name] = totals.get(name, 0.0) + weight
+    strongest = sorted(totals, key=lambda name: -abs(totals[name]))[:limit]
+    return [Evidence(*name, totals[name]) for name in strongest]
 
 
-def _word_bounds(content: bytes) -> NDArray[np.intp]:
+def _word_bounds(content: bytes) -> Positions:
     """Where each word starts, and last the end of the content. A word keeps its separator."""
     is_bound = np.frombuffer(bytearray(b"\1" + content.translate(_ENDS_WORD)), np.bool_)
     if not content.isascii():
@@ -62,7 +64,7 @@ def _join_neighbours(
     for start, end, weight in words:
         if phrases and length < _WORDS_PER_PHRASE:
             phrase_start, phrase_end, total = phrases[-1]
-            if phrase_end == start and total * weight > 0 and content[start - 1] != ord("\n"):
+            if phrase_end == start and total * weight > 0 and content[start - 1] != _LINE_END:
                 phrases[-1] = phrase_start, end, total + weight
                 length += 1
                 continue

@@ -1,8 +1,10 @@
 """The command line: parse, call, print."""
 
+import gc
 import importlib
 import os
 import sqlite3
+from types import ModuleType
 
 import click
 
@@ -25,6 +27,16 @@ _MODULE_OF = {
 }
 
 
+def _import_for_good(name: str) -> ModuleType:
+    """What an import makes is never garbage, so the collector is kept away from it."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULE_OF)
@@ -32,7 +44,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULE_OF:
             return None
-        module = importlib.import_module(f"nbmilter.cli.{_MODULE_OF[cmd_name]}")
+        module = _import_for_good(f"nbmilter.cli.{_MODULE_OF[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 

@@ -3,7 +3,7 @@
 import itertools
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,14 @@ from nbmilter.cli.common import config_option, json_option, local_time, print_js
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import current_snapshot
-from nbmilter.mail.sources import read_source
+from nbmilter.mail.sources import RawMessage, read_source
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scanner, ServedModel
 from nbmilter.store.files import file_state
 from nbmilter.store.lookback import Lookback
 
+_BATCH_MESSAGES = 50
+_BATCH_BYTES = 2**20
 _EVIDENCE_SHOWN = 20
 _TEXT_SHOWN = 300
 
@@ -49,23 +51,40 @@ def scan_command(sources: tuple[str, ...], as_json: bool, config: Config) -> Non
 
     A SOURCE is a message file, an mbox, a Maildir, a folder of messages, or - for standard input.
     """
-    scanner, envelope = _scanner(config), Envelope()
-    problems = []
-    for source in sources:
-        try:
-            for name, raw in read_source(source):
-                verdict = scanner.scan(raw, envelope).verdict
-                sys.stdout.write(
-                    f"{json.dumps(_result(name, verdict))}\n"
-                    if as_json
-                    else f"{verdict.category:6} {verdict.probability:.4f} {verdict.action:10} "
-                    f"{printable(name)}\n"
-                )
-        except UserError as error:
-            problems.append(str(error))
+    scanner = _scanner(config)
+    problems: list[str] = []
+    for batch in _batches(sources, problems.append):
+        scans = scanner.scan_all([message.raw for message in batch], Envelope())
+        lines = [
+            _line(message.source, scan.verdict, as_json)
+            for message, scan in zip(batch, scans, strict=True)
+        ]
+        sys.stdout.write("".join(lines))
     sys.stdout.flush()
     if problems:
         raise UserError("\n".join(problems))
+
+
+def _batches(sources: Iterable[str], on_error: Callable[[str], None]) -> Iterator[list[RawMessage]]:
+    batch, size = [], 0
+    for source in sources:
+        try:
+            for message in read_source(source):
+                batch.append(message)
+                size += len(message.raw)
+                if size >= _BATCH_BYTES or len(batch) >= _BATCH_MESSAGES:
+                    yield batch
+                    batch, size = [], 0
+        except UserError as error:
+            on_error(str(error))
+    yield batch
+
+
+def _line(source: str, verdict: Verdict, as_json: bool) -> str:
+    if as_json:
+        return f"{json.dumps(_result(source, verdict))}\n"
+    result = f"{verdict.category:6} {verdict.probability:.4f} {verdict.action:10}"
+    return f"{result} {printable(source)}\n"
 
 
 @click.command("explain")

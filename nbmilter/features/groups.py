@@ -1,14 +1,15 @@
 """A document as the weighted classifier sees it: groups of hashed features, cut into passages.
 
 A group is one kind of feature in one field, and has slots of its own. The text is cut into passages
-of a few lines; every other field is one passage. A passage holds each of its features once.
+of a few lines; every other field is one passage.
 """
 
 import math
 import zlib
 from bisect import bisect_right
-from itertools import accumulate, count
-from typing import Any, NamedTuple
+from itertools import accumulate
+from operator import sub
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +24,9 @@ PASSAGE_LENGTH = 400
 OPENING_BYTES = 300
 
 Keys = NDArray[np.uint32]
-"""A feature's slot in the high bits, and below it its passage: group * MAX_PASSAGES + number."""
+"""A feature's slot in the low bits, and above it its passage: group * MAX_PASSAGES + number."""
+SLOT_MASK = np.uint32(2**SLOT_BITS - 1)
 PASSAGE_BITS = np.uint32(32 - SLOT_BITS)
-PASSAGE_MASK = np.uint32(2 ** (32 - SLOT_BITS) - 1)
 
 
 class Group(NamedTuple):
@@ -40,28 +41,39 @@ GROUPS = (
     *(Group(field, "ngrams") for field in ("headers", "received", "subject", "text")),
     OPENINGS,
 )
+PASSAGE_STARTS = (np.arange(len(GROUPS) * MAX_PASSAGES + 1) << SLOT_BITS).astype(np.uint32)
+"""The least key of each passage. Keys from the last on are of 4-grams that span two fields."""
+
+_SUBJECT, _TEXT = Document._fields.index("subject"), Document._fields.index("text")
+_NO_KEYS = np.empty(0, np.uint32)
+_NO_POSITIONS = np.empty(0, np.intp)
 
 
-def _first_tag(group: Group) -> int:
+def _tags(group: Group, passages: int = 1) -> list[int]:
     """XORed into a hash, a tag moves it to the group's own slot and names its passage."""
-    salt = zlib.crc32(" ".join(group).encode()) & ~int(PASSAGE_MASK)
-    return salt + GROUPS.index(group) * MAX_PASSAGES
+    salt = zlib.crc32(" ".join(group).encode()) >> (32 - SLOT_BITS)
+    first = GROUPS.index(group) * MAX_PASSAGES
+    return [(first + number) << SLOT_BITS | salt for number in range(passages)]
 
 
 def _word_tags(passages: int) -> Keys:
-    """A tag for each passage of a document whose text has so many."""
-    tags = [_first_tag(group) for group in GROUPS if group.kind == "words"]
-    tags[_TEXT : _TEXT + 1] = range(tags[_TEXT], tags[_TEXT] + passages)
+    """In the order of the content, for a document whose text has so many passages."""
+    tags = []
+    for field in Document._fields:
+        tags += _tags(Group(field, "words"), passages if field == "text" else 1)
     return np.array(tags, np.uint32)
 
 
-_SUBJECT, _TEXT = Document._fields.index("subject"), Document._fields.index("text")
+def _gram_tags(passages: int) -> Keys:
+    tags = []
+    for field in Document._fields[:_TEXT]:
+        tags += [*_tags(Group(field, "ngrams")), int(PASSAGE_STARTS[-1])]
+    return np.array(tags + _tags(Group("text", "ngrams"), passages), np.uint32)
+
+
 _WORD_TAGS = [_word_tags(passages) for passages in range(MAX_PASSAGES + 1)]
-_GRAM_TAGS = [_first_tag(group) for group in GROUPS if group.kind == "ngrams"]
-_OPENING_TAG = _first_tag(OPENINGS)
-_SLOT_MASK = ~PASSAGE_MASK
-_NO_KEYS = np.empty(0, np.uint32)
-_NO_POSITIONS = np.empty(0, np.intp)
+_GRAM_TAGS = [_gram_tags(passages) for passages in range(MAX_PASSAGES + 1)]
+_OPENING_TAGS = list(np.array(_tags(OPENINGS, MAX_PASSAGES), np.uint32))
 
 
 class Features:
@@ -70,61 +82,64 @@ class Features:
     def __init__(self, document: Document, kinds: tuple[str, ...]) -> None:
         fields = list(document)
         fields[_TEXT] = clip_lines(document.text, MAX_PASSAGES * PASSAGE_LENGTH)
-        encoded = [field.encode() for field in fields]
+        encoded = list(map(str.encode, fields))
         self.content = b"\n".join([*encoded, b""])
         self._field_starts = [0, *accumulate([len(field) + 1 for field in encoded])]
         self._passages = math.ceil(len(fields[_TEXT]) / PASSAGE_LENGTH) or 1
-        self._bounds = self._passage_bounds()
+        start, size = self._field_starts[_TEXT], len(encoded[_TEXT]) + 1
+        self._cuts = [start + size * number // self._passages for number in range(self._passages)]
         self._word_starts = _NO_POSITIONS
-        self._gram_spans: list[tuple[int, int, int]] = []
+        self._gram_spans: list[tuple[int, int]] = []
 
         keys = [_NO_KEYS]
         if "words" in kinds:
             # Words add nothing to what 4-grams find in the header.
             keys.append(self._word_keys(fields, encoded, _SUBJECT if "ngrams" in kinds else 0))
         if "ngrams" in kinds:
-            keys += self._gram_keys(encoded[_TEXT])
+            keys += self._gram_keys(encoded)
         self.keys = np.concatenate(keys)
 
     def positions(self) -> Positions:
         """For each key, a byte of `content` that lies within its feature."""
-        middles = [np.arange(start + 1, end + 1) for start, end, _ in self._gram_spans]
+        middles = [np.arange(start + 1, end + 1) for start, end in self._gram_spans]
         return np.concatenate([self._word_starts, *middles])
 
     def field_at(self, position: int) -> str:
         return Document._fields[bisect_right(self._field_starts, position) - 1]
 
-    def _passage_bounds(self) -> list[int]:
-        start, end = self._field_starts[_TEXT : _TEXT + 2]
-        cuts = [start + (end - start) * n // self._passages for n in range(1, self._passages)]
-        return self._field_starts[: _TEXT + 1] + cuts + self._field_starts[_TEXT + 1 :]
-
     def _word_keys(self, fields: list[str], encoded: list[bytes], first_field: int) -> Keys:
-        lowered = map(_lower_in_place, fields[first_field:], encoded[first_field:])
-        starts, hashes = hash_words(b"\n".join(lowered))
-        self._word_starts = starts + self._field_starts[first_field]
-        firsts = self._word_starts.searchsorted(self._bounds)
-        hashes &= _SLOT_MASK
+        offset = self._field_starts[first_field]
+        content = self.content[offset:]
+        if not content.isascii():
+            content = b"\n".join(map(_lower_in_place, fields[first_field:], encoded[first_field:]))
+        starts, hashes = hash_words(content)
+        self._word_starts = starts + offset
+        bounds = self._field_starts[:_TEXT] + self._cuts + self._field_starts[_TEXT + 1 :]
+        firsts = self._word_starts.searchsorted(bounds)
+        hashes >>= PASSAGE_BITS
         hashes ^= _WORD_TAGS[self._passages].repeat(firsts[1:] - firsts[:-1])
         return hashes
 
-    def _gram_keys(self, text: bytes) -> list[Keys]:
-        spans = self._gram_spans
-        for field in range(_TEXT):
-            start, end = self._field_starts[field : field + 2]
-            spans.append((start, end - GRAM_BYTES, _GRAM_TAGS[field]))
+    def _gram_keys(self, encoded: list[bytes]) -> list[Keys]:
         # A 4-gram may run on into the next passage, but not into the next field.
-        start, end = self._field_starts[_TEXT : _TEXT + 2]
-        cuts = [*self._bounds[_TEXT : _TEXT + self._passages], end - GRAM_BYTES]
-        spans += zip(cuts, cuts[1:], count(_GRAM_TAGS[_TEXT]))
-        for tag, part in enumerate(text.split(b"\n")[:MAX_PASSAGES], _OPENING_TAG):
-            spans.append((start, start + min(len(part) - GRAM_BYTES + 1, OPENING_BYTES), tag))
-            start += len(part) + 1
-        spans[:] = [span for span in spans if span[0] < span[1]]
+        lengths = []
+        for field in encoded[:_TEXT]:
+            within = max(0, len(field) - GRAM_BYTES + 1)
+            lengths += [within, len(field) + 1 - within]
+        text, start = encoded[_TEXT], self._field_starts[_TEXT]
+        end = start + max(0, len(text) - GRAM_BYTES + 1)
+        lengths += map(sub, [*self._cuts[1:], end], self._cuts)
+        hashes = hash_grams(self.content)[:end]
+        hashes >>= PASSAGE_BITS
+        keys = [hashes ^ _GRAM_TAGS[self._passages].repeat(lengths)]
+        self._gram_spans.append((0, end))
 
-        hashes = hash_grams(self.content[:end])
-        hashes &= _SLOT_MASK
-        return [hashes[start:end] ^ np.uint32(tag) for start, end, tag in spans]
+        for tag, part in zip(_OPENING_TAGS, text.split(b"\n"), strict=False):
+            end = start + max(0, min(len(part) - GRAM_BYTES + 1, OPENING_BYTES))
+            keys.append(hashes[start:end] ^ tag)
+            self._gram_spans.append((start, end))
+            start += len(part) + 1
+        return keys
 
 
 def _lower_in_place(text: str, encoded: bytes) -> bytes:
@@ -135,9 +150,9 @@ def _lower_in_place(text: str, encoded: bytes) -> bytes:
     return lowered if len(lowered) == len(encoded) else encoded
 
 
-def distinct(ordered: NDArray[Any], by: NDArray[Any]) -> NDArray[Any]:
-    """The first of `ordered` in each run of equal values of `by`."""
+def first_of_each(ordered: Keys) -> Positions:
+    """Where each run of equal keys starts."""
     is_first = np.empty(len(ordered), np.bool_)
     is_first[:1] = True
-    np.not_equal(by[1:], by[:-1], out=is_first[1:])
-    return ordered.compress(is_first)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    return is_first.nonzero()[0]

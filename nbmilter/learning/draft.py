@@ -1,5 +1,6 @@
 """A model being worked on, and the weights it has chosen that the journal does not have yet."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -8,6 +9,7 @@ from nbmilter.classifiers.protocol import Learner
 from nbmilter.learning.order import replay_order
 from nbmilter.learning.progress import Progress, silent, tracked
 from nbmilter.learning.recipe import model_info
+from nbmilter.mail.document import Document
 from nbmilter.scanner import TAUGHT_ARRAYS, taught_array, taught_key
 from nbmilter.store.journal import Change, Journal
 from nbmilter.store.records import Entry, Version, Weighing
@@ -15,6 +17,8 @@ from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 
 UNRECORDED = ""
 """The stamp of a lesson that is not in the journal yet."""
+_READ_TOGETHER = 50
+"""Reading many and then learning them is quicker than taking turns, for the CPU's cache."""
 
 
 def recorded(lesson: Entry, version: Version) -> Entry:
@@ -47,8 +51,7 @@ class Draft:
 
     def replay(self, lessons: Sequence[Entry], progress: Progress) -> None:
         """Start a generation: weigh every lesson anew."""
-        for lesson in tracked(replay_order(lessons), "Learning", progress):
-            self._weigh(lesson, generation_size=len(lessons))
+        self._weigh_all(lessons, len(lessons), progress)
 
     def apply(self, changes: Iterable[Change], progress: Progress = silent) -> None:
         """Follow changes, using the weights they come with and weighing the lessons without."""
@@ -66,8 +69,7 @@ class Draft:
                 self._add(after)
             else:
                 unweighed.append(after)
-        for lesson in tracked(replay_order(unweighed), "Learning", progress):
-            self._weigh(lesson, generation_size=0)
+        self._weigh_all(unweighed, 0, progress)
 
     def commit(self, version: Version | None) -> ModelInfo:
         """Record the proposals, as part of `version` if given. Call it inside `writing()`."""
@@ -90,9 +92,18 @@ class Draft:
         taught = {name: taught_array(self._taught[label]) for label, name in TAUGHT_ARRAYS.items()}
         return Snapshot(info, {**self._learner.arrays(), **taught})
 
-    def _weigh(self, lesson: Entry, generation_size: int) -> None:
+    def _weigh_all(
+        self, lessons: Iterable[Entry], generation_size: int, progress: Progress
+    ) -> None:
+        waiting = tracked(replay_order(lessons), "Learning", progress)
+        while chunk := list(itertools.islice(waiting, _READ_TOGETHER)):
+            documents = [self._journal.document(lesson) for lesson in chunk]
+            for lesson, document in zip(chunk, documents, strict=True):
+                self._weigh(lesson, document, generation_size)
+
+    def _weigh(self, lesson: Entry, document: Document, generation_size: int) -> None:
         is_spam = bool(lesson.is_spam)
-        before, weight = self._learner.learn(self._journal.document(lesson), is_spam)
+        before, weight = self._learner.learn(document, is_spam)
         weighing = {self._recipe.scheme: Weighing(before, weight, generation_size)}
         self._proposals[lesson.identity] = lesson._replace(
             weighings={**lesson.weighings, **weighing}

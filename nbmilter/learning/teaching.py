@@ -20,7 +20,7 @@ from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import drop_unused_documents
 from nbmilter.store.records import Entry
 
-_DOCUMENTS_PER_COMMIT = 200
+_DOCUMENTS_PER_COMMIT = 100
 
 
 class Lesson(NamedTuple):
@@ -30,7 +30,6 @@ class Lesson(NamedTuple):
 
 class _Reading(NamedTuple):
     message: Message
-    packed: bytes
     is_spam: bool
     arrived: float
 
@@ -72,7 +71,7 @@ def record_corrections(
         if _is_called_spam(scanner, reading.message) != reading.is_spam
     }
     with journal.writing():
-        staged = [_stage(journal, reading, author) for reading in readings]
+        staged = _stage(journal, readings, author)
         batch, summary = _news_among(journal, staged)
         if batch:
             version = journal.begin_version("learn", author)
@@ -120,7 +119,7 @@ def stage_batch(
     readings = (_read(lesson, site) for lesson in tracked(lessons, "Reading", keeper.progress))
     while chunk := list(itertools.islice(readings, _DOCUMENTS_PER_COMMIT)):
         with keeper.journal.writing():
-            staged += [_stage(keeper.journal, reading, author) for reading in chunk]
+            staged += _stage(keeper.journal, chunk, author)
     return _news_among(keeper.journal, staged)
 
 
@@ -130,22 +129,26 @@ def _read(lesson: Lesson, site: Site) -> _Reading:
     arrived = arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
         arrived = 0.0  # Replayed first, in an order that does not depend on when it was taught.
-    return _Reading(message, message.document.pack(), lesson.is_spam, arrived)
+    return _Reading(message, lesson.is_spam, arrived)
 
 
-def _stage(journal: Journal, reading: _Reading, author: Author) -> Entry:
-    return Entry(
-        identity=reading.message.identity,
-        is_spam=reading.is_spam,
-        document=journal.store_document(reading.packed),
-        arrived=reading.arrived,
-        taught=time.time(),
-        user=author.user,
-        batch=UNRECORDED,
-        weighings={},
-        stamp=UNRECORDED,
-        revision=UNRECORDED,
-    )
+def _stage(journal: Journal, readings: Sequence[_Reading], author: Author) -> list[Entry]:
+    packed = [reading.message.document.pack() for reading in readings]
+    return [
+        Entry(
+            identity=reading.message.identity,
+            is_spam=reading.is_spam,
+            document=journal.store_document(text),
+            arrived=reading.arrived,
+            taught=time.time(),
+            user=author.user,
+            batch=UNRECORDED,
+            weighings={},
+            stamp=UNRECORDED,
+            revision=UNRECORDED,
+        )
+        for reading, text in zip(readings, packed, strict=True)
+    ]
 
 
 def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry], Summary]:
