@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,17 +87,23 @@ class Scanner:
         self.site = site_of(config)
 
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
-        return self._judge(read_message(raw, self.site), len(raw), envelope)
+        message = read_message(raw, self.site)
+        return self._judge(raw, envelope, message, self._assess(message, envelope))
 
     def scan_all(self, raws: Sequence[bytes], envelope: Envelope) -> list[Scan]:
         """Quicker than one at a time, as each stage runs while its code is in the CPU's cache."""
-        messages = [(read_message(raw, self.site), len(raw)) for raw in raws]
-        return [self._judge(message, size, envelope) for message, size in messages]
+        messages = [read_message(raw, self.site) for raw in raws]
+        assessments = [self._assess(message, envelope) for message in messages]
+        return list(map(self._judge, raws, repeat(envelope), messages, assessments))
 
-    def _judge(self, message: Message, size: int, envelope: Envelope) -> Scan:
-        assessment = None if policy.exemption(self.config, envelope) else self.model.assess(message)
+    def _assess(self, message: Message, envelope: Envelope) -> Assessment | None:
+        return None if policy.exemption(self.config, envelope) else self.model.assess(message)
+
+    def _judge(
+        self, raw: bytes, envelope: Envelope, message: Message, assessment: Assessment | None
+    ) -> Scan:
         log_odds = assessment.log_odds if assessment else None
         verdict = policy.decide(
             self.config, envelope, log_odds, self.model.info.name, is_gtube=message.is_gtube
         )
-        return Scan(verdict, size, message, assessment)
+        return Scan(verdict, len(raw), message, assessment)

@@ -19,7 +19,7 @@ from nbmilter.mail.document import Document, Example, Site
 from nbmilter.mail.reader import read_message
 from nbmilter.store.starter import MAX_COUNT, MAX_SLOTS, STARTER_PATH, save_starter
 
-HAM_EMPHASIS = 3
+EXTRA_HAM_WEIGHT = 0.5
 FOREIGN_WORD = re.compile(r"\S*[^\0-\x7f]\S*")
 
 
@@ -44,7 +44,7 @@ def train(examples: list[Example]) -> WeightedBayes:
     for document, is_spam in interleaved(spam, ham):
         weight = model.learn(document, is_spam).weight
         if not is_spam:
-            model.add(document, is_spam, tuple((HAM_EMPHASIS - 1) * amount for amount in weight))
+            model.add(document, is_spam, tuple(int(EXTRA_HAM_WEIGHT * amount) for amount in weight))
     return model
 
 

@@ -31,7 +31,7 @@ from nbmilter.features.groups import (
 from nbmilter.features.hashing import Positions
 from nbmilter.mail.document import Document
 
-REVISION = 2
+REVISION = 1
 """Raise it when features or scoring change, so that snapshots are rebuilt from the journal."""
 DEFAULT_FEATURES = ("words", "ngrams")
 

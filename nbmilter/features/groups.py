@@ -20,7 +20,8 @@ from nbmilter.mail.text import clip_lines
 
 SLOT_BITS = 22
 MAX_PASSAGES = 8
-PASSAGE_LENGTH = 400
+PASSAGE_BYTES = 400
+MAX_SCORED_TEXT = 3200
 OPENING_BYTES = 300
 
 Keys = NDArray[np.uint32]
@@ -81,11 +82,11 @@ class Features:
 
     def __init__(self, document: Document, kinds: tuple[str, ...]) -> None:
         fields = list(document)
-        fields[_TEXT] = clip_lines(document.text, MAX_PASSAGES * PASSAGE_LENGTH)
+        fields[_TEXT] = clip_lines(document.text, MAX_SCORED_TEXT)
         encoded = list(map(str.encode, fields))
         self.content = b"\n".join([*encoded, b""])
         self._field_starts = [0, *accumulate([len(field) + 1 for field in encoded])]
-        self._passages = math.ceil(len(fields[_TEXT]) / PASSAGE_LENGTH) or 1
+        self._passages = min(math.ceil(len(encoded[_TEXT]) / PASSAGE_BYTES) or 1, MAX_PASSAGES)
         start, size = self._field_starts[_TEXT], len(encoded[_TEXT]) + 1
         self._cuts = [start + size * number // self._passages for number in range(self._passages)]
         self._word_starts = _NO_POSITIONS

@@ -14,13 +14,18 @@ _INVISIBLE = re.compile(
     "\u200b-\u200f\u202a-\u202e\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\U000110bd\U000110cd"
     "\U00013430-\U0001343f\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0001-\U000e007f]+"
 )
+_SPACES = re.compile("   *")
 # Normalising a run of combining marks takes quadratic time, so it is done in pieces.
 _PIECE = 500
 
 
 def normalise(text: str, limit: int) -> str:
     """NFKC, without invisible characters, white space collapsed, in at most `limit` characters."""
-    short = _collapse(text, limit)
+    if len(text) <= limit:
+        # Quicker than splitting into words. Any rarer white space is not printable.
+        short = _SPACES.sub(" ", text.replace("\n", " ").replace("\t", " ")).strip()
+    else:
+        short = _collapse(text, limit)
     if not short.isprintable():
         short = _collapse(_INVISIBLE.sub("", text), limit)
     if short.isascii():

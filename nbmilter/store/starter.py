@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nbmilter.classifiers.protocol import Arrays
 from nbmilter.classifiers.weighted import arrays_of
 
-STARTER_REVISION = 2
+STARTER_REVISION = 1
 """Raise it whenever the file is rebuilt."""
 STARTER_PATH = Path(__file__).with_name("starter.npy")
 

@@ -1,6 +1,6 @@
 """Padding hides no text, and a monstrous message is read like any other.
 
-`python -m benchmarks.robustness --budget` times the same messages.
+`python -m benchmarks.budget` times the same messages.
 """
 
 import pytest

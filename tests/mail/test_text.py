@@ -12,7 +12,7 @@ def plain_normalise(text):
     return " ".join(unicodedata.normalize("NFKC", visible).split())
 
 
-@given(st.text("aE \n\t\xa0\xad\u200b\u0301ＡｶﾞﬁЖ会"))
+@given(st.text("aE  \n\r\t\xa0\xad\u200b\u0301ＡｶﾞﬁЖ会"))
 def test_normalise_matches_its_definition(text):
     assert normalise(text, 1000) == plain_normalise(text)
 

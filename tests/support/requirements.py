@@ -3,7 +3,7 @@
 import functools
 import os
 import shutil
-import tarfile
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -37,8 +37,7 @@ def need_corpus_file(name):
 @functools.cache
 def _unpacked(name):
     folder = tempfile.TemporaryDirectory(prefix="nbmilter-corpus-")
-    with tarfile.open(need_corpus_file(f"{name}.tar.xz")) as archive:
-        archive.extractall(folder.name, filter="data")
+    subprocess.run(["tar", "-xf", need_corpus_file(f"{name}.tar.xz")], cwd=folder.name, check=True)
     return folder
 
 
