@@ -1,101 +1,115 @@
-"""Measures what the journal adds to the classifier: lesson order, the gate, advice and ageing.
+"""`python -m benchmarks.history INDEX...`: lesson order, the gate, threshold advice and ageing.
 
-Usage: python -m benchmarks.history [--only PART] INDEX...
 Each part drives the code behind `learn`, `tune` and `scan`, on a scratch state folder.
 """
 
-import argparse
 import contextlib
-import tempfile
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from nbmilter.config.schema import Config, RetentionSettings
-from nbmilter.learning.advice import TooLittleHam, advise
+import click
+
+from benchmarks import report
+from benchmarks.command import benchmark_command
+from benchmarks.corpus import Corpus
+from benchmarks.machine import scratch
+from nbmilter.classifiers import registry
+from nbmilter.config.schema import Config, RetentionSettings, Thresholds
+from nbmilter.learning.advice import advise
 from nbmilter.learning.gate import HarmfulBatch, check_batch
 from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.order import interleaved
 from nbmilter.learning.progress import silent
 from nbmilter.learning.teaching import Lesson, learn, stage_batch
-from nbmilter.mail.corpus import read_corpus
+from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
 from nbmilter.policy import probability_of
-from nbmilter.scanner import ServedModel, site_of
 from nbmilter.store.journal import Author, Journal
+
+_TAG = Thresholds().tag
+_BUDGET = 0.005
+_BATCH_SIZES = (20, 100, 500)
+
+Rows = Iterator[tuple[str, str]]
 
 
 @contextlib.contextmanager
-def taught(*batches, **settings):
-    with tempfile.TemporaryDirectory() as folder, Journal(Path(folder)) as journal:
-        keeper = Keeper(Config(state_dir=Path(folder), **settings), journal)
+def _taught(*batches: list[Lesson], **settings: Any) -> Iterator[Keeper]:
+    with scratch(in_memory=True) as folder, Journal(folder) as journal:
+        keeper = Keeper(Config(state_dir=folder, **settings), journal)
         for batch in batches:
             learn(keeper, batch, Author("benchmark"), force=True)
         yield keeper
 
 
-def flagged(keeper, lessons, threshold=0.9):
-    """The share of ham and of spam at or above the threshold, as table cells."""
-    model, site = ServedModel(keeper.update()), site_of(keeper.config)
-    hits = {False: [], True: []}
-    for raw, is_spam in lessons:
-        log_odds = model.assess(read_message(raw, site)).log_odds
-        hits[is_spam].append(probability_of(log_odds) >= threshold)
-    ham, spam = hits[False], hits[True]
-    return [
-        f"{sum(ham)} of {len(ham)} ({sum(ham) / max(len(ham), 1):.2%})",
-        f"{sum(spam) / max(len(spam), 1):.1%}",
-    ]
+def _probabilities(keeper: Keeper, mail: list[Lesson], *, learning: bool = False) -> list[float]:
+    snapshot = keeper.update()
+    arrays = {name: array.copy() for name, array in snapshot.arrays.items()}
+    model, probabilities = registry.restore_learner(snapshot.info.recipe.settings, arrays), []
+    for raw, is_spam in mail:
+        document = read_message(raw, Site()).document
+        scored = model.learn(document, is_spam) if learning else model.assess(document)
+        probabilities.append(probability_of(scored[0]))
+    return probabilities
 
 
-def earlier_and_later(lessons, share):
-    """Split each class by itself, since a corpus may hold little of one class at its end."""
-    earlier, later = [], []
-    for is_spam in (False, True):
-        group = [lesson for lesson in lessons if lesson.is_spam == is_spam]
-        earlier += group[: int(share * len(group))]
-        later += group[int(share * len(group)) :]
-    return earlier, later
+def _flagged(mail: list[Lesson], probabilities: list[float], threshold: float = _TAG) -> str:
+    hits: dict[bool, list[bool]] = {False: [], True: []}
+    for lesson, probability in zip(mail, probabilities, strict=True):
+        hits[lesson.is_spam].append(probability >= threshold)
+    ham, spam = (sum(hits[label]) / max(len(hits[label]), 1) for label in (False, True))
+    return f"{ham:.2%}; {spam:.0%}"
 
 
-def order(lessons):
-    """| Corpus | Taught | Later ham tagged | Later spam tagged |"""
-    earlier, later = earlier_and_later(lessons, 0.5)
-    ham, spam = ([each for each in earlier if each.is_spam == label] for label in (False, True))
+def _of_class(mail: list[Lesson], is_spam: bool) -> list[Lesson]:
+    return [lesson for lesson in mail if lesson.is_spam == is_spam]
+
+
+def _earlier_and_later(mail: list[Lesson], count: int) -> tuple[list[Lesson], list[Lesson]]:
+    """Both hold the same mix, since a corpus may have little of one class at one end."""
+    mixed = interleaved(_of_class(mail, True), _of_class(mail, False))
+    return mixed[:count], mixed[count:]
+
+
+def order(mail: list[Lesson]) -> Rows:
+    """Half is taught. Ham tagged; spam tagged, in the other half"""
+    earlier, later = _earlier_and_later(mail, len(mail) // 2)
+    ham, spam = _of_class(earlier, False), _of_class(earlier, True)
     ways = {
-        "mixed": [earlier],
-        "ham, then spam": [ham, spam],
-        "spam, then ham": [spam, ham],
-        "spam alone, on the starter": [spam],
+        "Mixed": [earlier],
+        "Ham, then spam": [ham, spam],
+        "Spam, then ham": [spam, ham],
+        "Spam alone, on the starter": [spam],
     }
     for name, batches in ways.items():
-        with taught(*batches) as keeper:
-            yield [name, *flagged(keeper, later)]
+        with _taught(*batches) as keeper:
+            yield name, _flagged(later, _probabilities(keeper, later))
 
 
-def gate(lessons):
-    """| Corpus | Lessons known | Batch | Stopped, at 20 / 100 / 500 messages |"""
-    for known in (200, 2000):
-        new = lessons[known:]
-        with taught(lessons[:known]) as keeper:
-            model, site = ServedModel(keeper.update()), site_of(keeper.config)
-            mistakes = [
-                each
-                for each in new
-                if (model.assess(read_message(each.raw, site)).log_odds > 2.197) != each.is_spam
-            ]
+def gate(mail: list[Lesson]) -> Rows:
+    """The batch sizes that are stopped, of 20, 100 and 500"""
+    for count in (200, 2000):
+        known, new = _earlier_and_later(mail, count)
+        with _taught(known) as keeper:
+            scored = zip(new, _probabilities(keeper, new), strict=True)
+            swapped = [Lesson(raw, not is_spam) for raw, is_spam in new]
             batches = {
                 "right": new,
-                "right, spam alone": [each for each in new if each.is_spam],
-                "right, ham alone": [each for each in new if not each.is_spam],
-                "right, the model's mistakes": mistakes,
-                "swapped": [Lesson(raw, not is_spam) for raw, is_spam in new],
-                "ham as spam": [Lesson(raw, True) for raw, is_spam in new if not is_spam],
-                "spam as ham": [Lesson(raw, False) for raw, is_spam in new if is_spam],
+                "right, spam alone": _of_class(new, True),
+                "right, ham alone": _of_class(new, False),
+                "right, the model's mistakes": [
+                    lesson for lesson, chance in scored if (chance >= _TAG) != lesson.is_spam
+                ],
+                "swapped": swapped,
+                "ham taught as spam": _of_class(swapped, True),
+                "spam taught as ham": _of_class(swapped, False),
             }
             for name, batch in batches.items():
-                stopped = (is_stopped(keeper, batch[:size]) for size in (20, 100, 500))
-                yield [known, name, " / ".join("yes" if each else "no" for each in stopped)]
+                stopped = [str(size) for size in _BATCH_SIZES if _is_stopped(keeper, batch[:size])]
+                yield f"{count:,} known; {name}", ", ".join(stopped) or "none"
 
 
-def is_stopped(keeper, batch):
+def _is_stopped(keeper: Keeper, batch: list[Lesson]) -> bool:
     with keeper.bulk_lock():
         try:
             check_batch(keeper.journal, stage_batch(keeper, batch, Author("benchmark"))[0], silent)
@@ -104,47 +118,44 @@ def is_stopped(keeper, batch):
     return False
 
 
-def advice(lessons):
-    """| Corpus | Lessons | Budget | Threshold | Spam foretold | Later ham | Later spam |"""
-    for share in (0.5, 0.7, 1):
-        cut = int(share * len(lessons))
-        with taught(lessons[:cut]) as keeper:
-            for budget in (0.01, 0.005, 0.001):
-                try:
-                    advised = advise(keeper, budget)
-                except TooLittleHam:
-                    continue
-                later = flagged(keeper, lessons[cut:], advised.threshold) if share < 1 else "--"
-                yield [
-                    cut,
-                    f"{budget:.1%}",
-                    advised.threshold,
-                    f"{advised.spam_caught:.1%}",
-                    *later,
-                ]
+def advice(mail: list[Lesson]) -> Rows:
+    """Advice for 0.5%. Ham; spam that reaches the threshold"""
+    for share in (0.5, 0.7, 0.9, 1):
+        cut = int(share * len(mail))
+        with _taught(mail[:cut]) as keeper:
+            advised, later = advise(keeper, _BUDGET), mail[cut:]
+            threshold = advised.threshold
+            yield f"{share:.0%} taught: threshold; spam", f"{threshold}; {advised.spam_caught:.0%}"
+            for name, learning in (("no more lessons", False), ("all taught", True))[: len(later)]:
+                probabilities = _probabilities(keeper, later, learning=learning)
+                yield f"The last {1 - share:.0%}, {name}", _flagged(later, probabilities, threshold)
 
 
-def ageing(lessons):
-    """| Corpus | Lessons kept | Later ham tagged | Later spam tagged |"""
-    earlier, later = earlier_and_later(lessons, 0.75)
+def ageing(mail: list[Lesson]) -> Rows:
+    """Three quarters are taught. Ham tagged; spam tagged, in the rest"""
+    earlier, later = _earlier_and_later(mail, 3 * len(mail) // 4)
     for divisor in (1, 2, 4, 8):
-        kept = len(earlier) // divisor
-        with taught(earlier, retention=RetentionSettings(max_messages=kept)) as keeper:
-            yield [f"{sum(keeper.journal.counts())} of {len(earlier)}", *flagged(keeper, later)]
+        retention = RetentionSettings(max_messages=len(earlier) // divisor)
+        with _taught(earlier, retention=retention) as keeper:
+            yield f"The newest {1 / divisor:.0%}", _flagged(later, _probabilities(keeper, later))
 
 
-def main():
-    parts = {part.__name__: part for part in (order, gate, advice, ageing)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("indexes", nargs="+", type=Path, metavar="INDEX")
-    parser.add_argument("--only", choices=parts)
-    arguments = parser.parse_args()
-    for part in [parts[arguments.only]] if arguments.only else parts.values():
-        print(f"\n{part.__doc__}\n{'|---' * (part.__doc__.count('|') - 1)}|")
-        for index in arguments.indexes:
-            lessons = [Lesson(each.raw, each.is_spam) for each in read_corpus(index)]
-            for row in part(lessons):
-                print("|", " | ".join(map(str, [index.parent.name, *row])), "|", flush=True)
+_PARTS: dict[str, Callable[[list[Lesson]], Rows]] = {
+    part.__name__: part for part in (order, gate, advice, ageing)
+}
+
+
+@benchmark_command
+@click.option("--only", type=click.Choice(list(_PARTS)), multiple=True)
+def main(corpora: list[Corpus], only: tuple[str, ...]) -> None:
+    """Measure what the journal adds to the classifier, on each TREC INDEX."""
+    for name in only or _PARTS:
+        columns = {}
+        for corpus in corpora:
+            report.progress(f"{name} on {corpus.name}")
+            mail = [Lesson(entry.path.read_bytes(), entry.is_spam) for entry in corpus.entries]
+            columns[corpus.name] = dict(_PARTS[name](mail))
+        report.print_columns(name.capitalize(), _PARTS[name].__doc__ or "", columns)
 
 
 if __name__ == "__main__":

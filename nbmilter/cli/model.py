@@ -31,6 +31,10 @@ def _describe(version: Version, journal: Journal) -> dict[str, object]:
     }
 
 
+def _lessons(count: int) -> str:
+    return "1 lesson" if count == 1 else f"{count} lessons"
+
+
 def _report(journal: Journal, version: Version, outcome: str, as_json: bool) -> None:
     if as_json:
         print_json(_describe(version, journal))
@@ -93,7 +97,7 @@ def undo_command(batch: int | None, user: str | None, as_json: bool, config: Con
             made = undo.undo_batch(keeper, batch, current_author())
         else:
             made = undo.undo_user(keeper, user or "", current_author())
-        outcome = f"Took back {made.spam + made.ham + made.forgotten} lessons."
+        outcome = f"Took back {_lessons(made.spam + made.ham + made.forgotten)}."
         _report(keeper.journal, made, outcome, as_json)
 
 
@@ -108,7 +112,7 @@ def rebuild_command(as_json: bool, config: Config) -> None:
         expired = apply_retention(keeper)
         made = keeper.journal.version(keeper.reweigh(current_author()).info.head.version)
         assert made is not None
-        _report(keeper.journal, made, f"Rebuilt; {expired} lessons expired.", as_json)
+        _report(keeper.journal, made, f"Rebuilt; {_lessons(expired)} expired.", as_json)
 
 
 @model_command.command("export")
@@ -124,7 +128,7 @@ def export_command(file: Path, as_json: bool, config: Config) -> None:
     if as_json:
         print_json({"file": str(file), "lessons": lessons})
     else:
-        click.echo(f"Wrote {lessons} lessons from {config.state_dir} to {file}.")
+        click.echo(f"Wrote {_lessons(lessons)} from {config.state_dir} to {file}.")
 
 
 @model_command.command("import")
@@ -136,4 +140,4 @@ def import_command(file: Path, as_json: bool, config: Config) -> None:
     lessons = verify_backup(file)
     with open_keeper(config) as keeper:
         made = undo.import_backup(keeper, file, current_author())
-        _report(keeper.journal, made, f"Imported {lessons} lessons.", as_json)
+        _report(keeper.journal, made, f"Imported {_lessons(lessons)}.", as_json)

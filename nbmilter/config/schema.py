@@ -210,8 +210,8 @@ class SubstringSettings:
     min_branching: int = key(
         8, values.whole_number(0, 10**6), "Conditional: the fewest next characters (b)."
     )
-    max_right: float = key(0.8, values.probability, "Conditional: limit on P(it | parent) (p).")
-    max_left: float = key(0.8, values.probability, "Conditional: limit on P(it | suffix) (q).")
+    max_right: float = key(0.8, values.probability, "Conditional: limit on P given the parent (p).")
+    max_left: float = key(0.8, values.probability, "Conditional: limit on P given the suffix (q).")
 
     def __post_init__(self) -> None:
         if self.max_frequency and self.max_frequency <= (self.min_frequency or 0):

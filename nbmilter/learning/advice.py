@@ -1,7 +1,8 @@
 """Advises a threshold from the scores that lessons had before they were learned.
 
 If k of n ham scored at or above a threshold, the Clopper-Pearson bound limits the rate at which
-further ham of the same kind will. The advice is the lowest threshold whose bound is within budget.
+further ham of the same kind will. The advice is the lowest threshold whose bound is within budget,
+and that leaves a margin for new kinds of ham.
 """
 
 import bisect
@@ -21,6 +22,9 @@ from nbmilter.policy import probability_of
 CONFIDENCE = 0.95
 _LOWEST_ADVICE = 0.5
 """Lower, and mail that the model thinks is ham would be called spam."""
+_DOUBT_PER_BUDGET = 20
+"""Ham of a kind that is yet to come scores near even odds, whatever known ham did. So a threshold
+may leave at most this many times the budget in doubt: 0.5% is never advised less than 0.9."""
 _WARM_UP_SHARE = 0.1
 _MOST_WARM_UP = 500
 
@@ -64,7 +68,8 @@ def advise(keeper: Keeper, budget: float) -> Advice:
     allowed = bisect.bisect(range(len(ham)), budget, key=lambda k: upper_bound(k, len(ham))) - 1
     if allowed < 0:
         raise TooLittleHam(budget, len(ham), keeper.journal.counts()[1])
-    threshold = max(_round_number_above(ham[-allowed - 1]), _LOWEST_ADVICE)
+    floor = max(_LOWEST_ADVICE, round(1 - _DOUBT_PER_BUDGET * budget, 10))
+    threshold = max(_round_number_above(ham[-allowed - 1]), floor)
     false_positives = _count_from(threshold, ham)
     return Advice(
         threshold=threshold,

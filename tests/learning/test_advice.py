@@ -19,6 +19,13 @@ def test_too_little_ham_says_how_much_is_needed(trained):
         advise(trained.keeper, 0.001)
 
 
+def test_a_margin_is_left_however_clear_the_known_ham_is(trained, monkeypatch):
+    scores = {False: [-10.0] * 4000, True: [10.0] * 100}
+    monkeypatch.setattr("nbmilter.learning.advice._scores_before_learning", lambda *_: scores)
+    advised = [advise(trained.keeper, budget).threshold for budget in (0.001, 0.005, 0.05)]
+    assert advised == [0.98, 0.9, 0.5]
+
+
 def test_a_classifier_that_retrains_is_judged_on_lessons_it_has_not_seen(trained):
     settings = ModelSettings(classifier="svm", min_messages=10)
     advice = advise(LocalSite(trained.config.state_dir, model=settings).keeper, 0.2)
