@@ -24,6 +24,7 @@ from nbmilter.learning.teaching import Lesson, learn, stage_batch
 from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
 from nbmilter.policy import probability_of
+from nbmilter.scanner import ServedModel
 from nbmilter.store.journal import Author, Journal
 
 _TAG = Thresholds().tag
@@ -42,15 +43,18 @@ def _taught(*batches: list[Lesson], **settings: Any) -> Iterator[Keeper]:
         yield keeper
 
 
-def _probabilities(keeper: Keeper, mail: list[Lesson], *, learning: bool = False) -> list[float]:
-    snapshot = keeper.update()
-    arrays = {name: array.copy() for name, array in snapshot.arrays.items()}
-    model, probabilities = registry.restore_learner(snapshot.info.recipe.settings, arrays), []
-    for raw, is_spam in mail:
-        document = read_message(raw, Site()).document
-        scored = model.learn(document, is_spam) if learning else model.assess(document)
-        probabilities.append(probability_of(scored[0]))
-    return probabilities
+def _probabilities(keeper: Keeper, mail: list[Lesson]) -> list[float]:
+    model = ServedModel(keeper.update())
+    return [probability_of(model.assess(read_message(raw, Site())).log_odds) for raw, _ in mail]
+
+
+def _probabilities_while_learning(keeper: Keeper, mail: list[Lesson]) -> list[float]:
+    arrays = {name: array.copy() for name, array in keeper.update().arrays.items()}
+    model = registry.restore_learner(keeper.config.model, arrays)
+    return [
+        probability_of(model.learn(read_message(raw, Site()).document, is_spam).log_odds_before)
+        for raw, is_spam in mail
+    ]
 
 
 def _flagged(mail: list[Lesson], probabilities: list[float], threshold: float = _TAG) -> str:
@@ -126,8 +130,9 @@ def advice(mail: list[Lesson]) -> Rows:
             advised, later = advise(keeper, _BUDGET), mail[cut:]
             threshold = advised.threshold
             yield f"{share:.0%} taught: threshold; spam", f"{threshold}; {advised.spam_caught:.0%}"
-            for name, learning in (("no more lessons", False), ("all taught", True))[: len(later)]:
-                probabilities = _probabilities(keeper, later, learning=learning)
+            ways = {"no more lessons": _probabilities, "all taught": _probabilities_while_learning}
+            for name, score in ways.items() if later else ():
+                probabilities = score(keeper, later)
                 yield f"The last {1 - share:.0%}, {name}", _flagged(later, probabilities, threshold)
 
 

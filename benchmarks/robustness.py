@@ -27,6 +27,7 @@ from nbmilter.learning.recipe import DEFAULT_SETTINGS, choose_recipe, fresh_lear
 from nbmilter.mail.decoding import decode_text
 from nbmilter.mail.document import Document, Example, Site
 from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.store.starter import caution
 
 _TAG = math.log(Thresholds().tag / (1 - Thresholds().tag))
 _AFTER_THE_STARTERS_CORPUS = calendar.timegm((2005, 1, 1, 0, 0, 0))
@@ -77,15 +78,17 @@ def _only_mistakes(mail: list[Example], min_messages: int) -> Scored:
     """As the daemon learns: on the starter below `min_messages`, and re-weighting as it goes."""
     settings = ModelSettings(min_messages=min_messages)
     recipe = choose_recipe(settings, 0, 0)
-    model, lessons, weighed, scored = fresh_learner(recipe), [], 0, []
+    model, lessons, scored = fresh_learner(recipe), [], []
+    spam = weighed = 0
     for document, is_spam in mail:
         log_odds = model.assess(document).log_odds
+        log_odds -= caution(spam, len(lessons) - spam) if recipe.on_starter else 0
         scored.append((is_spam, log_odds))
         if (log_odds >= _TAG) == is_spam:
             continue
         model.learn(document, is_spam)
         lessons.append(Example(document, is_spam))
-        spam = sum(each.is_spam for each in lessons)
+        spam += is_spam
         wanted = choose_recipe(settings, spam, len(lessons) - spam)
         if wanted != recipe or is_large(len(lessons) - weighed, len(lessons)):
             recipe, model, weighed = wanted, fresh_learner(wanted), len(lessons)

@@ -16,6 +16,7 @@ from nbmilter.mail.document import Message, Site
 from nbmilter.mail.reader import read_message
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.store.snapshot import Snapshot
+from nbmilter.store.starter import caution
 
 TAUGHT_ARRAYS = {True: "taught_spam", False: "taught_ham"}
 """The arrays of a snapshot that list, sorted, the messages taught as spam and as ham."""
@@ -55,21 +56,23 @@ class ServedModel:
         arrays = dict(snapshot.arrays)
         self._taught = {is_spam: arrays.pop(name) for is_spam, name in TAUGHT_ARRAYS.items()}
         self._classifier = registry.restore(self.info.recipe.settings, arrays)
+        lessons = self.info.spam_messages, self.info.ham_messages
+        self._caution = caution(*lessons) if self.info.recipe.on_starter else 0.0
 
     def assess(self, message: Message) -> Assessment:
         assessment = self._classifier.assess(message.document)
         if not math.isfinite(assessment.log_odds):
             raise ArithmeticError("the model gave no finite score")
+        if self._caution:
+            reason = "far more spam than ham has been taught"
+            assessment = _moved_to(assessment.log_odds - self._caution, assessment, reason)
         is_spam = self._taught_label(message.identity)
         if is_spam is None:
             return assessment
         bound = max if is_spam else min
         log_odds = bound(assessment.log_odds, _TAUGHT_LOG_ODDS if is_spam else -_TAUGHT_LOG_ODDS)
-        if log_odds == assessment.log_odds:
-            return assessment
         reason = f"this message was taught as {'spam' if is_spam else 'ham'}"
-        lesson = Evidence("lesson", reason, log_odds - assessment.log_odds)
-        return Assessment(log_odds, lambda limit: [lesson, *assessment.evidence(limit)][:limit])
+        return _moved_to(log_odds, assessment, reason)
 
     def _taught_label(self, identity: bytes) -> bool | None:
         key = taught_key(identity)
@@ -78,6 +81,13 @@ class ServedModel:
             if index < len(keys) and keys[index] == key:
                 return is_spam
         return None
+
+
+def _moved_to(log_odds: float, assessment: Assessment, reason: str) -> Assessment:
+    if log_odds == assessment.log_odds:
+        return assessment
+    move = Evidence("lesson", reason, log_odds - assessment.log_odds)
+    return Assessment(log_odds, lambda limit: [move, *assessment.evidence(limit)][:limit])
 
 
 class Scanner:

@@ -2,13 +2,15 @@
 
 The newest known lessons are held out. Two trial models are trained on the others, one with the
 batch and one without, and compared on them. Trials always use the default classifier: it is quick,
-and wrong labels harm every classifier.
+and wrong labels harm every classifier. A batch that the first model contradicts in both classes is
+stopped too, however little harm it does for now.
 """
 
 import math
 from collections.abc import Sequence
 
 from nbmilter.classifiers import registry
+from nbmilter.classifiers.protocol import Model
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import is_large
 from nbmilter.learning.order import replay_order
@@ -23,6 +25,11 @@ _MOST_TRAINED = 1500
 _CLEAR_RISE = 0.05
 """In the mean of the error rates on ham and on spam."""
 _SIGNIFICANCE = 0.01
+_SURE_LOG_ODDS = math.log(9)
+_CONTRADICTED_SHARE = 0.6
+_FEWEST_CONTRADICTED = 5
+_MOST_SAMPLED = 100
+_ADVICE = "Are --spam and --ham swapped? If the batch is right, run it again with --force."
 
 
 class HarmfulBatch(UserError):
@@ -44,9 +51,15 @@ def check_batch(journal: Journal, batch: Sequence[Entry], progress: Progress) ->
     trial = replay_order(kept + added) if is_large(len(batch), len(known)) else kept + added
 
     progress("Checking the batch", 0, 2)
-    before = _mistakes(journal, rest[-_MOST_TRAINED:], held_out)
+    model = _trained(journal, rest[-_MOST_TRAINED:])
+    if all(_is_contradicted(journal, model, new, label) for label in (True, False)):
+        raise HarmfulBatch(
+            "this batch would harm the model, so nothing was learned. Most of its spam looks like "
+            f"the ham taught so far, and most of its ham like the spam. {_ADVICE}"
+        )
+    before = _mistakes(journal, model, held_out)
     progress("Checking the batch", 1, 2)
-    after = _mistakes(journal, trial, held_out)
+    after = _mistakes(journal, _trained(journal, trial), held_out)
     progress("Checking the batch", 2, 2)
 
     rates = [_error_rates(held_out, mistakes) for mistakes in (before, after)]
@@ -57,12 +70,24 @@ def check_batch(journal: Journal, batch: Sequence[Entry], progress: Progress) ->
             f"this batch would harm the model, so nothing was learned. In a trial on the "
             f"{len(held_out)} newest lessons, ham taken for spam went from {ham_before:.1%} to "
             f"{ham_after:.1%}, and missed spam from {spam_before:.1%} to {spam_after:.1%}. "
-            "Are --spam and --ham swapped? If the batch is right, run it again with --force."
+            + _ADVICE
         )
 
 
-def _mistakes(journal: Journal, training: Sequence[Entry], tests: Sequence[Entry]) -> set[bytes]:
-    model = registry.train(DEFAULT_SETTINGS, StoredExamples(journal, training))
+def _trained(journal: Journal, lessons: Sequence[Entry]) -> Model:
+    return registry.train(DEFAULT_SETTINGS, StoredExamples(journal, lessons))
+
+
+def _is_contradicted(journal: Journal, model: Model, batch: Sequence[Entry], is_spam: bool) -> bool:
+    """Whether the model is sure that most lessons with this label have the wrong one."""
+    lessons = [lesson for lesson in batch if lesson.is_spam == is_spam]
+    sample = lessons[:: 1 + len(lessons) // _MOST_SAMPLED]
+    scores = [model.assess(journal.document(lesson)).log_odds for lesson in sample]
+    contradicted = sum((-score if is_spam else score) >= _SURE_LOG_ODDS for score in scores)
+    return contradicted >= max(_FEWEST_CONTRADICTED, _CONTRADICTED_SHARE * len(sample))
+
+
+def _mistakes(journal: Journal, model: Model, tests: Sequence[Entry]) -> set[bytes]:
     return {
         lesson.identity
         for lesson in tests

@@ -3,6 +3,7 @@
 scripts/build_starter.py makes the file. It lists only the slots in use, so it loads quickly.
 """
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ STARTER_REVISION = 1
 STARTER_PATH = Path(__file__).with_name("starter.npy")
 
 _RECORD = np.dtype([("slot", "<u4"), ("counts", "<u2", 2)])
+_SPAM_PER_HAM = 2
 MAX_COUNT = 2**16 - 1
 MAX_SLOTS = 2_000_000 // _RECORD.itemsize - 100
 
@@ -24,6 +26,15 @@ def load_starter() -> Arrays:
     """Fresh, writable arrays for `WeightedBayes.restore(DEFAULT_FEATURES, ...)`."""
     records = np.load(STARTER_PATH)
     return arrays_of(records["slot"].astype(np.intp), records["counts"].astype(np.int32))
+
+
+def caution(spam_lessons: int, ham_lessons: int) -> float:
+    """The log-odds to take off every score while the starter serves.
+
+    Spam taught without ham makes all that the site's mail shares look like spam, its language for
+    one. That error grows as the logarithm of the imbalance.
+    """
+    return math.log(max(1, spam_lessons / (_SPAM_PER_HAM * (ham_lessons + 1))))
 
 
 def save_starter(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> None:

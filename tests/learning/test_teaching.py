@@ -9,9 +9,10 @@ from nbmilter.errors import UserError
 from nbmilter.learning import teaching
 from nbmilter.learning.gate import HarmfulBatch
 from nbmilter.learning.teaching import Lesson
+from nbmilter.mail.corpus import read_corpus
 from nbmilter.store.snapshot import SNAPSHOT_NAME
 from tests.support.mail import make_message
-from tests.support.requirements import need_root
+from tests.support.requirements import need_corpus, need_root
 from tests.support.site import ADMIN, PROBES, LocalSite, both_classes, lessons
 
 
@@ -174,3 +175,11 @@ def test_files_are_private_and_belong_to_the_folders_owner(tmp_path):
     files = [path.stat() for path in tmp_path.iterdir()]
     assert len(files) >= 4
     assert {(each.st_uid, stat.S_IMODE(each.st_mode)) for each in files} == {(65534, 0o600)}
+
+
+def test_spam_taught_without_ham_does_not_condemn_the_sites_language(site):
+    mail = [Lesson(each.raw, each.is_spam) for each in read_corpus(need_corpus("chinese"))]
+    site.learn([lesson for lesson in mail if lesson.is_spam][:200])
+    verdicts = site.verdicts([lesson.raw for lesson in mail if not lesson.is_spam][:500])
+    assert site.model == "starter"
+    assert sum(verdict.category == "spam" for verdict in verdicts) <= 10
