@@ -36,7 +36,7 @@ figure { margin: 0; }
 svg { width: 100%; height: auto; }
 article { border-top: 1px solid #9ca3af; padding: 1rem 0; overflow-wrap: anywhere; }
 article table { width: 100%; font-size: .85rem; }
-article td:last-child { white-space: nowrap; }
+article tr > :not(:first-child) { white-space: nowrap; }
 blockquote { margin: .5rem 0; font-size: .9rem; }
 small, figcaption, th { color: #4b5563; }
 </style>
