@@ -1,9 +1,9 @@
 """Bytes and an envelope in, a verdict and its evidence out. Every front end and `scan` use it."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from nbmilter import policy
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Assessment, Evidence
+from nbmilter.classifiers.weighted import WeightedBayes
 from nbmilter.config.schema import Config
 from nbmilter.mail.document import Message, Site
 from nbmilter.mail.reader import read_message
@@ -60,7 +61,15 @@ class ServedModel:
         self._caution = caution(*lessons) if self.info.recipe.on_starter else 0.0
 
     def assess(self, message: Message) -> Assessment:
-        assessment = self._classifier.assess(message.document)
+        return self._bound(message, self._classifier.assess(message.document))
+
+    def assess_all(self, messages: Sequence[Message]) -> list[Assessment]:
+        if not isinstance(self._classifier, WeightedBayes):
+            return list(map(self.assess, messages))
+        assessments = self._classifier.assess_all([message.document for message in messages])
+        return list(map(self._bound, messages, assessments))
+
+    def _bound(self, message: Message, assessment: Assessment) -> Assessment:
         if not math.isfinite(assessment.log_odds):
             raise ArithmeticError("the model gave no finite score")
         if self._caution:
@@ -77,7 +86,7 @@ class ServedModel:
     def _taught_label(self, identity: bytes) -> bool | None:
         key = taught_key(identity)
         for is_spam, keys in self._taught.items():
-            index = keys.searchsorted(key)
+            index = bisect_left(keys, key)
             if index < len(keys) and keys[index] == key:
                 return is_spam
         return None
@@ -98,16 +107,14 @@ class Scanner:
 
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
         message = read_message(raw, self.site)
-        return self._judge(raw, envelope, message, self._assess(message, envelope))
+        assessment = None if policy.exemption(self.config, envelope) else self.model.assess(message)
+        return self._judge(raw, envelope, message, assessment)
 
-    def scan_all(self, raws: Sequence[bytes], envelope: Envelope) -> list[Scan]:
-        """Quicker than one at a time, as each stage runs while its code is in the CPU's cache."""
-        messages = [read_message(raw, self.site) for raw in raws]
-        assessments = [self._assess(message, envelope) for message in messages]
-        return list(map(self._judge, raws, repeat(envelope), messages, assessments))
-
-    def _assess(self, message: Message, envelope: Envelope) -> Assessment | None:
-        return None if policy.exemption(self.config, envelope) else self.model.assess(message)
+    def scan_all(self, raws: Sequence[bytes]) -> list[Scan]:
+        """Stored mail, which has no envelope. Quicker than one at a time."""
+        messages, envelope = [read_message(raw, self.site) for raw in raws], Envelope()
+        scored = zip(raws, messages, self.model.assess_all(messages), strict=True)
+        return [self._judge(raw, envelope, message, assessed) for raw, message, assessed in scored]
 
     def _judge(
         self, raw: bytes, envelope: Envelope, message: Message, assessment: Assessment | None

@@ -7,6 +7,7 @@ docs/model.md gives the formulas and the reasons for the constants.
 """
 
 import math
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -106,9 +107,12 @@ class WeightedBayes:
 
     def assess(self, document: Document) -> Assessment:
         features = Features(document, self._kinds)
-        keys, firsts = _distinct(features.keys)
-        scores = self._score(keys)
-        return Assessment(scores.log_odds, partial(_evidence, features, firsts, scores))
+        return self._assess(features, _distinct(features.keys))
+
+    def assess_all(self, documents: Iterable[Document]) -> list[Assessment]:
+        """Quicker than one at a time, as each stage runs while its code is in the CPU's cache."""
+        features = [Features(document, self._kinds) for document in documents]
+        return list(map(self._assess, features, [_distinct(each.keys) for each in features]))
 
     def learn(self, document: Document, is_spam: bool) -> Learned:
         keys, _ = _distinct(Features(document, self._kinds).keys)
@@ -122,6 +126,11 @@ class WeightedBayes:
 
     def subtract(self, document: Document, is_spam: bool, weight: Weight) -> None:
         self.add(document, is_spam, tuple(-amount for amount in weight))
+
+    def _assess(self, features: Features, distinct: tuple[Keys, Positions]) -> Assessment:
+        keys, firsts = distinct
+        scores = self._score(keys)
+        return Assessment(scores.log_odds, partial(_evidence, features, firsts, scores))
 
     def _score(self, keys: Keys) -> _Scores:
         log_ratios = self._log_ratios.take(keys & SLOT_MASK)

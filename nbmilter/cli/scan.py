@@ -54,7 +54,7 @@ def scan_command(sources: tuple[str, ...], as_json: bool, config: Config) -> Non
     scanner = _scanner(config)
     problems: list[str] = []
     for batch in _batches(sources, problems.append):
-        scans = scanner.scan_all([message.raw for message in batch], Envelope())
+        scans = scanner.scan_all([message.raw for message in batch])
         lines = [
             _line(message.source, scan.verdict, as_json)
             for message, scan in zip(batch, scans, strict=True)

@@ -73,10 +73,11 @@ class FilterService:
             self._count(frontend, scan)
             facts = _facts(frontend, scan, envelope, next_queue_id)
             self._parent.log.info("message", **facts)
-            self._recorder.remember(scan, facts)
+            # These wait until the reply has gone, so that they add no delay.
+            later = asyncio.get_running_loop().call_soon
+            later(self._recorder.remember, scan, facts)
             if random.random() < (self.config.shadow.sample or 0):
-                # After the reply has gone, so that the shadow adds no delay.
-                asyncio.get_running_loop().call_soon(self._consult_shadow, scan, envelope)
+                later(self._consult_shadow, scan, envelope)
         except Exception as error:
             self.report_error("internal", repr(error))
 

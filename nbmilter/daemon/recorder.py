@@ -1,7 +1,6 @@
 """Writes verdicts to the look-back store in batches, off the event loop. Mail never waits."""
 
 import asyncio
-import itertools
 import time
 
 from nbmilter.daemon.link import Parent
@@ -11,8 +10,6 @@ from nbmilter.store.database import KeptOpen
 from nbmilter.store.lookback import Lookback, PastVerdict
 
 _EVIDENCE_KEPT = 8
-_EXPLAINED_TOGETHER = 16
-"""Evidence costs less in a run of messages, while its code is in the processor's cache."""
 _FLUSH_SECONDS = 0.25
 _MOST_WAITING = 10_000
 _PAUSE_AFTER_FAULT_SECONDS = 30
@@ -21,7 +18,6 @@ _PAUSE_AFTER_FAULT_SECONDS = 30
 class Recorder:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
-        self._unexplained: list[tuple[Scan, dict[str, object], float]] = []
         self._waiting: list[PastVerdict] = []
         self._flusher: asyncio.Task[None] | None = None
         self._store = KeptOpen(Lookback, parent.config.state_dir)
@@ -31,9 +27,7 @@ class Recorder:
         is_able = len(self._waiting) < _MOST_WAITING and time.monotonic() > self._paused_until
         if not (self._parent.config.lookback.messages and is_able):
             return
-        self._unexplained.append((scan, facts, time.time()))
-        if len(self._unexplained) == _EXPLAINED_TOGETHER:
-            asyncio.get_running_loop().call_soon(self._explain)
+        self._waiting.append(_past_verdict(scan, facts))
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush())
 
@@ -43,9 +37,8 @@ class Recorder:
         self._store.close()
 
     async def _flush(self) -> None:
-        while self._waiting or self._unexplained:
+        while self._waiting:
             await asyncio.sleep(_FLUSH_SECONDS)
-            self._explain()
             batch, self._waiting = self._waiting, []
             try:
                 await asyncio.to_thread(self._write, batch)
@@ -53,19 +46,15 @@ class Recorder:
                 self._paused_until = time.monotonic() + _PAUSE_AFTER_FAULT_SECONDS
                 self._parent.report_error("store", f"verdicts are not being kept: {error}")
 
-    def _explain(self) -> None:
-        scans, self._unexplained = self._unexplained, []
-        self._waiting += itertools.starmap(_past_verdict, scans)
-
     def _write(self, batch: list[PastVerdict]) -> None:
         if keep := self._parent.config.lookback.messages:
             with self._store as store:
                 store.add(batch, keep)
 
 
-def _past_verdict(scan: Scan, facts: dict[str, object], seen: float) -> PastVerdict:
+def _past_verdict(scan: Scan, facts: dict[str, object]) -> PastVerdict:
     details = {
-        "time": seen,
+        "time": time.time(),
         **{name: value for name, value in facts.items() if name not in ("client", "from", "to")},
         "log_odds": scan.verdict.log_odds,
         "probability": scan.verdict.probability,

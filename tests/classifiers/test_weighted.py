@@ -85,6 +85,14 @@ def test_the_evidence_is_readable_and_adds_up_to_the_score(examples, document):
     assert sum(piece.weight for piece in pieces) == pytest.approx(assessment.log_odds, abs=1e-6)
 
 
+@settings(max_examples=10)
+@given(lessons, st.lists(documents(), max_size=4))
+def test_many_at_once_score_as_one_at_a_time(examples, many):
+    model, _ = taught(examples)
+    together = [assessment.log_odds for assessment in model.assess_all(many)]
+    assert together == [model.assess(document).log_odds for document in many]
+
+
 def test_an_empty_message_is_unsure_and_has_no_evidence():
     assessment = WeightedBayes.restore(DEFAULT_FEATURES, load_starter()).assess(Document())
     assert (assessment.log_odds, assessment.evidence(5)) == (0, [])
