@@ -26,10 +26,13 @@ _CHARACTERS_READ = {
     "parts": 100,
 }
 _LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
+_ASCII_TO_PLAIN = bytes(byte if chr(byte).isalnum() else ord(" ") for byte in range(256)).lower()
 
 
 def plain(text: str) -> str:
     """Lower case, with one space for each run of punctuation and white space."""
+    if text.isascii():
+        return b" ".join(text.encode().translate(_ASCII_TO_PLAIN).split()).decode()
     return " ".join(_LETTERS_AND_DIGITS.findall(text.lower()))
 
 

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nbmilter.config.schema import SubstringSettings
-from nbmilter.features.substrings import SubstringMatcher, searchable_text, select
+from nbmilter.features.substrings import SubstringMatcher, plain, searchable_text, select
 from nbmilter.mail.document import Document
 
 corpora = st.sampled_from(["ab", "abc ", "aé日本𠮷"]).flatmap(
@@ -95,3 +95,8 @@ def test_matching_counts_every_occurrence(substrings, text):
 def test_headers_and_text_are_searched_in_lower_case_without_punctuation():
     document = Document(headers="Message-ID: <A_1@b>", subject="Hi!!", text="免费,\0 Now")
     assert searchable_text(document) == "message id a 1 b hi 免费 now"
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_ascii_is_made_plain_like_any_other_text(text):
+    assert f"é {plain(text)}".strip() == plain(f"é {text}")
