@@ -65,7 +65,7 @@ class NextHop(Sink):
         if fault.reply is STALL:
             self._behaving.wait()
             return HANG_UP
-        if isinstance(fault.reply, bytes) and fault.reply.startswith(b"5"):
+        if recipients and isinstance(fault.reply, bytes) and fault.reply.startswith(b"5"):
             self.ledger.note_refusal(self._envelope.sender, recipients)
         return fault.reply
 

@@ -63,6 +63,7 @@ def test_nothing_is_lost(rig, name, round_number):
     assert ledger.where("altered") == []
     assert ledger.where("unscored") == []
     assert ledger.strays == []
+    assert rig.next_hop.crashes == []
     assert rig.teacher.lost_lessons() == []
     if fault.is_unnoticed:
         assert ledger.where("deferrals") == []

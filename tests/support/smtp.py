@@ -48,6 +48,7 @@ class Sink:
         self.commands = []
         self.connection_count = 0
         self.sockets = set()
+        self.crashes = []
         self._server = None
 
     def start(self):
@@ -105,6 +106,8 @@ class _SinkSession(socketserver.StreamRequestHandler):
         try:
             with contextlib.suppress(OSError):
                 self.converse()
+        except Exception as error:
+            self.sink.crashes.append(error)
         finally:
             self.sink.sockets.discard(self.connection)
 
