@@ -71,6 +71,7 @@ class Soak:
     def __init__(self, rig: Rig, mail: list[bytes], total: int) -> None:
         self._rig, self._mail, self._total = rig, mail, total
         self._injected: Counter[str] = Counter()
+        self._fault = ""
         self._unrecovered: list[str] = []
         self._samples: list[list[str]] = []
         self._faults_are_over = threading.Event()
@@ -97,6 +98,7 @@ class Soak:
     def _inject(self, name: str) -> None:
         """A failure is kept for the report, and the mail goes on."""
         self._injected[name] += 1
+        self._fault = name
         try:
             FAULTS[name].inject(self._rig)
             self._rig.wait_until_recovered()
@@ -105,6 +107,7 @@ class Soak:
             traceback.print_exc()
             if not self._rig.daemon.running:
                 self._rig.daemon.start()
+        self._fault = ""
 
     def _schedule(self) -> list[tuple[int, str | None]]:
         """Faults by name, and None for a sample, each with the message number that it waits for."""
@@ -128,9 +131,13 @@ class Soak:
         for number, message in enumerate(itertools.cycle(self._mail)):
             if number >= self._total and self._faults_are_over.is_set():
                 return
-            while number % 100 == 0 and self._rig.backlog() > _MOST_QUEUED:
+            while number % 100 == 0 and self._must_wait():
                 time.sleep(0.2)
             yield message
+
+    def _must_wait(self) -> bool:
+        # A broken next hop drains no queue, and its fault lasts until senders have met it.
+        return not self._fault.startswith("next_hop") and self._rig.backlog() > _MOST_QUEUED
 
     def _sample(self) -> None:
         daemon = self._rig.daemon
