@@ -21,6 +21,8 @@ Counted = tuple[NDArray[np.intp], NDArray[np.intp]]
 FOLDS = 4
 _DENSE_SHARE = 0.03
 _DENSE_COLUMNS_AT_ONCE = 2000
+# Heavy samples weaken the penalty, whose own argument is named differently by scikit-learn 1.10.
+_SIGMOID_WEIGHT = 1000
 
 
 def count_matrix(rows: Iterable[Counted], width: int) -> csr_array:
@@ -102,9 +104,9 @@ def _fit_sigmoid(margins: Floats, is_spam: Labels) -> tuple[float, float]:
     """Platt's method. Its targets stop short of 0 and 1, so the slope is always finite."""
     ham, spam = np.bincount(is_spam)
     targets = np.where(is_spam, (spam + 1) / (spam + 2), 1 / (ham + 2))
-    sigmoid = LogisticRegression(C=1000).fit(
+    sigmoid = LogisticRegression().fit(
         np.tile(margins, 2)[:, np.newaxis],
         np.repeat([True, False], len(margins)),
-        sample_weight=np.concatenate([targets, 1 - targets]),
+        sample_weight=_SIGMOID_WEIGHT * np.concatenate([targets, 1 - targets]),
     )
     return max(float(sigmoid.coef_[0, 0]), 0.0), float(sigmoid.intercept_[0])
