@@ -76,6 +76,10 @@ class Listener:
         None, or_off(values.one_line), "Group of a Unix socket.", needs_restart=True
     )
 
+    @property
+    def addresses(self) -> tuple[ListenAddress, ...]:
+        return (self.listen,) if self.listen else ()
+
 
 @dataclass(frozen=True)
 class ProxySettings(Listener):
@@ -287,6 +291,24 @@ class ShadowSettings(ClassifierSettings):
 
 
 @dataclass(frozen=True)
+class LearningSettings:
+    auto: bool = key(
+        False, values.switch, "Learn from the filter's own sure verdicts. It stores their text."
+    )
+    traps: tuple[str, ...] = key(
+        (),
+        values.address_or_domain,
+        "Mail to these addresses or domains is learned as spam, and not delivered to them.",
+        is_list=True,
+    )
+    max_automatic: int = key(
+        20_000,
+        values.whole_number(10, 10**9),
+        "The most self-taught and trapped lessons. The oldest beyond this are dropped.",
+    )
+
+
+@dataclass(frozen=True)
 class RetentionSettings:
     max_age: float | None = key(
         None, or_off(values.duration), "Lessons expire this long after they were taught."
@@ -390,6 +412,7 @@ class Config:
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
     limits: Limits = field(default_factory=Limits)
     log: LogSettings = field(default_factory=LogSettings)
+    learning: LearningSettings = field(default_factory=LearningSettings)
 
     def __post_init__(self) -> None:
         if any(network.prefixlen == 0 for network in self.allowed_clients):

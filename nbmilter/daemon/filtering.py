@@ -3,24 +3,16 @@
 import asyncio
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from nbmilter import policy
 from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.recorder import Recorder
+from nbmilter.daemon.teacher import Teacher
 from nbmilter.frontends.service import ErrorKind, FrontendName
-from nbmilter.learning.teaching import (
-    Lesson,
-    lesson_identity,
-    record_corrections,
-    record_forgetting,
-)
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan, Scanner, ServedModel
-from nbmilter.store.database import KeptOpen
-from nbmilter.store.journal import Author, Journal
 
 _RECIPIENTS_LOGGED = 5
 
@@ -30,8 +22,7 @@ class FilterService:
         self._parent = parent
         self._row = parent.row
         self._recorder = Recorder(parent)
-        self._teacher = ThreadPoolExecutor(max_workers=1)
-        self._journal = KeptOpen(Journal, parent.config.state_dir)
+        self._teacher = Teacher(parent)
         self.refresh()
 
     def refresh(self) -> None:
@@ -42,8 +33,7 @@ class FilterService:
 
     async def close(self) -> None:
         await self._recorder.close()
-        self._teacher.shutdown()
-        self._journal.close()
+        await self._teacher.close()
 
     @property
     def config(self) -> Config:
@@ -105,20 +95,7 @@ class FilterService:
             )
 
     async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
-        loop = asyncio.get_running_loop()
-        changed = await loop.run_in_executor(self._teacher, self._commit, raw, is_spam, user)
-        label = {True: "spam", False: "ham", None: "forget"}[is_spam]
-        self._parent.log.info("lesson", label=label, user=user, changed=changed)
-        return changed
-
-    def _commit(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
-        scanner, author = self._scanner, Author("spamd", user)
-        with self._journal as journal:
-            if is_spam is None:
-                summary = record_forgetting(journal, [lesson_identity(raw, scanner.site)], author)
-            else:
-                summary = record_corrections(journal, scanner, [Lesson(raw, is_spam)], author)
-        return summary.changed > 0
+        return await self._teacher.teach(self._scanner, raw, is_spam, user)
 
 
 def _facts(

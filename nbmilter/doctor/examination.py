@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbmilter.config.schema import Config
-from nbmilter.doctor import machine, reinjection, wiring
+from nbmilter.doctor import machine, model, reinjection, wiring
 from nbmilter.doctor.finding import Finding
 from nbmilter.doctor.postfix import read_postfix
 from nbmilter.doctor.routes import Route, all_routes
@@ -25,7 +25,7 @@ _CHECKS = (
     machine.check_listening,
     machine.check_sockets,
     machine.check_state,
-    machine.check_model,
+    model.check_model,
 )
 
 

@@ -1,4 +1,4 @@
-"""Checks on nbmilter's own side: its listeners, its files and its model."""
+"""Checks on nbmilter's own side: its listeners and its files."""
 
 import contextlib
 import grp
@@ -13,10 +13,10 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.doctor.finding import Finding, problem
+from nbmilter.doctor.model import check_model as check_model
 from nbmilter.doctor.postfix import Postfix, ip_addresses
 from nbmilter.doctor.routes import Route
 from nbmilter.errors import UserError
-from nbmilter.learning.status import read_status
 
 _TIMEOUT = 5
 
@@ -139,24 +139,4 @@ def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
             "state-permissions",
             f"{folder} holds private mail text, and is open to every user of this machine.",
             f"chmod -R go= {folder}",
-        )
-
-
-def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    try:
-        status = read_status(config)
-    except (UserError, OSError) as error:
-        yield problem(
-            "model-unreadable",
-            f"The lessons cannot be read: {error}",
-            "Mend the state folder, or restore a backup with `nbmilter model import`.",
-        )
-        return
-    if status.model == "starter":
-        yield problem(
-            "starter-model",
-            "The starter model is in service. It misses most spam, and never rejects or "
-            f"quarantines. You have taught {status.spam_messages} spam and {status.ham_messages} "
-            f"ham, of {config.model.min_messages} each.",
-            "nbmilter learn --spam JUNK_FOLDER --ham INBOX",
         )

@@ -28,6 +28,14 @@ class Lesson(NamedTuple):
     is_spam: bool
 
 
+class UserLesson(NamedTuple):
+    """A lesson that is this user's vote, whoever hands it in."""
+
+    raw: bytes
+    is_spam: bool
+    user: str
+
+
 class _Reading(NamedTuple):
     message: Message
     is_spam: bool
@@ -42,6 +50,8 @@ class Summary:
     """Those of the above that had the other label."""
     forgotten: int = 0
     unchanged: int = 0
+    conflicts: int = 0
+    """Messages on which teachers disagree, or that were given under both labels."""
 
     @property
     def changed(self) -> int:
