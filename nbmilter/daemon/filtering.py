@@ -66,6 +66,7 @@ class FilterService:
             # These wait until the reply has gone, so that they add no delay.
             later = asyncio.get_running_loop().call_soon
             later(self._recorder.remember, scan, facts)
+            later(self._teacher.notice, scan, envelope)
             if random.random() < (self.config.shadow.sample or 0):
                 later(self._consult_shadow, scan, envelope)
         except Exception as error:

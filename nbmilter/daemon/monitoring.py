@@ -13,7 +13,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from prometheus_client import generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
-    GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
 )
@@ -24,7 +23,9 @@ from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.counters import Table
-from nbmilter.store.snapshot import ModelInfo
+from nbmilter.daemon.gauges import gauge, labelled_gauge
+from nbmilter.daemon.model_metrics import model_metrics, model_problems
+from nbmilter.store.model_info import ModelInfo
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -58,6 +59,7 @@ def health(condition: Condition) -> tuple[HTTPStatus, dict[str, object]]:
     ]
     if live < wanted:
         problems.append(f"{live} of {wanted} workers respond")
+    problems += model_problems(condition.model)
     status = "down" if not is_up else "degraded" if problems else "ok"
     report = {
         "status": status,
@@ -76,6 +78,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
         yield from self._histograms()
+        yield from model_metrics(self._condition.model)
         yield from self._state()
         if self._condition.config.cluster.url:
             yield from self._cluster()
@@ -95,43 +98,23 @@ class Metrics(Collector):
             yield HistogramMetricFamily(name, text, buckets, self._table.total(name, "sum"))
 
     def _state(self) -> Iterator[Metric]:
-        condition, model = self._condition, self._condition.model
-        corrections = CounterMetricFamily(
-            "nbmilter_corrections", "Single lessons that the model had wrong.", labels=["label"]
-        )
-        corrections.add_metric(["ham"], model.false_positives)
-        corrections.add_metric(["spam"], model.false_negatives)
-        yield corrections
-        lessons = {"spam": model.spam_messages, "ham": model.ham_messages}
-        yield _labelled("model_messages", "The site's lessons in the model.", "label", lessons)
+        condition = self._condition
         reloads = {what: int(is_good) for what, is_good in condition.reload_is_good.items()}
-        yield _labelled("last_reload_successful", "0 if the last reload failed.", "what", reloads)
-        yield _gauge("model_timestamp_seconds", "When the model last changed.", model.created)
-        yield _gauge("model_version", "The version in service.", model.head.version)
-        yield _gauge("model_starter", "1 while the starter serves.", model.recipe.on_starter)
-        yield _gauge("model_size_bytes", "Memory that workers share.", condition.model_bytes)
-        yield _gauge("workers", "Workers that respond.", condition.live_workers)
-        yield _gauge("workers_configured", "Workers wanted.", len(condition.workers))
-        yield _gauge("restart_needed", "1 if an edit awaits a restart.", condition.needs_restart)
+        yield labelled_gauge(
+            "last_reload_successful", "0 if the last reload failed.", "what", reloads
+        )
+        yield gauge("model_size_bytes", "Memory that workers share.", condition.model_bytes)
+        yield gauge("workers", "Workers that respond.", condition.live_workers)
+        yield gauge("workers_configured", "Workers wanted.", len(condition.workers))
+        yield gauge("restart_needed", "1 if an edit awaits a restart.", condition.needs_restart)
 
     def _cluster(self) -> Iterator[Metric]:
         total = self._table.total
         lag = time.monotonic() - max(total(*counters.CLUSTER_SYNCED_AT), self._condition.started)
-        yield _gauge("cluster_lag_seconds", "Time since this server was last in step.", lag)
-        yield _gauge("cluster_connected", "1 if Redis answers.", total(*counters.CLUSTER_CONNECTED))
+        yield gauge("cluster_lag_seconds", "Time since this server was last in step.", lag)
+        yield gauge("cluster_connected", "1 if Redis answers.", total(*counters.CLUSTER_CONNECTED))
         pending = total(*counters.CLUSTER_PENDING)
-        yield _gauge("cluster_pending_lessons", "Changes that Redis does not have yet.", pending)
-
-
-def _gauge(name: str, text: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"nbmilter_{name}", text, value)
-
-
-def _labelled(name: str, text: str, label: str, values: dict[str, int]) -> Metric:
-    family = GaugeMetricFamily(f"nbmilter_{name}", text, labels=[label])
-    for label_value, value in values.items():
-        family.add_metric([label_value], value)
-    return family
+        yield gauge("cluster_pending_lessons", "Changes that Redis does not have yet.", pending)
 
 
 class _Server(ThreadingHTTPServer):

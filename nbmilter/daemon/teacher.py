@@ -10,7 +10,8 @@ from nbmilter.learning.teaching import (
     record_corrections,
     record_forgetting,
 )
-from nbmilter.scanner import Scanner
+from nbmilter.policy import Envelope
+from nbmilter.scanner import Scan, Scanner
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.journal import Author, Journal
 
@@ -24,6 +25,9 @@ class Teacher:
     async def close(self) -> None:
         self._thread.shutdown()
         self._journal.close()
+
+    def notice(self, scan: Scan, envelope: Envelope) -> None:
+        """Called on the event loop for each message, after its reply has gone."""
 
     async def teach(
         self, scanner: Scanner, raw: bytes, is_spam: bool | None, user: str | None
