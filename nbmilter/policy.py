@@ -1,17 +1,15 @@
 """A score and an envelope become a Verdict, and a Verdict becomes headers. No I/O.
 
 Each recipient's policy chooses a treatment. A message cannot be split, so it is withheld only if
-all of them withhold it, and otherwise tagged if any of them tags it.
+all of them withhold it, and otherwise tagged if any of them tags it. Traps have no say.
 """
 
-import ipaddress
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from nbmilter.config.lists import Networks, Patterns
 from nbmilter.config.schema import Config, PolicySettings, Thresholds
-from nbmilter.config.values import Network
 
 Action = Literal["pass", "tag", "quarantine", "reject"]
 Category = Literal["ham", "unsure", "spam", "skipped", "error"]
@@ -77,9 +75,18 @@ def points(log_odds: float) -> float:
     return log_odds * _POINTS_PER_LOG_ODDS
 
 
+def trapped(config: Config, envelope: Envelope) -> tuple[str, ...]:
+    """The recipients that are traps, as the envelope spells them. A dry run has the same ones."""
+    if not config.learning.traps:
+        return ()
+    traps, allowed = Patterns(config.learning.traps), Patterns(config.policy.allow.recipients)
+    return tuple(each for each in envelope.recipients if _is_trap(each, traps, allowed))
+
+
 def exemption(config: Config, envelope: Envelope) -> str | None:
     """The rule under which no recipient wants this message scored, if there is one."""
-    rules = [rule for _, rule in _rules_by_recipient(config.policy, envelope)]
+    voices = _without_traps(config, envelope) or envelope.recipients
+    rules = [rule for _, rule in _rules_by_recipient(config.policy, envelope, voices)]
     return rules[0] if all(rule in _EXEMPTIONS for rule in rules) else None
 
 
@@ -92,7 +99,9 @@ def decide(
     is_gtube: bool = False,
 ) -> Verdict:
     """`log_odds` is None for a message that has an exemption, and so was not scored."""
-    rules = _rules_by_recipient(config.policy, envelope)
+    people = _without_traps(config, envelope)
+    is_for_traps_alone = bool(envelope.recipients) and not people
+    rules = _rules_by_recipient(config.policy, envelope, people or envelope.recipients)
     filtered = [
         (recipient, rule, _thresholds_for(config, recipient))
         for recipient, rule in rules
@@ -107,7 +116,7 @@ def decide(
     treatments: set[Action] = {"pass"} if len(filtered) < len(rules) else set()
     for recipient, rule, thresholds in filtered:
         is_certain = is_gtube or rule == "blocked"
-        may_withhold = is_certain or model != "starter"
+        may_withhold = (is_certain or model != "starter") and not is_for_traps_alone
         is_protected = config.policy.protect_postmaster and _is_postmaster(recipient)
         treatments.add(
             _treatment(
@@ -196,6 +205,20 @@ def _is_postmaster(recipient: str) -> bool:
     return recipient.lower().partition("@")[0].partition("+")[0] == "postmaster"
 
 
+def _is_trap(recipient: str, traps: Patterns, allowed: Patterns) -> bool:
+    """Postmaster, and an address that is allowed by name, are spared by a trap domain."""
+    *addresses, domain = _patterns(recipient)
+    for address in addresses:
+        if address in traps or address in allowed:
+            return address in traps
+    return domain in traps and not _is_postmaster(recipient)
+
+
+def _without_traps(config: Config, envelope: Envelope) -> tuple[str, ...]:
+    traps = set(trapped(config, envelope))
+    return tuple(recipient for recipient in envelope.recipients if recipient not in traps)
+
+
 def _thresholds_for(config: Config, recipient: str) -> Thresholds:
     for pattern in _patterns(recipient) if config.recipients else ():
         if pattern in config.recipients:
@@ -203,23 +226,23 @@ def _thresholds_for(config: Config, recipient: str) -> Thresholds:
     return config.thresholds
 
 
-def _rules_by_recipient(policy: PolicySettings, envelope: Envelope) -> list[tuple[str, str | None]]:
+def _rules_by_recipient(
+    policy: PolicySettings, envelope: Envelope, recipients: tuple[str, ...]
+) -> list[tuple[str, str | None]]:
     """The first that has a say decides: SASL, the recipient, the client, the forgeable sender."""
     # spamc and `scan` name no recipient, and get the site's own policy.
-    recipients = envelope.recipients or ("",)
+    recipients = recipients or ("",)
     if policy.skip_authenticated and envelope.authenticated:
         return [(recipient, "authenticated") for recipient in recipients]
     allow, block = policy.allow, policy.block
-    by_origin = _client_rule(envelope.client, allow.clients, block.clients) or _address_rule(
-        envelope.sender, allow.senders, block.senders
-    )
-    return [
-        (recipient, _address_rule(recipient, allow.recipients, block.recipients) or by_origin)
-        for recipient in recipients
-    ]
+    by_origin = _client_rule(
+        envelope.client, Networks(allow.clients), Networks(block.clients)
+    ) or _address_rule(envelope.sender, Patterns(allow.senders), Patterns(block.senders))
+    lists = Patterns(allow.recipients), Patterns(block.recipients)
+    return [(recipient, _address_rule(recipient, *lists) or by_origin) for recipient in recipients]
 
 
-def _address_rule(address: str, allowed: tuple[str, ...], blocked: tuple[str, ...]) -> str | None:
+def _address_rule(address: str, allowed: Patterns, blocked: Patterns) -> str | None:
     """The more specific entry wins, and `allowed` wins a tie."""
     for pattern in _patterns(address) if allowed or blocked else ():
         if pattern in allowed:
@@ -229,22 +252,11 @@ def _address_rule(address: str, allowed: tuple[str, ...], blocked: tuple[str, ..
     return None
 
 
-def _client_rule(
-    client: str | None, allowed: tuple[Network, ...], blocked: tuple[Network, ...]
-) -> str | None:
+def _client_rule(client: str | None, allowed: Networks, blocked: Networks) -> str | None:
     """The smaller network wins, and `allowed` wins a tie."""
     if client is None or not (allowed or blocked):
         return None
-    try:
-        address = ipaddress.ip_address(client)
-    except ValueError:
-        return None
-    address = getattr(address, "ipv4_mapped", None) or address
-
-    def longest_prefix(networks: Iterable[Network]) -> int:
-        return max((net.prefixlen for net in networks if address in net), default=-1)
-
-    allowing, blocking = longest_prefix(allowed), longest_prefix(blocked)
+    allowing, blocking = allowed.longest_prefix(client), blocked.longest_prefix(client)
     if blocking > allowing:
         return "blocked"
     return "allowed" if allowing >= 0 else None

@@ -107,6 +107,8 @@ def schema_keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Key, Any]
     """The dotted name, declaration and value of every key in a section and those inside it."""
     for field in dataclasses.fields(section):
         name, value = _join(prefix, field.name), getattr(section, field.name)
+        if field.name == "listen" and len(section.addresses) > 1:
+            value = section.addresses
         if "key" in field.metadata:
             yield name, field.metadata["key"], value
         elif dataclasses.is_dataclass(value):
@@ -147,11 +149,14 @@ class _Reader:
     def _section(self, kind: Any, node: yaml.Node | None, name: str, inherited: Any = None) -> Any:
         if node is None:
             return kind()
-        fields = {field.name: field for field in dataclasses.fields(kind)}
+        fields = {
+            field.name: field for field in dataclasses.fields(kind) if field.name != "addresses"
+        }
         switch = next((key for key in _MAIN_SWITCHES if key in fields), None)
         if switch and isinstance(node, yaml.ScalarNode) and node.value.lower() in values.OFF_WORDS:
             return kind(**{switch: None})
-        if isinstance(node, yaml.SequenceNode) or re.fullmatch(r"\w+", str(node.value)):
+        is_word = isinstance(node, yaml.ScalarNode) and re.fullmatch(r"\w+", node.value)
+        if is_word or isinstance(node, yaml.SequenceNode):
             raise self._error(node, name, f"expected keys here: {', '.join(fields)}")
         entries = self._entries(node, name)
         settings = dict(vars(inherited)) if inherited else {}
@@ -187,6 +192,8 @@ class _Reader:
         if not declared.is_list:
             if _is_empty(node):
                 raise self._error(node, name, "the value is missing; give one or remove the line")
+            if name.endswith(".listen"):
+                return self._addresses(declared, node, name)
             return self._anchored(self._scalar(node, name, declared.read))
 
         def read_items(text: str) -> list[Any]:
@@ -194,8 +201,22 @@ class _Reader:
                 return []
             return [declared.read(item) for item in re.findall(r"[^\s,;]+", text)]
 
+        return declared.collect(self._items(node, name, read_items))
+
+    def _addresses(self, declared: Key, node: yaml.Node, name: str) -> tuple[Any, ...]:
+        def read_items(text: str) -> list[Any]:
+            # A path may hold spaces, so it runs to the end of the text or to the next path.
+            items = re.findall(r"(?i)unix:.*?(?=[\s,;]+unix:|$)|[^\s,;]+", text)
+            return [self._anchored(declared.read(item)) for item in items]
+
+        addresses = dict.fromkeys(self._items(node, name, read_items))
+        if None in addresses and len(addresses) > 1:
+            raise self._error(node, name, "off cannot go with an address; keep one or the other")
+        return tuple(filter(None, addresses))
+
+    def _items(self, node: yaml.Node, name: str, read_items: Any) -> list[Any]:
         nodes = node.value if isinstance(node, yaml.SequenceNode) else [node]
-        return tuple(item for part in nodes for item in self._scalar(part, name, read_items))
+        return [item for part in nodes for item in self._scalar(part, name, read_items)]
 
     def _scalar(self, node: yaml.Node, name: str, read: Any) -> Any:
         if not isinstance(node, yaml.ScalarNode):

@@ -5,13 +5,14 @@ A section's `__post_init__` refuses combinations by raising `Conflict` with the 
 
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Any
 
 from nbmilter.config import values
+from nbmilter.config.lists import Networks, Patterns
 from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_auto, or_off
 from nbmilter.errors import UserError
 
@@ -21,7 +22,7 @@ SUBSTRING_SETS = ("adaptation", "conditional")
 LISTENERS = ("proxy", "milter", "spamd", "metrics")
 THRESHOLD_NAMES = ("unsure", "tag", "quarantine", "reject")
 
-_LOOPBACK = (values.network("127.0.0.0/8"), values.network("::1"))
+_LOOPBACK = Networks(map(values.network, ("127.0.0.0/8", "::1")))
 _SYSTEM_STATE_DIR = Path("/var/lib/nbmilter")
 _DAY = 86400.0
 _USED_ONLY_BY = {
@@ -46,6 +47,8 @@ class Key:
     help: str
     is_list: bool
     needs_restart: bool
+    collect: Callable[[Iterable[Any]], tuple[Any, ...]] = tuple
+    """Makes a list's value from its items."""
 
 
 def key(
@@ -55,30 +58,53 @@ def key(
     *,
     is_list: bool = False,
     needs_restart: bool = False,
+    collect: Callable[[Iterable[Any]], tuple[Any, ...]] = tuple,
 ) -> Any:
     """Declare a key. A callable default is asked when the configuration is loaded."""
-    metadata = {"key": Key(read, help, is_list, needs_restart)}
+    metadata = {"key": Key(read, help, is_list, needs_restart, collect)}
     if callable(default):
         return field(default_factory=default, metadata=metadata)
     return field(default=default, metadata=metadata)
 
 
+def _networks_key(default: Networks, help: str) -> Any:
+    return key(default, values.network, help, is_list=True, collect=Networks)
+
+
+def _patterns_key(help: str) -> Any:
+    return key(Patterns(), values.address_or_domain, help, is_list=True, collect=Patterns)
+
+
 def _listen_key(default: ListenAddress | None) -> Any:
-    text = "`HOST:PORT`, `unix:PATH` or `off`."
+    text = "`HOST:PORT`, `unix:PATH`, a list of those, or `off`."
     return key(default, or_off(values.listen_address), text, needs_restart=True)
+
+
+def _clash(one: ListenAddress, other: ListenAddress) -> bool:
+    return one == other or (isinstance(one, TcpAddress) and one.overlaps(other))
 
 
 @dataclass(frozen=True)
 class Listener:
+    """`listen` may be given a tuple. It then holds the first address, and `addresses` all."""
+
     listen: ListenAddress | None = _listen_key(None)
     socket_mode: int = key(0o660, values.file_mode, "Mode of a Unix socket.", needs_restart=True)
     socket_group: str | None = key(
         None, or_off(values.one_line), "Group of a Unix socket.", needs_restart=True
     )
+    addresses: tuple[ListenAddress, ...] = field(default=(), kw_only=True)
 
-    @property
-    def addresses(self) -> tuple[ListenAddress, ...]:
-        return (self.listen,) if self.listen else ()
+    def __post_init__(self) -> None:
+        given: Any = self.listen
+        if self.addresses and self.addresses[0] is given:
+            return  # A copy by `dataclasses.replace` that leaves `listen` alone.
+        addresses = given if isinstance(given, tuple) else (given,) if given else ()
+        object.__setattr__(self, "addresses", addresses)
+        object.__setattr__(self, "listen", addresses[0] if addresses else None)
+        for one, other in combinations(addresses, 2):
+            if _clash(one, other):
+                raise Conflict(("listen",), f"{one} and {other} are the same port; keep one")
 
 
 @dataclass(frozen=True)
@@ -96,7 +122,8 @@ class ProxySettings(Listener):
     )
 
     def __post_init__(self) -> None:
-        if isinstance(self.relay, TcpAddress) and self.relay.overlaps(self.listen):
+        super().__post_init__()
+        if isinstance(self.relay, TcpAddress) and any(map(self.relay.overlaps, self.addresses)):
             raise Conflict(
                 ("relay", "listen"),
                 "the proxy would relay to itself; point relay at Postfix's re-injection port",
@@ -115,9 +142,7 @@ class MilterSettings(Listener):
 @dataclass(frozen=True)
 class SpamdSettings(Listener):
     allow_learn: bool = key(False, values.switch, "Accept lessons from `spamc -L`.")
-    learn_clients: tuple[Network, ...] = key(
-        _LOOPBACK, values.network, "Networks that may teach.", is_list=True
-    )
+    learn_clients: tuple[Network, ...] = _networks_key(_LOOPBACK, "Networks that may teach.")
 
 
 @dataclass(frozen=True)
@@ -161,13 +186,9 @@ class RecipientSettings:
 
 @dataclass(frozen=True)
 class AccessList:
-    clients: tuple[Network, ...] = key((), values.network, "Client networks.", is_list=True)
-    senders: tuple[str, ...] = key(
-        (), values.address_or_domain, "Envelope senders or their domains.", is_list=True
-    )
-    recipients: tuple[str, ...] = key(
-        (), values.address_or_domain, "Recipients or their domains.", is_list=True
-    )
+    clients: tuple[Network, ...] = _networks_key(Networks(), "Client networks.")
+    senders: tuple[str, ...] = _patterns_key("Envelope senders or their domains.")
+    recipients: tuple[str, ...] = _patterns_key("Recipients or their domains.")
 
 
 @dataclass(frozen=True)
@@ -295,11 +316,8 @@ class LearningSettings:
     auto: bool = key(
         False, values.switch, "Learn from the filter's own sure verdicts. It stores their text."
     )
-    traps: tuple[str, ...] = key(
-        (),
-        values.address_or_domain,
-        "Mail to these addresses or domains is learned as spam, and not delivered to them.",
-        is_list=True,
+    traps: tuple[str, ...] = _patterns_key(
+        "Mail to these addresses or domains is learned as spam, and not delivered to them."
     )
     max_automatic: int = key(
         20_000,
@@ -391,11 +409,8 @@ class Config:
         "Worker processes. Default: one per core.",
         needs_restart=True,
     )
-    allowed_clients: tuple[Network, ...] = key(
-        _LOOPBACK,
-        values.network,
-        "Networks that may connect to the proxy, the milter and spamd.",
-        is_list=True,
+    allowed_clients: tuple[Network, ...] = _networks_key(
+        _LOOPBACK, "Networks that may connect to the proxy, the milter and spamd."
     )
     proxy: ProxySettings = field(default_factory=ProxySettings)
     milter: MilterSettings = field(default_factory=MilterSettings)
@@ -422,7 +437,7 @@ class Config:
             )
         if not self.allowed_clients:
             raise Conflict(("allowed_clients",), "Postfix could not connect; list its address")
-        for first, second in combinations(LISTENERS, 2):
-            one, other = getattr(self, first).listen, getattr(self, second).listen
-            if one and (one == other or (isinstance(one, TcpAddress) and one.overlaps(other))):
+        bound = [(name, address) for name in LISTENERS for address in getattr(self, name).addresses]
+        for (first, one), (second, other) in combinations(bound, 2):
+            if _clash(one, other):
                 raise Conflict((second, first), f"{first} and {second} both listen on {one}")

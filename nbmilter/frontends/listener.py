@@ -1,14 +1,13 @@
 """What every front end does with connections: admit, count, time out and drain them."""
 
 import asyncio
-import functools
-import ipaddress
 import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, cast
 
+from nbmilter.config.lists import Networks
 from nbmilter.config.values import Network
 from nbmilter.frontends.capacity import Capacity
 from nbmilter.frontends.service import FrontendName, Service
@@ -164,14 +163,9 @@ class Listener(ABC):
                 connection.hang_up()
 
 
-@functools.lru_cache(maxsize=256)
 def is_within(peer: str | None, networks: tuple[Network, ...]) -> bool:
     """A peer on a Unix socket always is: the socket's file mode has decided."""
-    if peer is None:
-        return True
-    address = ipaddress.ip_address(peer)
-    address = getattr(address, "ipv4_mapped", None) or address
-    return any(address in network for network in networks)
+    return peer is None or Networks(networks).longest_prefix(peer) >= 0
 
 
 class _Doorway(asyncio.Protocol):
