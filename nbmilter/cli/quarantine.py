@@ -13,6 +13,7 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
+from nbmilter.policy import Envelope, trapped
 from nbmilter.store.quarantine import Held, Quarantine
 from nbmilter.store.release import hand_over
 
@@ -91,17 +92,24 @@ def release_command(names: tuple[str, ...], recipients: tuple[str, ...], config:
     next_hop = config.quarantine.release_to or config.proxy.relay
     timeout = config.proxy.relay_timeout
 
+    def send(held: Held, raw: bytes, addresses: tuple[str, ...]) -> str:
+        traps = set(trapped(config, Envelope(recipients=addresses)))
+        people = tuple(address for address in addresses if address not in traps)
+        if traps and not people:
+            raise UserError("every recipient is in learning.traps; name another with --to")
+        envelope = dataclasses.replace(held.envelope, recipients=people)
+        receipt = hand_over(raw, envelope, next_hop, timeout)
+        left_out = f" (not to the traps {', '.join(sorted(traps))})" if traps else ""
+        return f"{held.id} to {', '.join(people)}{left_out}: {receipt}"
+
     def release(held: Held) -> str:
         if recipients:
-            envelope = dataclasses.replace(held.envelope, recipients=recipients)
-            receipt = hand_over(held.read(), envelope, next_hop, timeout)
-            return f"Sent a copy of {held.id} to {', '.join(recipients)}: {receipt}"
+            return f"Sent a copy of {send(held, held.read(), recipients)}"
         with quarantine.taking(held) as raw:
             try:
-                receipt = hand_over(raw, held.envelope, next_hop, timeout)
+                return f"Released {send(held, raw, held.envelope.recipients)}"
             except UserError as error:
                 raise UserError(f"{held.id} stays in the quarantine: {error}") from None
-        return f"Released {held.id} to {', '.join(held.envelope.recipients)}: {receipt}"
 
     _for_each(config, names, release)
 
@@ -135,10 +143,10 @@ def purge_command(
 
 def _for_each(config: Config, names: tuple[str, ...], act: Callable[[Held], str]) -> None:
     """One failure does not stop the rest, but it does set the exit status."""
-    quarantine, any_failed = Quarantine(config.state_dir), False
+    catalogue, any_failed = Quarantine(config.state_dir).catalogue(), False
     for name in dict.fromkeys(names):
         try:
-            click.echo(printable(act(quarantine.find(name))))
+            click.echo(printable(act(catalogue.find(name))))
         except (UserError, OSError) as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
             any_failed = True

@@ -74,7 +74,7 @@ class Connection:
     def refuse(self, words: bytes) -> None:
         """Answer a client that may still be sending, and hear no more from it."""
         self.closed()
-        _turn_away(self.transport, words)
+        last_words(self.transport, words)
 
     def closed(self) -> None:
         self.release()
@@ -102,6 +102,10 @@ class Listener(ABC):
     @abstractmethod
     def open_session(self, connection: Connection) -> asyncio.Protocol:
         """The session must call `connection.closed()` when it loses the connection."""
+
+    def turn_away(self, transport: asyncio.Transport, words: bytes) -> None:
+        """Send `denied` or `busy` to a client that is not admitted."""
+        last_words(transport, words)
 
     async def start(self, listener: socket.socket) -> None:
         self._is_unix = listener.family == socket.AF_UNIX
@@ -141,11 +145,11 @@ class Listener(ABC):
         if not is_within(peer, config.allowed_clients):
             detail = f"{self.name}: {peer} is not in allowed_clients"
             self.service.report_error("client_denied", detail)
-            _turn_away(transport, self.denied)
+            self.turn_away(transport, self.denied)
         elif not self.capacity.has_room_for_connection():
             detail = f"{self.name}: limits.connections ({config.limits.connections}) is reached"
             self.service.report_error("limit", detail)
-            _turn_away(transport, self.busy)
+            self.turn_away(transport, self.busy)
         else:
             session = self.open_session(Connection(self, transport, peer))
             transport.set_protocol(session)
@@ -178,7 +182,7 @@ class _Doorway(asyncio.Protocol):
         self._admit(cast(asyncio.Transport, transport))
 
 
-def _turn_away(transport: asyncio.Transport, words: bytes) -> None:
+def last_words(transport: asyncio.Transport, words: bytes) -> None:
     """Input is discarded for a moment, since closing on unread input would destroy the words."""
     transport.set_protocol(asyncio.Protocol())
     transport.write(words)

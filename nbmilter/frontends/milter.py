@@ -13,10 +13,11 @@ from nbmilter.frontends import actions
 from nbmilter.frontends import milter_codec as codec
 from nbmilter.frontends.capacity import LimitReached
 from nbmilter.frontends.listener import Connection, Listener
+from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced
+from nbmilter.frontends.received import Hop, received_field
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
 from nbmilter.mail import editing
 from nbmilter.policy import Envelope, Verdict, verdict_headers
-from nbmilter.scanner import Scan
 
 # Postfix says nothing to us while a slow sender uploads a message.
 _UPLOAD_SECONDS = 2 * 3600
@@ -34,7 +35,7 @@ class MilterFrontend(Listener):
 @dataclass(slots=True)
 class _Message:
     sender: Mailbox = field(default_factory=lambda: Mailbox("", ()))
-    recipients: list[str] = field(default_factory=list)
+    recipients: list[Mailbox] = field(default_factory=list)
     header: bytearray = field(default_factory=bytearray)
     body: bytearray = field(default_factory=bytearray)
     queue_id: str | None = None
@@ -54,33 +55,43 @@ class _Session(asyncio.Protocol):
         self._options = codec.Options(frozenset(), has_leading_space=False)
         self._client: str | None = None
         self._message = _Message()
-        self._storing: asyncio.Task[None] | None = None
+        self._hop = Hop()
+        self._judging: asyncio.Task[None] | None = None
+        self._is_client_behind = False
 
     def data_received(self, data: bytes) -> None:
         self._connection.heard()
         try:
             self._packets.extend(self._reader.feed(data))
-        except codec.BadPacket as error:
+        except Exception as error:
             self._give_up(error)
         else:
             self._handle_packets()
 
     def connection_lost(self, error: Exception | None) -> None:
-        if self._storing is not None:
-            self._storing.cancel()
+        if self._judging is not None:
+            self._judging.cancel()
+            self._judging = None  # Its traceback holds the message, and this session.
+        self._forget_message()
         self._connection.closed()
 
     def pause_writing(self) -> None:
+        self._is_client_behind = True
         self._connection.transport.pause_reading()
 
     def resume_writing(self) -> None:
-        if self._storing is None:
-            self._connection.transport.resume_reading()
+        self._is_client_behind = False
+        self._read_on()
+
+    def _read_on(self) -> None:
+        transport = self._connection.transport
+        if self._judging is None and not self._is_client_behind and not transport.is_closing():
+            transport.resume_reading()
 
     def _handle_packets(self) -> None:
         packets = self._packets
         try:
-            while packets and self._storing is None:
+            while packets and self._judging is None:
                 command, payload = packets.popleft()
                 # Most packets are content, or the macros that Postfix repeats before each field.
                 if command == codec.MACRO:
@@ -108,6 +119,10 @@ class _Session(asyncio.Protocol):
             case codec.CONNECT:
                 address = codec.read_client_address(payload)
                 self._client = address and bare_ip_address(address)
+                self._hop.client_name, self._hop.helo = codec.read_name(payload), ""
+                return True
+            case codec.HELO:
+                self._hop.helo = codec.read_name(payload)
                 return True
             case codec.MAIL:
                 self._begin_message(payload)
@@ -118,11 +133,13 @@ class _Session(asyncio.Protocol):
             case codec.DATA:
                 self._connection.expect_silence(_UPLOAD_SECONDS)
                 return True
-            case codec.HELO | codec.EOH | codec.UNKNOWN:
+            case codec.EOH | codec.UNKNOWN:
                 return True
             case codec.BODYEOB:
                 self._message.body += payload
-                self._judge()
+                self._connection.transport.pause_reading()
+                self._connection.expect_silence(math.inf)
+                self._judging = asyncio.create_task(self._end_message())
             case codec.ABORT | codec.QUIT_NC:
                 self._forget_message()
             case codec.QUIT:
@@ -135,6 +152,8 @@ class _Session(asyncio.Protocol):
     def _note_macros(self, macros: dict[bytes, bytes]) -> None:
         if queue_id := macros.get(b"i"):
             self._message.queue_id = queue_id.decode(errors="replace")
+        if server_name := macros.get(b"j"):
+            self._hop.server_name = server_name.decode(errors="replace")
         if macros.get(b"auth_authen"):
             self._message.is_authenticated = True
 
@@ -149,7 +168,7 @@ class _Session(asyncio.Protocol):
             try:
                 self._capacity.check_recipients(len(message.recipients) + 1)
                 self._connection.hold(len(payload))
-                message.recipients.append(read_mailbox(codec.read_strings(payload)[0]).address)
+                message.recipients.append(read_mailbox(b" ".join(codec.read_strings(payload))))
             except LimitReached as limit:
                 self._refuse(limit)
 
@@ -176,7 +195,18 @@ class _Session(asyncio.Protocol):
         refusal = self._message.refusal
         self._connection.send(codec.smtp_reply(refusal) if refusal else codec.CONTINUE)
 
-    def _judge(self) -> None:
+    async def _end_message(self) -> None:
+        try:
+            self._connection.send(await self._judge())
+        except Exception as error:
+            self._give_up(error)
+        self._forget_message()
+        self._judging = None
+        self._read_on()
+        self._handle_packets()
+
+    async def _judge(self) -> bytes:
+        """The packets that answer the end of the message."""
         self._count_content()
         message, config = self._message, self._service.config
         header = with_crlf(bytes(message.header))
@@ -185,31 +215,44 @@ class _Session(asyncio.Protocol):
             reply = b"452 4.3.4 Too many X-Spam header fields"
             self._refuse(LimitReached(reply, "the limit on X-Spam fields", MAX_FORGED_FIELDS))
         if message.refusal is not None:
-            self._finish(codec.smtp_reply(message.refusal))
-            return
+            return codec.smtp_reply(message.refusal)
+        arrival = self._take_arrival(header)
+
+        async def deliver(verdict: Verdict) -> Outcome:
+            edits = [
+                codec.delete_fields(forged),
+                self._additions(verdict, header),
+                *map(codec.delete_recipient, sorted(silenced(config, arrival.envelope))),
+                codec.hold(b"nbmilter: spam") if verdict.action == "quarantine" else b"",
+            ]
+            return Outcome("delivered", b"".join([*edits, codec.CONTINUE]))
+
+        holds = config.milter.quarantine == "hold"
+        outcome = await filter_message(
+            self._service, "milter", arrival, deliver, client_quarantines=holds
+        )
+        if outcome.fate == "delivered":
+            return outcome.reply
+        return codec.DISCARD if outcome.fate == "withheld" else codec.smtp_reply(outcome.reply)
+
+    def _take_arrival(self, header: bytes) -> Arrival:
+        message = self._message
         raw = b"".join([header, b"\r\n", message.body])
         message.body.clear()
         envelope = Envelope(
             message.sender.address,
-            tuple(message.recipients),
+            tuple(to.address for to in message.recipients),
             self._client,
             message.is_authenticated,
             message.queue_id,
         )
-        scan = self._service.scan(raw, envelope)
-        action = scan.verdict.action
-        if action == "quarantine" and config.milter.quarantine == "maildir":
-            self._connection.transport.pause_reading()
-            self._connection.expect_silence(math.inf)
-            self._storing = asyncio.create_task(self._quarantine(scan, raw, envelope))
-            return
-        if action == "reject":
-            self._finish(codec.smtp_reply(actions.rejection(config)))
-        else:
-            edits = codec.delete_fields(forged) + self._additions(scan.verdict, header)
-            hold = codec.hold(b"nbmilter: spam") if action == "quarantine" else b""
-            self._finish(edits + hold + codec.CONTINUE)
-        self._service.record("milter", scan, envelope)
+        return Arrival(
+            raw,
+            envelope,
+            message.sender.parameters,
+            {to.address: to.parameters for to in message.recipients},
+            lambda: received_field(self._hop, envelope),
+        )
 
     def _additions(self, verdict: Verdict, header: bytes) -> bytes:
         options, edits = self._options, []
@@ -224,30 +267,15 @@ class _Session(asyncio.Protocol):
             edits.append(codec.prepend_field(name.encode(), f" {value}".encode(), options))
         return b"".join(edits)
 
-    async def _quarantine(self, scan: Scan, raw: bytes, envelope: Envelope) -> None:
-        options = self._message.sender.parameters
-        stored_as = await actions.quarantine(self._service, scan.verdict, raw, envelope, options)
-        if stored_as is None:
-            self._finish(codec.smtp_reply(actions.TRY_AGAIN))
-        else:
-            self._finish(codec.DISCARD)
-            self._service.record("milter", scan, envelope, stored_as)
-        self._storing = None
-        self._connection.transport.resume_reading()
-        self._handle_packets()
-
-    def _finish(self, replies: bytes) -> None:
-        self._connection.send(replies)
-        self._forget_message()
-
     def _forget_message(self) -> None:
         self._message = _Message()
         self._connection.end_message()
 
     def _give_up(self, error: Exception) -> None:
+        self._packets.clear()
+        self._forget_message()
+        self._connection.hang_up()
         if isinstance(error, codec.BadPacket):
             self._service.report_error("protocol", f"milter: {error}")
         else:
             self._service.report_error("internal", f"milter: {error!r}")
-        self._packets.clear()
-        self._connection.hang_up()

@@ -16,15 +16,22 @@ ABORT, BODY, CONNECT, MACRO, BODYEOB, HELO, QUIT_NC, HEADER = b"ABCDEHKL"
 MAIL, EOH, OPTNEG, QUIT, RCPT, DATA, UNKNOWN = b"MNOQRTU"
 
 _VERSION = 6
-_ADDHDRS, _CHGHDRS, _QUARANTINE, _SETSYMLIST = 0x1, 0x10, 0x20, 0x100
-_NOHELO, _NOEOH, _NOUNKNOWN, _HDR_LEADSPC = 0x2, 0x40, 0x100, 0x100000
+_ADDHDRS, _DELRCPT, _CHGHDRS, _QUARANTINE, _SETSYMLIST = 0x1, 0x8, 0x10, 0x20, 0x100
+_NOEOH, _NOUNKNOWN, _HDR_LEADSPC = 0x40, 0x100, 0x100000
 # DATA is missing on purpose: unless we reply to something before the content, TCP stalls 40 ms.
-_NO_REPLY_FLAGS = {CONNECT: 0x1000, MAIL: 0x4000, RCPT: 0x8000, HEADER: 0x80, BODY: 0x80000}
-_WANTED_ACTIONS = _ADDHDRS | _CHGHDRS | _QUARANTINE | _SETSYMLIST
-_WANTED_FLAGS = _NOHELO | _NOEOH | _NOUNKNOWN | _HDR_LEADSPC | sum(_NO_REPLY_FLAGS.values())
+_NO_REPLY_FLAGS = {
+    CONNECT: 0x1000,
+    HELO: 0x2000,
+    MAIL: 0x4000,
+    RCPT: 0x8000,
+    HEADER: 0x80,
+    BODY: 0x80000,
+}
+_WANTED_ACTIONS = _ADDHDRS | _DELRCPT | _CHGHDRS | _QUARANTINE | _SETSYMLIST
+_WANTED_FLAGS = _NOEOH | _NOUNKNOWN | _HDR_LEADSPC | sum(_NO_REPLY_FLAGS.values())
 _STAGE_ENVFROM, _STAGE_EOM = 2, 5
 _WANTED_MACROS = {_STAGE_ENVFROM: b"{auth_authen}", _STAGE_EOM: b"i"}
-MACRO_STAGES = (b"M", b"E")
+MACRO_STAGES = (b"C", b"M", b"E")
 """A MACRO payload starts with the command that it is for. Only these hold any that we use."""
 
 _NUMBER = struct.Struct("!I")
@@ -103,6 +110,11 @@ def read_macros(payload: bytes) -> dict[bytes, bytes]:
     return {name.strip(b"{}"): value for name, value in pairs}
 
 
+def read_name(payload: bytes) -> str:
+    """The host name with which CONNECT and HELO start."""
+    return payload.partition(b"\0")[0].decode(errors="replace")
+
+
 def read_client_address(payload: bytes) -> str | None:
     """CONNECT holds a host name, a letter for the family, a 2-byte port and the address."""
     rest = payload.partition(b"\0")[2]
@@ -132,6 +144,11 @@ def change_field(name: bytes, value: bytes, options: Options) -> bytes:
 
 def prepend_field(name: bytes, value: bytes, options: Options) -> bytes:
     return _field_packet(b"i", 0, name, _as_agreed(value, options))
+
+
+def delete_recipient(address: str) -> bytes:
+    """Postfix wants the address in the client's spelling, but without a source route."""
+    return packet(b"-", b"<%s>\0" % address.encode(errors="surrogateescape"))
 
 
 def hold(reason: bytes) -> bytes:

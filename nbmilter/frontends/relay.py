@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from nbmilter.config.values import MaildirAddress, RelayAddress, TcpAddress
+from nbmilter.frontends.disk import write_message
 from nbmilter.frontends.smtp_client import SmtpClient
 from nbmilter.frontends.smtp_codec import Reply, encode_data, without_dsn, xforward_commands
 from nbmilter.mail import maildir
@@ -141,7 +142,7 @@ class _MaildirTransaction:
         return _OK
 
     async def data(self, message: bytes) -> Reply:
-        name = await asyncio.to_thread(maildir.deliver, self._folder, message)
+        name = await write_message(self._folder, lambda: maildir.deliver(self._folder, message))
         return Reply(250, b"250 2.0.0 Ok: queued as " + name.encode())
 
     def close(self) -> None:

@@ -4,16 +4,19 @@ The client keeps the message and acts on the score, so nothing is rejected or qu
 """
 
 import asyncio
-import dataclasses
 import math
+from collections.abc import Coroutine
 
 from nbmilter.frontends import actions
 from nbmilter.frontends import spamd_codec as codec
 from nbmilter.frontends.capacity import LimitReached
-from nbmilter.frontends.listener import Connection, Listener, is_within
+from nbmilter.frontends.listener import Connection, Listener, is_within, last_words
+from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message
 from nbmilter.mail import editing
 from nbmilter.policy import Envelope, Verdict
-from nbmilter.scanner import Scan
+
+_REQUEST_SECONDS = 0.5
+_LESSON_SECONDS = 60
 
 
 class SpamdFrontend(Listener):
@@ -24,6 +27,27 @@ class SpamdFrontend(Listener):
     def open_session(self, connection: Connection) -> asyncio.Protocol:
         return _Session(self, connection)
 
+    def turn_away(self, transport: asyncio.Transport, words: bytes) -> None:
+        transport.set_protocol(_Refusal(transport, words))
+
+
+class _Refusal(asyncio.Protocol):
+    """Waits for the request, since PING must get nothing: `spamc -K` takes any status for PONG."""
+
+    def __init__(self, transport: asyncio.Transport, words: bytes) -> None:
+        self._transport = transport
+        self._words = words
+        self._timer = asyncio.get_running_loop().call_later(
+            _REQUEST_SECONDS, self.data_received, b""
+        )
+
+    def data_received(self, data: bytes) -> None:
+        self._timer.cancel()
+        last_words(self._transport, b"" if data.startswith(b"PING") else self._words)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._timer.cancel()
+
 
 class _Session(asyncio.Protocol):
     def __init__(self, frontend: SpamdFrontend, connection: Connection) -> None:
@@ -31,10 +55,10 @@ class _Session(asyncio.Protocol):
         self._capacity = frontend.capacity
         self._connection = connection
         self._reader = codec.RequestReader()
-        self._teaching: asyncio.Task[None] | None = None
+        self._answering: asyncio.Task[None] | None = None
 
     def data_received(self, data: bytes) -> None:
-        if self._teaching is not None:
+        if self._answering is not None:
             return
         self._connection.heard()
         self._connection.in_flight = True
@@ -49,13 +73,13 @@ class _Session(asyncio.Protocol):
             self._connection.refuse(self._failure(error))
 
     def eof_received(self) -> bool:
-        if self._connection.in_flight and self._teaching is None:
+        if self._connection.in_flight and self._answering is None:
             try:
                 self._reader.feed_end()
                 self._serve()
             except Exception as error:
                 self._respond(self._failure(error))
-        return self._teaching is not None
+        return self._answering is not None
 
     def connection_lost(self, error: Exception | None) -> None:
         self._connection.closed()
@@ -70,7 +94,11 @@ class _Session(asyncio.Protocol):
         elif request.command == "TELL":
             self._begin_teaching(request)
         else:
-            self._judge(request)
+            self._begin(self._judge(request, self._take_message(request)))
+
+    def _begin(self, work: Coroutine[None, None, None]) -> None:
+        self._connection.expect_silence(math.inf)
+        self._answering = asyncio.create_task(work)
 
     def _take_message(self, request: codec.Request) -> bytes:
         sent = bytes(self._reader.body)
@@ -84,17 +112,22 @@ class _Session(asyncio.Protocol):
             self._connection.hold(len(piece))
         return bytes(message)
 
-    def _judge(self, request: codec.Request) -> None:
-        raw, user = self._take_message(request), request.fields.get("user", "")
-        envelope = Envelope(recipients=(user,) if "@" in user else ())
-        scan = _tag_at_most(self._service.scan(raw, envelope))
-        verdict = scan.verdict
-        body = self._response_body(request.command, verdict, raw)
-        is_spam = verdict.category == "spam"
-        self._respond(
-            codec.verdict_response(request, is_spam, verdict.score, verdict.required, body)
-        )
-        self._service.record("spamd", scan, envelope)
+    async def _judge(self, request: codec.Request, raw: bytes) -> None:
+        async def deliver(verdict: Verdict) -> Outcome:
+            body = self._response_body(request.command, verdict, raw)
+            is_spam, score, required = verdict.category == "spam", verdict.score, verdict.required
+            response = codec.verdict_response(request, is_spam, score, required, body)
+            return Outcome("delivered", response)
+
+        user = request.fields.get("user", "")
+        arrival = Arrival(raw, Envelope(recipients=(user,) if "@" in user else ()))
+        try:
+            outcome = await filter_message(
+                self._service, "spamd", arrival, deliver, client_acts=True
+            )
+            self._respond(outcome.reply)
+        except Exception as error:
+            self._respond(self._failure(error))
 
     def _response_body(self, command: str, verdict: Verdict, raw: bytes) -> bytes | None:
         if command == "CHECK":
@@ -105,10 +138,8 @@ class _Session(asyncio.Protocol):
             return b""
         if command in ("REPORT", "REPORT_IFSPAM"):
             return _report(verdict).encode()
-        mbox_line, message = editing.split_mbox_line(raw)
-        if command == "HEADERS":
-            # spamc joins our answer to all that follows the first empty line of its own copy.
-            message = message[: message.find(b"\n", editing.header_end(message)) + 1 or None]
+        returned = codec.replaced_by_headers(raw) if command == "HEADERS" else raw
+        mbox_line, message = editing.split_mbox_line(returned)
         first_line = message[: message.find(b"\n") + 1]
         newline = b"\r\n" if first_line.endswith(b"\r\n") else b"\n"
         return mbox_line + actions.stamp(self._service.config, verdict, message, newline)
@@ -122,12 +153,12 @@ class _Session(asyncio.Protocol):
         is_spam, raw = codec.read_lesson(request), self._take_message(request)
         if not raw.strip():
             raise codec.BadRequest("the message is empty", codec.EX_DATAERR)
-        self._connection.expect_silence(math.inf)
-        self._teaching = asyncio.create_task(self._teach(raw, is_spam, request.fields.get("user")))
+        self._begin(self._teach(raw, is_spam, request.fields.get("user")))
 
     async def _teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> None:
         try:
-            has_changed = await self._service.teach(raw, is_spam, user)
+            async with asyncio.timeout(_LESSON_SECONDS):
+                has_changed = await self._service.teach(raw, is_spam, user)
         except Exception as error:
             self._service.report_error("learn", f"spamd: {error!r}")
             self._respond(codec.failure(codec.EX_TEMPFAIL, "the lesson could not be stored"))
@@ -152,15 +183,6 @@ class _Session(asyncio.Protocol):
             return codec.failure(error.status, str(error))
         self._service.report_error("internal", f"spamd: {error!r}")
         return codec.failure(codec.EX_TEMPFAIL, "temporary failure in the filter")
-
-
-def _tag_at_most(scan: Scan) -> Scan:
-    """So that the log and the metrics claim no action that was not taken."""
-    verdict = scan.verdict
-    if verdict.category != "spam":
-        return scan
-    tagged = dataclasses.replace(verdict, action="tag", withheld=None)
-    return dataclasses.replace(scan, verdict=tagged)
 
 
 def _symbols(verdict: Verdict) -> list[str]:

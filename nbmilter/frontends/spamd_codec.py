@@ -17,6 +17,7 @@ _COMMANDS = ("CHECK", "SYMBOLS", "REPORT", "REPORT_IFSPAM", "HEADERS", "PROCESS"
 _WITHOUT_MESSAGE = ("PING", "SKIP")
 _REQUEST_LINE = re.compile(r"([A-Z_]+) SPAMC/(\d\.\d)")
 _EMPTY_LINE = re.compile(rb"\n\r?\n")
+_SPAMC_HEADER_END = re.compile(rb"\n\n|\r\n\r\n")
 _INFLATED_AT_ONCE = 2**20
 
 
@@ -105,6 +106,15 @@ def inflate(compressed: bytes) -> Iterable[bytes]:
         raise BadRequest("the message is not valid zlib data", EX_DATAERR) from None
     if not stream.eof:
         raise BadRequest("the compressed message is cut short", EX_DATAERR)
+
+
+def replaced_by_headers(raw: bytes) -> bytes:
+    """The part of its own copy for which `spamc --headers` puts our answer.
+
+    It sees no empty line in LF CRLF, so where line ends are mixed this runs on into the body.
+    """
+    end = _SPAMC_HEADER_END.search(raw)
+    return raw[: end.end()] if end else raw
 
 
 def read_lesson(request: Request) -> bool | None:

@@ -1,24 +1,27 @@
 """The quarantine: a Maildir in the state folder.
 
 A file is one header line that holds the envelope as JSON, then the message exactly as given. One
-rename so commits both, and any mail reader can open the folder.
+rename so commits both, and any mail reader can open the folder. The envelope only ever gains
+fields, which have defaults, and a reader skips those that it does not know.
 """
 
 import contextlib
 import dataclasses
 import fcntl
+import functools
 import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from nbmilter.errors import UserError
 from nbmilter.mail import maildir
 
 # X-Spam fields are never learned, so the folder can be given to `learn` as it is.
 _ENVELOPE_HEADER = b"X-Spam-Envelope: "
+_ADDED_FIELDS = ("recipient_options", "received")
 # By the Maildir convention, nobody is still writing a draft this old.
 _ABANDONED_DRAFT_AGE = 36 * 3600
 
@@ -32,6 +35,10 @@ class StoredEnvelope:
     probability: float
     mail_options: tuple[str, ...] = ()
     """The parameters of MAIL FROM, such as `BODY=8BITMIME`."""
+    recipient_options: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """The recipients whose RCPT TO had parameters, such as `NOTIFY=NEVER`, with those."""
+    received: str | None = None
+    """A Received field that the message lacks, and gets on release."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,9 @@ class Quarantine:
 
     def store(self, raw: bytes, envelope: StoredEnvelope) -> str:
         """Returns the message's id once it is on disk."""
-        line = _ENVELOPE_HEADER + json.dumps(dataclasses.asdict(envelope)).encode()
+        # Release 0.1.0 refuses fields that it does not know, so they are written only if used.
+        fields = {name: v for name, v in vars(envelope).items() if v or name not in _ADDED_FIELDS}
+        line = _ENVELOPE_HEADER + json.dumps(fields).encode()
         return maildir.deliver(self.folder, line + b"\r\n" + raw)
 
     def held(self) -> tuple[list[Held], list[Path]]:
@@ -73,16 +82,11 @@ class Quarantine:
 
     def find(self, name: str) -> Held:
         """The message with this id, or else with this Postfix queue id."""
-        for path in self._files("new", "cur"):
-            if _id_of(path) == name:
-                return _load(path)
-        matches = [held for held in self.held()[0] if held.envelope.queue_id == name]
-        if not matches:
-            raise UserError(f"{name} is not in {self.folder}; see `nbmilter quarantine list`")
-        if len(matches) > 1:
-            ids = ", ".join(held.id for held in matches)
-            raise UserError(f"several messages have the queue id {name}; choose from {ids}")
-        return matches[0]
+        return self.catalogue().find(name)
+
+    def catalogue(self) -> "Catalogue":
+        """To find many messages with one look at the folder."""
+        return Catalogue(self, self._files("new", "cur"))
 
     @contextlib.contextmanager
     def taking(self, held: Held) -> Iterator[bytes]:
@@ -107,6 +111,31 @@ class Quarantine:
         return sorted(files, key=_id_of)
 
 
+class Catalogue:
+    def __init__(self, quarantine: Quarantine, files: list[Path]) -> None:
+        self._quarantine = quarantine
+        self._by_id = {_id_of(path): path for path in files}
+
+    def find(self, name: str) -> Held:
+        """The message with this id, or else with this Postfix queue id."""
+        paths = [self._by_id[name]] if name in self._by_id else self._by_queue_id.get(name, [])
+        if len(paths) > 1:
+            ids = ", ".join(map(_id_of, paths))
+            raise UserError(f"several messages have the queue id {name}; choose from {ids}")
+        try:
+            return _load(paths[0])
+        except (IndexError, FileNotFoundError):
+            folder = self._quarantine.folder
+            raise UserError(f"{name} is not in {folder}; see `nbmilter quarantine list`") from None
+
+    @functools.cached_property
+    def _by_queue_id(self) -> dict[str | None, list[Path]]:
+        paths: dict[str | None, list[Path]] = {}
+        for held in self._quarantine.held()[0]:
+            paths.setdefault(held.envelope.queue_id, []).append(held.path)
+        return paths
+
+
 def _id_of(path: Path) -> str:
     # A mail reader moves what it has shown to `cur`, and appends flags after a colon.
     return path.name.partition(":")[0]
@@ -121,10 +150,14 @@ def _load(path: Path) -> Held:
 def _read_envelope(file: BinaryIO) -> StoredEnvelope:
     try:
         fields = json.loads(file.readline().removeprefix(_ENVELOPE_HEADER))
-        lists = {name: tuple(fields[name]) for name in ("recipients", "mail_options")}
-        return StoredEnvelope(**fields | lists)
-    except (ValueError, KeyError, TypeError):
+        known = [field.name for field in dataclasses.fields(StoredEnvelope)]
+        return StoredEnvelope(**{name: _frozen(fields[name]) for name in known if name in fields})
+    except (ValueError, TypeError):
         raise UserError(f"{file.name} does not start with a readable envelope") from None
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _delete_older(files: list[Path], age: float) -> int:

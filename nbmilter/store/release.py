@@ -13,12 +13,16 @@ from nbmilter.mail import maildir
 from nbmilter.store.files import give_to_owner
 from nbmilter.store.quarantine import StoredEnvelope
 
-# The extension behind each MAIL parameter that still holds at release. SIZE does not.
-_EXTENSION_OF = {"BODY": "8bitmime", "SMTPUTF8": "smtputf8", "RET": "dsn", "ENVID": "dsn"}
+# The extension behind each parameter that still holds at release. SIZE does not.
+_EXTENSION_OF = {"BODY": "8bitmime", "SMTPUTF8": "smtputf8"} | dict.fromkeys(
+    ("RET", "ENVID", "NOTIFY", "ORCPT"), "dsn"
+)
 
 
 def hand_over(raw: bytes, envelope: StoredEnvelope, next_hop: RelayAddress, timeout: float) -> str:
     """Returns the next hop's receipt, or raises UserError if it does not have the message."""
+    if envelope.received:
+        raw = envelope.received.encode() + raw
     if isinstance(next_hop, MaildirAddress):
         name = maildir.deliver(next_hop.path, raw)
         for made in ("tmp", "new", "cur", f"new/{name}"):
@@ -49,14 +53,10 @@ def _send(smtp: smtplib.SMTP, raw: bytes, envelope: StoredEnvelope) -> str:
         # Without it, Postfix takes the message for local mail and rewrites its headers.
         address = f"IPv6:{envelope.client}" if ":" in envelope.client else envelope.client
         smtp.docmd("XFORWARD", f"ADDR={address} SOURCE=REMOTE")
-    options = [
-        option
-        for option in envelope.mail_options
-        if smtp.has_extn(_EXTENSION_OF.get(option.partition("=")[0].upper(), ""))
-    ]
-    _command(smtp, " ".join([f"MAIL FROM:<{envelope.sender}>", *options]))
+    _command(smtp, f"MAIL FROM:<{envelope.sender}>", envelope.mail_options)
+    options_of = dict(envelope.recipient_options)
     for recipient in envelope.recipients:
-        _command(smtp, f"RCPT TO:<{recipient}>")
+        _command(smtp, f"RCPT TO:<{recipient}>", options_of.get(recipient, ()))
     # A bare LF must not reach the wire: Postfix may take LF.LF for the end of the message.
     code, reply = smtp.data(re.sub(rb"\r?\n", b"\r\n", raw))
     if code != 250:
@@ -64,8 +64,14 @@ def _send(smtp: smtplib.SMTP, raw: bytes, envelope: StoredEnvelope) -> str:
     return reply.decode(errors="replace")
 
 
-def _command(smtp: smtplib.SMTP, line: str) -> None:
+def _command(smtp: smtplib.SMTP, start: str, options: tuple[str, ...]) -> None:
     """smtplib's own mail() and rcpt() would re-parse the address, and change unusual ones."""
+    offered = [
+        option
+        for option in options
+        if smtp.has_extn(_EXTENSION_OF.get(option.partition("=")[0].upper(), ""))
+    ]
+    line = " ".join([start, *offered])
     if "\r" in line or "\n" in line:
         raise UserError("an address in the envelope holds a line break")
     command = line.encode(errors="surrogateescape")

@@ -110,3 +110,14 @@ def test_broken_protocol_closes_the_connection(frontends, mta, garbage):
     with pytest.raises(OSError):
         mta.read()
     assert frontends.error_kinds == ["protocol"]
+
+
+def test_what_a_client_calls_itself_stays_text_in_the_received_field(frontends):
+    frontends.configure(thresholds={"quarantine": 0.99})
+    with MilterClient(frontends.ports["milter"], client="IPv6:2001:db8::1") as mta:
+        mta.write(b"H", b"a (b)\r\nX-Spam-Flag: NO\0")
+        mta.send(SPAM)
+    (held,), _ = Quarantine(frontends.config.state_dir).held()
+    assert held.envelope.received.startswith(
+        "Received: from a??b???X-Spam-Flag:?NO (client.example.net [IPv6:2001:db8::1])\r\n\tby "
+    )

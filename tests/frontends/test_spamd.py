@@ -192,3 +192,21 @@ def test_bad_request_gets_an_exit_code(frontends, request_bytes, status):
     frontends.configure(spamd={"allow_learn": True}, limits={"message_size": "1M"})
     assert ask(frontends, request_bytes).startswith(b"SPAMD/1.1 %d " % status)
     assert frontends.scanned == frontends.lessons == []
+
+
+@pytest.mark.parametrize("start", [b"", MBOX_LINE])
+@pytest.mark.parametrize("gap", [b"\n\n", b"\r\n\n", b"\n\r\n", b"\r\n\r\n", b"\n\r\n\n"])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+def test_headers_loses_nothing_where_line_ends_are_mixed(spamc, start, gap, newline):
+    message = start + b"Subject: a" + gap + b"First" + newline * 2 + b"Second" + newline
+    output = spamc("-x", "--headers", message=message)[1]
+    assert start + without_our_headers(output.removeprefix(start)) == message
+
+
+def test_ping_fails_for_a_client_that_is_turned_away(spamc, frontends):
+    frontends.configure(limits={"connections": 1})
+    with connect(frontends.ports["spamd"]):
+        assert spamc("-K")[0] != 0
+    frontends.configure(allowed_clients=["192.0.2.1"])
+    assert spamc("-K")[0] != 0
+    assert frontends.error_kinds == ["limit", "client_denied"]

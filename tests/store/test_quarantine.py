@@ -201,3 +201,37 @@ def test_a_mail_reader_or_a_stray_file_hides_nothing(site):
     assert site.ids() == [name]
     assert "stray" in site.run("list").stderr
     assert site.run("release", name).exit_code == 0
+
+
+def test_nothing_is_released_to_an_address_that_has_become_a_trap(site, sink):
+    both, trap_alone = site.hold(), site.hold(recipients=("zwölf@example.com",))
+    site.daemon.configure(learning={"traps": ["example.com"]})
+    assert "learning.traps" in site.run("release", both, "--to", "a@example.com").stderr
+    assert site.run("release", both, trap_alone).exit_code == 1
+    assert [delivery.rcpts for delivery in sink.deliveries] == [[b"RCPT TO:<one@example.org>"]]
+    assert site.ids() == [trap_alone]
+
+
+def test_rcpt_parameters_go_only_to_a_next_hop_that_offers_dsn(site, sink):
+    options = (("one@example.org", ("NOTIFY=NEVER", "X=1")),)
+    site.run("release", site.hold(recipient_options=options))
+    sink.extensions = ()
+    site.run("release", site.hold(recipient_options=options))
+    assert [delivery.rcpts[0] for delivery in sink.deliveries] == [
+        b"RCPT TO:<one@example.org> NOTIFY=NEVER",
+        b"RCPT TO:<one@example.org>",
+    ]
+
+
+def test_an_envelope_with_a_field_from_a_later_release_opens(site):
+    path = site.quarantine.find(site.hold()).path
+    path.write_bytes(path.read_bytes().replace(b"{", b'{"later": 1, ', 1))
+    assert site.quarantine.find("4XYZ").envelope == ENVELOPE
+
+
+def test_the_folder_is_not_read_again_for_each_id(site, monkeypatch):
+    names = [site.hold(queue_id=f"Q{number}") for number in range(10)]
+    listings, listdir = [], Quarantine._files
+    monkeypatch.setattr(Quarantine, "_files", lambda *a: listings.append(a) or listdir(*a))
+    assert site.run("release", *names[:5], "Q5", "Q6", "Q7", "Q8", "Q9").exit_code == 0
+    assert len(listings) == 2

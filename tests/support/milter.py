@@ -10,7 +10,7 @@ from tests.support.smtp import connect
 _NO_REPLY_FLAGS = {b"C": 0x1000, b"M": 0x4000, b"R": 0x8000, b"T": 0x10000, b"L": 0x80}
 _NO_REPLY_FLAGS |= {b"N": 0x40000, b"B": 0x80000}
 _NO_END_OF_HEADER, _LEADING_SPACE = 0x40, 0x100000
-_EDITS = (b"h", b"i", b"m", b"q")
+_EDITS = (b"h", b"i", b"m", b"q", b"-")
 
 
 def packet(command, payload=b""):
@@ -85,7 +85,10 @@ class MilterClient:
 
     def begin(self, sender="<sender@example.net>", recipients=("<user@example.org>",), login=None):
         self.write(b"D", b"M" + (strings("{auth_authen}", login) if login else b""))
-        events = [(b"M", strings(*sender.split())), *[(b"R", strings(r)) for r in recipients]]
+        events = [
+            (b"M", strings(*sender.split())),
+            *[(b"R", strings(*r.split())) for r in recipients],
+        ]
         return self._events([*events, (b"T", b"")])
 
     def finish(self, message, queue_id="4AbCdE"):

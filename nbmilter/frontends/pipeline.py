@@ -1,0 +1,103 @@
+"""The one path of every message: scan it, act on the verdict, record it.
+
+A front end says how its protocol delivers, and turns the Outcome into its reply. A message is
+recorded once, and only when it is dealt with: never if the client is told to try again.
+"""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nbmilter.config.schema import Config
+from nbmilter.frontends import actions
+from nbmilter.frontends.service import FrontendName, Service
+from nbmilter.policy import Envelope, Verdict, trapped
+from nbmilter.scanner import Scan
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A message, and all that it needs to be released from the quarantine as it came."""
+
+    raw: bytes
+    envelope: Envelope
+    mail_options: tuple[str, ...] = ()
+    recipient_options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    received: Callable[[], str] | None = None
+    """Makes the Received field that the MTA has not shown us."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    fate: Literal["delivered", "withheld", "rejected", "failed"]
+    """`withheld` mail is accepted and goes no further. `failed` mail stays with the client."""
+    reply: bytes
+    """An SMTP reply, unless the front end's own `deliver` made it."""
+    queue_id: str | None = None
+    """The id under which the next hop, or the quarantine, has the message."""
+
+
+Deliver = Callable[[Verdict], Awaitable[Outcome]]
+"""Passes a message on, with its verdict, to every recipient but the `silenced` ones."""
+
+
+def silenced(config: Config, envelope: Envelope) -> frozenset[str]:
+    """The recipients that get no copy: the traps, unless this is a dry run."""
+    return frozenset(() if config.policy.dry_run else trapped(config, envelope))
+
+
+async def filter_message(
+    service: Service,
+    frontend: FrontendName,
+    arrival: Arrival,
+    deliver: Deliver,
+    *,
+    client_acts: bool = False,
+    client_quarantines: bool = False,
+) -> Outcome:
+    """What the client does for itself, every action or the quarantine alone, goes to `deliver`."""
+    scan = service.scan(arrival.raw, arrival.envelope)
+    if client_acts:
+        scan = _tag_at_most(scan)
+        outcome = await deliver(scan.verdict)
+    else:
+        outcome = await _act(service, arrival, scan.verdict, deliver, client_quarantines)
+    if outcome.fate != "failed":
+        service.record(frontend, scan, arrival.envelope, outcome.queue_id)
+    return outcome
+
+
+async def _act(
+    service: Service, arrival: Arrival, verdict: Verdict, deliver: Deliver, client_quarantines: bool
+) -> Outcome:
+    traps = silenced(service.config, arrival.envelope)
+    people = tuple(each for each in arrival.envelope.recipients if each not in traps)
+    if traps and not people:
+        return Outcome("withheld", b"250 2.0.0 Ok")
+    if verdict.action == "reject":
+        return Outcome("rejected", actions.rejection(service.config))
+    if verdict.action != "quarantine" or client_quarantines:
+        return await deliver(verdict)
+    stored_as = await actions.quarantine(
+        service,
+        verdict,
+        arrival.raw,
+        dataclasses.replace(arrival.envelope, recipients=people),
+        arrival.mail_options,
+        arrival.recipient_options,
+        arrival.received() if arrival.received else None,
+    )
+    if stored_as is None:
+        return Outcome("failed", actions.TRY_AGAIN)
+    # The reply may reach the sender, who is not told that the message looks like spam.
+    return Outcome("withheld", b"250 2.0.0 Ok: queued as " + stored_as.encode(), stored_as)
+
+
+def _tag_at_most(scan: Scan) -> Scan:
+    """So that the log and the metrics claim no action that was not taken."""
+    verdict = scan.verdict
+    if verdict.category != "spam":
+        return scan
+    tagged = dataclasses.replace(verdict, action="tag", withheld=None)
+    return dataclasses.replace(scan, verdict=tagged)
