@@ -77,6 +77,19 @@ tests:
             exp_annotations:
               summary: A changed setting on bad waits for a restart.
 
+  - name: log lines are dropped now, not long ago
+    interval: 1m
+    input_series:
+      - {series: 'nbmilter_log_lines_dropped_total{instance="bad"}', values: 0x20 5+5x10}
+      - {series: 'nbmilter_log_lines_dropped_total{instance="mended"}', values: 0 900x30}
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: NbmilterLogLinesDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: nbmilter on bad drops log lines that nothing takes.
+
   - name: the starter, after a day
     interval: 5m
     input_series:

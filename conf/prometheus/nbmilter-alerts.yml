@@ -37,6 +37,12 @@ groups:
         annotations:
           summary: nbmilter on {{ $labels.instance }} refused a new {{ $labels.what }}.
 
+      - alert: NbmilterLogLinesDropped
+        expr: increase(nbmilter_log_lines_dropped_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} drops log lines that nothing takes.
+
       - alert: NbmilterRestartNeeded
         expr: nbmilter_restart_needed == 1
         for: 1h

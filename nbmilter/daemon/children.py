@@ -1,6 +1,8 @@
 """A child process, which is replaced when it dies or hangs."""
 
+import contextlib
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -8,8 +10,10 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from nbmilter.daemon.counters import HEARTBEAT, UPDATE_TAKEN, Table
+from nbmilter.daemon.counters import HEARTBEAT, SCANNING, TAKEN_BY_SUBJECT, Table
 from nbmilter.daemon.link import Inheritance, Update
+from nbmilter.daemon.silence import Silence
+from nbmilter.daemon.suspects import Suspects
 
 Role = Literal["worker", "trainer"]
 
@@ -18,11 +22,17 @@ _RESPONSIVE_SECONDS = 4
 _HUNG_SECONDS = {"worker": 10, "trainer": 600}
 _STARTUP_SECONDS = 60
 _RESTART_PAUSE_SECONDS = 1
+_OFFER_AGAIN_SECONDS = 1
 
 
 class Child:
     def __init__(
-        self, role: Role, table: Table, row: int, listeners: Mapping[str, socket.socket]
+        self,
+        role: Role,
+        table: Table,
+        row: int,
+        listeners: Mapping[str, socket.socket],
+        suspects: Suspects | None = None,
     ) -> None:
         self.role = role
         self.row = table.rows[row]
@@ -32,6 +42,9 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._link: socket.socket | None = None
         self._started = float("-inf")
+        self._suspects = suspects or Suspects()
+        self._silence = Silence()
+        self._last_sent: dict[str, tuple[int, float]] = {}
 
     @property
     def is_running(self) -> bool:
@@ -48,7 +61,9 @@ class Child:
 
     def start(self, updates: Iterable[Update]) -> None:
         self._started = time.monotonic()
-        self.row[HEARTBEAT] = self.row[UPDATE_TAKEN] = 0
+        self._silence = Silence()
+        for series in (HEARTBEAT, SCANNING, *TAKEN_BY_SUBJECT.values()):
+            self.row[series] = 0
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         listeners = {name: listener.fileno() for name, listener in self._listeners.items()}
         inherited = Inheritance(
@@ -73,33 +88,45 @@ class Child:
         for update in updates:
             self.send(update)
 
+    def offer(self, update: Update) -> None:
+        """Send it, unless the child has it or has had no time to read it."""
+        if self.has_taken(update):
+            return
+        number, sent_at = self._last_sent.get(update.subject, (0, 0.0))
+        if number < update.number or self.row[HEARTBEAT] > sent_at + _OFFER_AGAIN_SECONDS:
+            self.send(update)
+
     def send(self, update: Update) -> None:
-        try:
+        self._last_sent[update.subject] = update.number, time.monotonic()
+        with contextlib.suppress(OSError):  # It is dead, or too busy to read. It is offered again.
             if self._link:
                 update.send(self._link)
-        except OSError:
-            self.kill()  # It is dead or not reading. Its replacement gets the update.
 
     def has_taken(self, update: Update) -> bool:
-        return self.row[UPDATE_TAKEN] >= update.number
+        return self.row[TAKEN_BY_SUBJECT[update.subject]] >= update.number
 
     def reap_if_failed(self) -> str | None:
         """If the process has died or hung, clear it away and say what happened."""
         if self._process is None or self._link is None:
             return None
-        beat, now = self.row[HEARTBEAT], time.monotonic()
-        deadline = beat + _HUNG_SECONDS[self.role] if beat else self._started + _STARTUP_SECONDS
+        pid, beat = self._process.pid, self.row[HEARTBEAT]
         if not self.is_running:
             fate = f"ended with status {self._process.returncode}"
-        elif now > deadline:
+            may_be_chance = self._process.returncode == -signal.SIGKILL
+        elif self._silence.is_hung(
+            pid, beat, _HUNG_SECONDS[self.role] if beat else _STARTUP_SECONDS
+        ):
             fate = "stopped responding"
+            may_be_chance = self._silence.is_suspended
             self.kill()
         else:
             return None
-        description = f"{self.role} {self._process.pid} {fate}"
+        if message := int(self.row[SCANNING]):
+            fate += " while it scored a message"
+            self._suspects.accuse(message, may_be_chance=may_be_chance)
         self._link.close()
         self._process = self._link = None
-        return description
+        return f"{self.role} {pid} {fate}"
 
     def terminate(self) -> None:
         if self._process:

@@ -10,6 +10,7 @@ import mmap
 import os
 from typing import NamedTuple, get_args
 
+from nbmilter.daemon.shared_memory import create_memory_file
 from nbmilter.frontends.service import ErrorKind, FrontendName
 from nbmilter.policy import Action, Category
 
@@ -63,7 +64,10 @@ RELOADS = Counter(
     ("what", "result"),
     list(itertools.product(("config", "model"), ("ok", "error"))),
 )
-COUNTERS = (MESSAGES, DRY_RUN, SHADOW, ERRORS, RELOADS)
+LOG_LINES_DROPPED = Counter(
+    "nbmilter_log_lines_dropped", "Log lines that standard error would not take.", (), [()]
+)
+COUNTERS = (MESSAGES, DRY_RUN, SHADOW, ERRORS, RELOADS, LOG_LINES_DROPPED)
 
 SCAN_DURATION = Histogram(
     "nbmilter_scan_duration_seconds",
@@ -83,13 +87,20 @@ HISTOGRAMS = (SCAN_DURATION, PROBABILITY, SIZE)
 # What a child tells the supervisor. Times are on the monotonic clock.
 HEARTBEAT = ("heartbeat",)
 UPDATE_TAKEN = ("update_taken",)
+TAKEN_BY_SUBJECT: dict[str, Series] = {
+    "config": UPDATE_TAKEN,
+    **{subject: (*UPDATE_TAKEN, subject) for subject in ("model", "shadow", "suspects")},
+}
+SCANNING = ("scanning",)
+"""The fingerprint of the message that is being scored, or 0."""
 CLUSTER_CONNECTED = ("cluster_connected",)
 CLUSTER_SYNCED_AT = ("cluster_synced_at",)
 CLUSTER_PENDING = ("cluster_pending",)
 
 _SERIES: list[Series] = [
     HEARTBEAT,
-    UPDATE_TAKEN,
+    *TAKEN_BY_SUBJECT.values(),
+    SCANNING,
     CLUSTER_CONNECTED,
     CLUSTER_SYNCED_AT,
     CLUSTER_PENDING,
@@ -130,8 +141,8 @@ class Table:
 
     @classmethod
     def create(cls, rows: int) -> "Table":
-        descriptor = os.memfd_create("nbmilter-counters")
-        os.ftruncate(descriptor, rows * len(_SERIES) * 8)
+        descriptor = create_memory_file("counters")
+        os.posix_fallocate(descriptor, 0, rows * len(_SERIES) * 8)
         return cls(descriptor)
 
     def total(self, *series: str) -> float:

@@ -9,12 +9,15 @@ from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.recorder import Recorder
+from nbmilter.daemon.suspects import fingerprint
 from nbmilter.daemon.teacher import Teacher
+from nbmilter.errors import UserError
 from nbmilter.frontends.service import ErrorKind, FrontendName
 from nbmilter.policy import Envelope
-from nbmilter.scanner import Scan, Scanner, ServedModel
+from nbmilter.scanner import Scan, Scanner
 
 _RECIPIENTS_LOGGED = 5
+_HARMFUL = "a worker died or hung on this message before, so it is not read"
 
 
 class FilterService:
@@ -23,13 +26,16 @@ class FilterService:
         self._row = parent.row
         self._recorder = Recorder(parent)
         self._teacher = Teacher(parent)
+        self._scanner = Scanner(self.config, parent.models["model"])
         self.refresh()
 
     def refresh(self) -> None:
         """Put the parent's latest config and models in service."""
-        snapshots = self._parent.snapshots
-        self._scanner = Scanner(self.config, ServedModel(snapshots["model"]))
-        self._shadow = ServedModel(snapshots["shadow"]) if "shadow" in snapshots else None
+        model = self._parent.models["model"]
+        if self._scanner.config is not self.config or self._scanner.model is not model:
+            self._scanner = Scanner(self.config, model)
+        self._shadow = self._parent.models.get("shadow")
+        self._recorder.refresh()
 
     async def close(self) -> None:
         await self._recorder.close()
@@ -43,14 +49,26 @@ class FilterService:
         self._parent.report_error(kind, detail)
 
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
-        started = time.perf_counter()
+        started, message = time.perf_counter(), fingerprint(raw)
+        if message in self._parent.harmful_messages:
+            return self._unscored(raw, f"{envelope.queue_id or 'NOQUEUE'}: {_HARMFUL}")
+        self._show_progress(message)
         try:
             return self._scanner.scan(raw, envelope)
         except Exception as error:
-            self.report_error("scan", repr(error))
-            return Scan(policy.failed(self.config, self._scanner.model.info.name), len(raw))
+            return self._unscored(raw, repr(error))
         finally:
+            self._show_progress()
             self._row.observe(counters.SCAN_DURATION, time.perf_counter() - started)
+
+    def _unscored(self, raw: bytes, reason: str) -> Scan:
+        self.report_error("scan", reason)
+        return Scan(policy.failed(self.config, self._scanner.model.info.name), len(raw))
+
+    def _show_progress(self, message: int = 0) -> None:
+        """Many messages may be ready in one turn of the loop, and its timers wait for them all."""
+        self._row[counters.SCANNING] = message
+        self._row[counters.HEARTBEAT] = time.monotonic()
 
     def record(
         self,
@@ -84,6 +102,7 @@ class FilterService:
     def _consult_shadow(self, scan: Scan, envelope: Envelope) -> None:
         if not (self._shadow and scan.message and scan.assessment) or scan.verdict.rule:
             return
+        self._show_progress()
         log_odds = self._shadow.assess(scan.message).log_odds
         shadow = policy.decide(self.config, envelope, log_odds, self._shadow.info.name)
         self._row.count(counters.SHADOW, scan.verdict.category, shadow.category)
@@ -96,6 +115,8 @@ class FilterService:
             )
 
     async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
+        if fingerprint(raw) in self._parent.harmful_messages:
+            raise UserError(_HARMFUL)
         return await self._teacher.teach(self._scanner, raw, is_spam, user)
 
 

@@ -1,9 +1,12 @@
 """How the supervisor hands a child its config and its models, and how the child takes them.
 
 Each travels as a file in shared memory. So workers share one copy of the model, a new worker
-gets the last good one, and nothing that happens to the disk can reach them.
+gets the last good one, and nothing that happens to the disk can reach them. Patches are appended
+to the model's file. A child says which number of each subject it has in service, and is offered the
+latest until that is the one.
 """
 
+import contextlib
 import json
 import os
 import pickle
@@ -11,15 +14,23 @@ import signal
 import socket
 import sys
 import time
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
 from nbmilter.config.schema import Config
-from nbmilter.daemon.counters import ERRORS, HEARTBEAT, UPDATE_TAKEN, Table
+from nbmilter.daemon.counters import ERRORS, HEARTBEAT, TAKEN_BY_SUBJECT, Table
+from nbmilter.daemon.live_model import LiveModel
 from nbmilter.daemon.logs import Log
+from nbmilter.daemon.shared_memory import create_memory_file
 from nbmilter.frontends.service import ErrorKind
-from nbmilter.store.snapshot import Snapshot, map_snapshot, write_snapshot
+from nbmilter.store.patches import Patch, encode_patch
+from nbmilter.store.snapshot import Snapshot, write_snapshot
 
-Subject = Literal["config", "model", "shadow"]
+Subject = Literal["config", "model", "shadow", "suspects"]
+Content = Config | Snapshot | frozenset[int]
+
+_SPARE_DESCRIPTORS = 2
+"""One for the file that arrives, and one for its mapping."""
 
 
 class Inheritance(NamedTuple):
@@ -29,6 +40,7 @@ class Inheritance(NamedTuple):
     table: int
     row: int
     listeners: dict[str, int]
+    """By label: a front end's name, then a space and the address."""
 
 
 class Update(NamedTuple):
@@ -37,8 +49,8 @@ class Update(NamedTuple):
     descriptor: int
 
     @classmethod
-    def holding(cls, number: int, subject: Subject, content: Config | Snapshot) -> "Update":
-        descriptor = os.memfd_create(f"nbmilter-{subject}")
+    def holding(cls, number: int, subject: Subject, content: Content) -> "Update":
+        descriptor = create_memory_file(subject)
         try:
             with os.fdopen(descriptor, "wb", closefd=False) as file:
                 if isinstance(content, Snapshot):
@@ -49,6 +61,11 @@ class Update(NamedTuple):
             os.close(descriptor)
             raise
         return cls(number, subject, descriptor)
+
+    def extended(self, number: int, patches: Iterable[Patch]) -> "Update":
+        with os.fdopen(self.descriptor, "ab", closefd=False) as file:
+            file.writelines(map(encode_patch, patches))
+        return self._replace(number=number)
 
     def send(self, link: socket.socket) -> None:
         socket.send_fds(link, [f"{self.number} {self.subject}".encode()], [self.descriptor])
@@ -65,39 +82,89 @@ class Parent:
         self.link = socket.socket(fileno=inherited.link)
         self.listeners = inherited.listeners
         self.row = Table(inherited.table).rows[inherited.row]
-        self.snapshots: dict[str, Snapshot] = {}
         self.config = Config()
-        self.log = Log(self.config.log)
-        self._latest = 0
-        if not self.receive():
+        self.models: dict[str, LiveModel] = {}
+        self.harmful_messages: frozenset[int] = frozenset()
+        """Fingerprints of the messages that must not be scored."""
+        self.log = Log(self.config.log, self.row)
+        self._taken: dict[str, int] = {}
+        self._failing: set[str] = set()
+        self._spares: list[int] = []
+        if not self.wait_for("config"):
             sys.exit()
 
-    def receive(self) -> bool:
-        """Wait for the next update. False once the supervisor is gone."""
-        try:
-            text, descriptors, _, _ = socket.recv_fds(self.link, 64, 1)
-        except ConnectionError:
-            return False
-        if not text:
-            return False
-        number, subject = text.decode().split()
-        (descriptor,) = descriptors
-        try:
-            if subject == "config":
-                self.config = pickle.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
-                self.log.settings = self.config.log
-            else:
-                self.snapshots[subject] = map_snapshot(descriptor)
-        finally:
-            os.close(descriptor)
-        self._latest = max(self._latest, int(number))
+    @property
+    def snapshots(self) -> dict[str, Snapshot]:
+        return {subject: model.snapshot for subject, model in self.models.items()}
+
+    def wait_for(self, subject: Subject) -> bool:
+        """Receive until there is one of these. False once the supervisor is gone."""
+        while subject not in self._taken:
+            if not self.receive():
+                return False
         return True
 
+    def receive(self) -> bool:
+        """Wait for the next update. False once the supervisor is gone.
+
+        One that cannot be taken now changes nothing, and will be offered again.
+        """
+        with self._spares_freed():
+            try:
+                text, descriptors, _, _ = socket.recv_fds(self.link, 64, 1)
+            except ConnectionError:
+                return False
+            if not text:
+                return False
+            number, subject = text.decode().split()
+            try:
+                if int(number) > self._taken.get(subject, 0):
+                    self._take(subject, descriptors)
+                    self._taken[subject] = int(number)
+                    self._failing.discard(subject)
+            except (OSError, MemoryError) as error:
+                if subject not in self._failing:
+                    self.log.warning("reload_delayed", what=subject, detail=repr(error))
+                self._failing.add(subject)
+            finally:
+                for descriptor in descriptors:
+                    os.close(descriptor)
+        return True
+
+    def _take(self, subject: str, descriptors: list[int]) -> None:
+        if not descriptors:  # The kernel drops one that it has no number for.
+            raise OSError(f"process {os.getpid()} has too many open files")
+        (descriptor,) = descriptors
+        if subject == "config":
+            self.config = _unpickled(descriptor)
+            self.log.settings = self.config.log
+        elif subject == "suspects":
+            self.harmful_messages = _unpickled(descriptor)
+        elif not (subject in self.models and self.models[subject].follow(descriptor)):
+            self.models[subject] = LiveModel(descriptor)
+
+    @contextlib.contextmanager
+    def _spares_freed(self) -> Iterator[None]:
+        """Descriptors are kept in reserve, so that clients cannot take the last ones."""
+        while self._spares:
+            os.close(self._spares.pop())
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                while len(self._spares) < _SPARE_DESCRIPTORS:
+                    self._spares.append(os.open(os.devnull, os.O_RDONLY))
+
     def beat(self) -> None:
-        """Say that this process is alive, and that all it has received is in service."""
-        self.row[UPDATE_TAKEN] = self._latest
+        """Say that this process is alive, and that all it has taken is in service."""
+        for subject, number in self._taken.items():
+            self.row[TAKEN_BY_SUBJECT[subject]] = number
         self.row[HEARTBEAT] = time.monotonic()
 
     def report_error(self, kind: ErrorKind, detail: str) -> None:
         self.row.count(ERRORS, kind)
         self.log.error("fault", kind=kind, detail=detail)
+
+
+def _unpickled(descriptor: int) -> Any:
+    return pickle.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))

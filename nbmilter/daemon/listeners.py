@@ -7,26 +7,38 @@ import socket
 from collections.abc import Iterator
 
 from nbmilter.config.schema import Listener
-from nbmilter.config.values import TcpAddress, UnixAddress
+from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.errors import UserError
 
 BACKLOG = 1024
 
 
 @contextlib.contextmanager
-def listening(name: str, settings: Listener) -> Iterator[socket.socket]:
-    address = settings.listen
-    assert address is not None
+def listening(
+    name: str, settings: Listener, address: ListenAddress | None = None
+) -> Iterator[socket.socket]:
+    """Binds one of the listener's addresses, by default the first."""
+    address = address or settings.addresses[0]
     try:
         listener = _tcp(address) if isinstance(address, TcpAddress) else _unix(address, settings)
     except (OSError, LookupError) as error:
-        raise UserError(f"{name}.listen: cannot listen on {address}: {error}") from error
+        raise UserError(
+            f"{name}.listen: cannot listen on {address}: {_explained(error)}"
+        ) from error
     try:
         with listener:
             yield listener
     finally:
         if isinstance(address, UnixAddress) and _is_abandoned(address):
             address.path.unlink(missing_ok=True)
+
+
+def _explained(error: Exception) -> str:
+    if getattr(error, "errno", None) == errno.EAFNOSUPPORT:
+        return "this machine has no IPv6; remove that address"
+    if getattr(error, "errno", None) == errno.EADDRNOTAVAIL:
+        return "this machine has no such address (for ::1, IPv6 is off); remove it"
+    return str(error)
 
 
 def _tcp(address: TcpAddress) -> socket.socket:

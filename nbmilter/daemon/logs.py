@@ -1,16 +1,18 @@
 """One line per event on standard error, as `key=value` text or as JSON.
 
 Values may come from a message. They are quoted and escaped, so they cannot forge a line or a field.
+A line that standard error will not take is dropped and counted: see `stderr.py`.
 """
 
 import json
 import os
 import re
-import sys
+import select
 import time
-from contextlib import suppress
 
 from nbmilter.config.schema import LogSettings
+from nbmilter.daemon.counters import LOG_LINES_DROPPED, Row
+from nbmilter.daemon.stderr import STDERR
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
 _needs_no_quotes = re.compile(r"[!#-<>-\[\]-~]+").fullmatch
@@ -18,8 +20,9 @@ _LONGEST_VALUE = 1000
 
 
 class Log:
-    def __init__(self, settings: LogSettings) -> None:
+    def __init__(self, settings: LogSettings, row: Row | None = None) -> None:
         self.settings = settings
+        self._row = row
 
     def info(self, event: str, **fields: object) -> None:
         self._write("info", event, fields)
@@ -30,12 +33,26 @@ class Log:
     def error(self, event: str, **fields: object) -> None:
         self._write("error", event, fields)
 
+    def count_dropped(self) -> None:
+        if self._row:
+            self._row.count(LOG_LINES_DROPPED)
+
     def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
         if _LEVELS[level] < _LEVELS[self.settings.level]:
             return
+        # A pipe takes a write of this size whole or not at all, so lines are never cut or mixed.
+        longest = _LONGEST_VALUE
+        while len(line := self._line(level, event, fields, longest)) > select.PIPE_BUF and longest:
+            longest //= 2
+        try:
+            os.write(STDERR, line)
+        except OSError:
+            self.count_dropped()
+
+    def _line(self, level: str, event: str, fields: dict[str, object], longest: int) -> bytes:
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         shown = {
-            name: value[:_LONGEST_VALUE] if isinstance(value, str) else value
+            name: value[:longest] if isinstance(value, str) else value
             for name, value in fields.items()
             if value is not None
         }
@@ -44,9 +61,7 @@ class Log:
         else:
             pairs = (f"{name}={_quoted(str(value))}" for name, value in shown.items())
             line = " ".join([now, level, event, *pairs])
-        # One write keeps the lines of several processes apart. A full log must not stop mail.
-        with suppress(OSError):
-            os.write(sys.stderr.fileno(), f"{line}\n".encode())
+        return f"{line}\n".encode()
 
 
 def _quoted(text: str) -> str:

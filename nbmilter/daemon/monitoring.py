@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -24,6 +24,7 @@ from nbmilter.daemon import counters
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.counters import Table
 from nbmilter.daemon.gauges import gauge, labelled_gauge
+from nbmilter.daemon.http_server import BoundedServer
 from nbmilter.daemon.model_metrics import model_metrics, model_problems
 from nbmilter.store.model_info import ModelInfo
 
@@ -42,10 +43,16 @@ class Condition:
     needs_restart: bool = False
     reload_is_good: dict[str, bool] = field(default_factory=lambda: {"config": True, "model": True})
     started: float = field(default_factory=time.monotonic)
+    workers_behind: dict[str, int] = field(default_factory=dict)
+    """By subject, how many have not taken the latest in good time."""
 
     @property
     def live_workers(self) -> int:
         return sum(worker.is_responsive for worker in self.workers)
+
+
+def describe_lag(what: str, workers: int) -> str:
+    return f"the latest {what} has not reached {workers} of the workers"
 
 
 def health(condition: Condition) -> tuple[HTTPStatus, dict[str, object]]:
@@ -57,6 +64,7 @@ def health(condition: Condition) -> tuple[HTTPStatus, dict[str, object]]:
         for what, is_good in condition.reload_is_good.items()
         if not is_good
     ]
+    problems += [describe_lag(*lag) for lag in condition.workers_behind.items()]
     if live < wanted:
         problems.append(f"{live} of {wanted} workers respond")
     problems += model_problems(condition.model)
@@ -99,7 +107,10 @@ class Metrics(Collector):
 
     def _state(self) -> Iterator[Metric]:
         condition = self._condition
-        reloads = {what: int(is_good) for what, is_good in condition.reload_is_good.items()}
+        reloads = {
+            what: int(is_good and what not in condition.workers_behind)
+            for what, is_good in condition.reload_is_good.items()
+        }
         yield labelled_gauge(
             "last_reload_successful", "0 if the last reload failed.", "what", reloads
         )
@@ -115,11 +126,6 @@ class Metrics(Collector):
         yield gauge("cluster_connected", "1 if Redis answers.", total(*counters.CLUSTER_CONNECTED))
         pending = total(*counters.CLUSTER_PENDING)
         yield gauge("cluster_pending_lessons", "Changes that Redis does not have yet.", pending)
-
-
-class _Server(ThreadingHTTPServer):
-    def handle_error(self, request: object, client_address: object) -> None:
-        """A scraper that hangs up is not worth a traceback in the log."""
 
 
 def serve_monitoring(listener: socket.socket, table: Table, condition: Condition) -> None:
@@ -151,7 +157,6 @@ def serve_monitoring(listener: socket.socket, table: Table, condition: Condition
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    server = _Server(("", 0), Handler, bind_and_activate=False)
-    server.socket.close()
-    server.socket = listener
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    # It is never shut down, so it need not wake to look whether it should be.
+    server = BoundedServer(listener, Handler)
+    threading.Thread(target=server.serve_forever, args=[3600], daemon=True).start()

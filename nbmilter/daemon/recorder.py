@@ -21,6 +21,7 @@ class Recorder:
         self._waiting: list[PastVerdict] = []
         self._flusher: asyncio.Task[None] | None = None
         self._store = KeptOpen(Lookback, parent.config.state_dir)
+        self._has_written = False
         self._paused_until = 0.0
 
     def remember(self, scan: Scan, facts: dict[str, object]) -> None:
@@ -28,6 +29,18 @@ class Recorder:
         if not (self._parent.config.lookback.messages and is_able):
             return
         self._waiting.append(_past_verdict(scan, facts))
+        self._start_flusher()
+
+    def refresh(self) -> None:
+        """Let go of the store if the config has turned it off."""
+        if self._must_let_go:
+            self._start_flusher()
+
+    @property
+    def _must_let_go(self) -> bool:
+        return self._has_written and not self._parent.config.lookback.messages
+
+    def _start_flusher(self) -> None:
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush())
 
@@ -37,7 +50,7 @@ class Recorder:
         self._store.close()
 
     async def _flush(self) -> None:
-        while self._waiting:
+        while self._waiting or self._must_let_go:
             await asyncio.sleep(_FLUSH_SECONDS)
             batch, self._waiting = self._waiting, []
             try:
@@ -48,8 +61,14 @@ class Recorder:
 
     def _write(self, batch: list[PastVerdict]) -> None:
         if keep := self._parent.config.lookback.messages:
+            self._has_written = True
             with self._store as store:
                 store.add(batch, keep)
+        else:
+            self._has_written = False
+            self._store.close()
+            # The trainer deletes it too, but our last write may have made it anew.
+            Lookback.delete(self._parent.config.state_dir)
 
 
 def _past_verdict(scan: Scan, facts: dict[str, object]) -> PastVerdict:

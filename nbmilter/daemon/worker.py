@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import os
+import select
 import signal
 import socket
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from nbmilter.frontends.milter import MilterFrontend
 from nbmilter.frontends.proxy import ProxyFrontend
 from nbmilter.frontends.service import Frontend, Service
 from nbmilter.frontends.spamd import SpamdFrontend
+from nbmilter.store.snapshot import SnapshotError
 
 DRAIN_SECONDS = 60
 _FRONTENDS: dict[str, Callable[[Service, Capacity], Frontend]] = {
@@ -31,7 +34,13 @@ async def _work(parent: Parent) -> None:
     service = FilterService(parent)
 
     def take_update() -> None:
-        if parent.receive():
+        try:
+            has_supervisor = parent.receive()
+        except SnapshotError as error:
+            # Half a change must never score a message. Our replacement gets the whole.
+            parent.report_error("internal", str(error))
+            os._exit(1)
+        if has_supervisor:
             service.refresh()
             parent.beat()
         else:
@@ -49,8 +58,8 @@ async def _work(parent: Parent) -> None:
     loop.add_signal_handler(signal.SIGTERM, must_stop.set)
     capacity = Capacity(service)
     frontends: list[Frontend] = []
-    for name, descriptor in parent.listeners.items():
-        frontends.append(_FRONTENDS[name](service, capacity))
+    for label, descriptor in parent.listeners.items():
+        frontends.append(_FRONTENDS[label.split()[0]](service, capacity))
         await frontends[-1].start(socket.socket(fileno=descriptor))
     loop.add_reader(parent.link, take_update)
     gc.freeze()  # What exists now lives for good, so collections need not look at it.
@@ -63,8 +72,12 @@ async def _work(parent: Parent) -> None:
 
 def main() -> None:
     parent = Parent()
-    if parent.receive():  # The model follows the config.
-        uvloop.run(_work(parent))
+    if not parent.wait_for("model"):
+        return
+    while select.select([parent.link], [], [], 0)[0]:  # All that came while we started.
+        if not parent.receive():
+            return
+    uvloop.run(_work(parent))
 
 
 if __name__ == "__main__":

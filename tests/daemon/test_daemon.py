@@ -1,15 +1,25 @@
+import contextlib
 import json
 import os
 import re
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from nbmilter.config.schema import Listener
+from nbmilter.config.values import TcpAddress
+from nbmilter.daemon.listeners import listening
+from nbmilter.errors import UserError
+from nbmilter.store.files import locked
+from nbmilter.store.patches import Patch
 from nbmilter.store.snapshot import SNAPSHOT_NAME
+from nbmilter.store.snapshot_file import SnapshotFile
 from tests.support.daemon import NBMILTER, Daemon, free_port, wait_until
 from tests.support.mail import make_message, train
+from tests.support.milter import MilterClient
 from tests.support.smtp import Client, Sink, dot_stuffed, send
 
 
@@ -23,12 +33,21 @@ def sink():
 def daemon(tmp_path_factory, sink):
     relay = {"relay": sink.address}
     folder = tmp_path_factory.mktemp("daemon")
-    with train(Daemon(folder, workers=2, proxy=relay, thresholds={"tag": 0.9})) as running:
+    milter = {"listen": [f"127.0.0.1:{free_port()}", f"unix:{folder}/milter"]}
+    daemon = Daemon(folder, workers=2, proxy=relay, milter=milter, thresholds={"tag": 0.9})
+    with train(daemon) as running:
         yield running
 
 
 def proxy(daemon):
     return daemon.ports["proxy"]
+
+
+def holds_lookback(process):
+    with contextlib.suppress(FileNotFoundError):
+        files = [each.readlink() for each in Path(f"/proc/{process.pid}/fd").iterdir()]
+        return any("lookback" in file.name for file in files)
+    return True
 
 
 def status_of(daemon, sink, message):
@@ -63,6 +82,25 @@ def test_metrics_are_summed_over_workers_and_outlive_them(daemon, sink):
     wait_until(lambda: daemon.metric("nbmilter_errors_total", kind="worker") == 2)
     wait_until(lambda: daemon.metric("nbmilter_workers") == 2)
     assert daemon.metric("nbmilter_messages_total", verdict="ham") == before + 10
+
+
+def test_a_listener_answers_on_each_of_its_addresses(daemon):
+    tcp, unix = daemon.settings["milter"]["listen"]
+    for address in (int(tcp.split(":")[1]), Path(unix.removeprefix("unix:"))):
+        with MilterClient(address) as postfix:
+            assert "X-Spam-Status" in postfix.send(make_message(1000, False)).added
+    assert f" milter={tcp},{unix} " in daemon.log()
+
+
+def test_patches_are_all_counted_and_seldom_logged(daemon):
+    daemon.wait_for_model()
+    before, lines = daemon.reloads("model"), daemon.log().count("reloaded what=model")
+    file = SnapshotFile(daemon.state_dir / SNAPSHOT_NAME)
+    for number in range(1, 5):
+        with locked(daemon.state_dir / "model.lock"):
+            file.append(Patch(file.refresh().info, {}, {}))
+        wait_until(lambda wanted=before + number: daemon.reloads("model") >= wanted)
+    assert daemon.log().count("reloaded what=model") <= lines + 2
 
 
 def test_health_fails_while_no_worker_responds(daemon):
@@ -137,6 +175,8 @@ def test_explain_shows_a_verdict_as_it_was_at_delivery(daemon, sink):
     )
     daemon.configure(lookback={"messages": "off"})
     wait_until(lambda: not list(daemon.state_dir.glob("lookback*")), "the store to be deleted")
+    workers = daemon.children()
+    wait_until(lambda: not any(map(holds_lookback, workers)), "the store to be closed")
     assert "lookback is off" in daemon.run("explain", "4F1A2B3C", check=False).stderr
 
 
@@ -179,6 +219,15 @@ def test_sigterm_finishes_a_message_in_flight_and_tells_systemd(tmp_path):
     (delivered,) = (daemon.maildir / "new").iterdir()
     assert b"model=starter" in delivered.read_bytes()
     assert "model=starter" in daemon.log()
+
+
+def test_an_address_that_the_machine_lacks_is_a_clear_error():
+    absent = TcpAddress("2001:db8::1", free_port())
+    with (
+        pytest.raises(UserError, match=r"spamd.listen: .*2001:db8::1.*this machine has no"),
+        listening("spamd", Listener(absent)),
+    ):
+        pass
 
 
 def test_a_port_in_use_is_a_clear_error(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import re
+import select
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,6 +19,13 @@ def test_no_text_can_forge_a_line_or_a_field(capfd, text):
     (name, value), action = PAIR.findall(line)
     assert (name, action) == ("message_id", ("action", "pass"))
     assert value in (text, json.dumps(text))
+
+
+def test_a_line_fits_one_write_to_a_pipe(capfd):
+    Log(LogSettings(format="json")).info("message", message_id="\U0001f600" * 5000, action="pass")
+    line = capfd.readouterr().err
+    assert len(line) <= select.PIPE_BUF
+    assert json.loads(line)["action"] == "pass"
 
 
 def test_the_level_filters(capfd):

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import os
+import resource
 import signal
 import socket
 import struct
@@ -18,6 +19,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from nbmilter.daemon.http_server import MOST_CLIENTS
 from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, load_snapshot
 from tests.faults import disk
 from tests.faults.ledger import RECIPIENTS
@@ -211,6 +213,36 @@ def reloads(rig):
     daemon.config_path.write_text("thresholds: {tag: [")
     wait_until(lambda: daemon.reloads("config", "error") > failures, "the bad config's refusal")
     let_mail_flow(rig)
+    daemon.configure(thresholds={"tag": 0.9})
+
+
+@fault(is_unnoticed=True)
+def metrics_clients_idle(rig):
+    daemon, supervisor = rig.daemon, psutil.Process(rig.daemon.process.pid)
+    before = supervisor.num_fds()
+    with contextlib.ExitStack() as idle:
+        for _ in range(5 * MOST_CLIENTS):
+            idle.enter_context(smtp.connect(daemon.ports["metrics"]))
+        assert daemon.healthy()
+        assert supervisor.num_fds() < before + 2 * MOST_CLIENTS
+
+
+@fault(may_duplicate=True)
+def worker_out_of_descriptors(rig):
+    """Idle clients take them all, and the worker still gets a new config."""
+    daemon, victim = rig.daemon, rig.daemon.children()[0]
+    limits, most = victim.rlimit(resource.RLIMIT_NOFILE), victim.num_fds() + 2
+    victim.rlimit(resource.RLIMIT_NOFILE, (most, limits[1]))
+    try:
+        with contextlib.ExitStack() as idle:
+            for _ in range(900):
+                idle.enter_context(smtp.connect(daemon.ports["milter"]))
+                if victim.num_fds() >= most:
+                    break
+            assert victim.num_fds() >= most - 2
+            daemon.configure(thresholds={"tag": 0.96})
+    finally:
+        victim.rlimit(resource.RLIMIT_NOFILE, limits)
     daemon.configure(thresholds={"tag": 0.9})
 
 

@@ -66,14 +66,16 @@ class Daemon:
 
     def configure(self, **changes):
         """Edit the config file, and wait until a running daemon has it in every worker."""
-        settings = merged(self.settings, changes)
-        if settings == self.settings and self.config_path.exists():
+        if merged(self.settings, changes) == self.settings and self.config_path.exists():
             return
-        self.settings = settings
         reloads = self.running and self.reloads("config")
-        self.config_path.write_text(yaml.safe_dump(self.settings))
+        self.write_config(**changes)
         if self.running:
             wait_until(lambda: self.reloads("config") > reloads, "the config to reload")
+
+    def write_config(self, **changes):
+        self.settings = merged(self.settings, changes)
+        self.config_path.write_text(yaml.safe_dump(self.settings))
 
     @property
     def running(self):
@@ -83,10 +85,8 @@ class Daemon:
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*NBMILTER, "serve", "-c", self.config_path],
-                stdout=log,
-                stderr=log,
                 start_new_session=True,
-                **popen_options,
+                **{"stdout": log, "stderr": log} | popen_options,
             )
         try:
             wait_until(lambda: not self.running or self.healthy(), "the daemon to start")

@@ -1,0 +1,100 @@
+"""From the snapshot file to a worker's model, in one process."""
+
+import dataclasses
+import os
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from nbmilter.daemon.link import Update
+from nbmilter.daemon.live_model import LiveModel
+from nbmilter.daemon.model_feed import ModelFeed
+from nbmilter.learning.recipe import starter_snapshot
+from nbmilter.mail.document import Site
+from nbmilter.mail.reader import read_message
+from nbmilter.scanner import ServedModel
+from nbmilter.store.patches import Patch
+from nbmilter.store.snapshot import SnapshotError, load_snapshot
+from nbmilter.store.snapshot_file import SnapshotFile
+from tests.support.mail import make_message
+
+MESSAGE = read_message(make_message(1, True), Site((), None))
+STARTER = starter_snapshot()
+
+
+def setting_ratios(slots, value):
+    info = dataclasses.replace(STARTER.info, created=value)
+    cells = {"log_ratios": (slots, np.int16(value)), "counts": ([0], [[1, 1]])}
+    return Patch(info, cells, {})
+
+
+@pytest.fixture
+def file(tmp_path):
+    file = SnapshotFile(tmp_path / "model.snapshot")
+    file.publish(starter_snapshot())
+    return file
+
+
+@pytest.fixture
+def feed(file):
+    return ModelFeed(file.path)
+
+
+@pytest.fixture
+def update(feed):
+    update = Update.holding(1, "model", feed.read())
+    yield update
+    os.close(update.descriptor)
+
+
+def test_old_and_new_workers_get_a_patch_without_a_new_copy(file, feed, update):
+    old, size = LiveModel(update.descriptor), os.fstat(update.descriptor).st_size
+    before = old.assess(MESSAGE).log_odds
+    file.append(setting_ratios(np.arange(0, 2**22, 100), 3000))
+    (patch,) = feed.read()
+    assert list(patch.cells) == ["log_ratios"] and feed.read() == []
+    update.extended(2, [patch])
+    assert os.fstat(update.descriptor).st_size - size < 200_000
+    assert old.follow(update.descriptor)
+    wanted = ServedModel(load_snapshot(file.path)).assess(MESSAGE).log_odds
+    for model in (old, LiveModel(update.descriptor)):
+        assert model.assess(MESSAGE).log_odds == wanted != before
+        assert model.info.created == 3000
+
+
+def test_another_thread_never_scores_with_half_a_change(update):
+    model, scores, finished = LiveModel(update.descriptor), set(), threading.Event()
+    before, ratios = model.assess(MESSAGE).log_odds, STARTER.arrays["log_ratios"]
+    slots = np.arange(0, 2**22, 20)
+    there_and_back = [
+        setting_ratios(slots, 3000).without({"counts"}),
+        Patch(STARTER.info, {"log_ratios": (slots, ratios[slots])}, {}),
+    ]
+
+    def score():
+        while not finished.is_set():
+            scores.add(model.assess(MESSAGE).log_odds)
+
+    thread, interval = threading.Thread(target=score), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    thread.start()
+    try:
+        for number in range(20):
+            assert model.follow(update.extended(number, there_and_back).descriptor)
+    finally:
+        finished.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+    assert scores == {before}
+
+
+def test_a_damaged_file_is_refused_once_and_its_successor_comes_whole(file, feed):
+    feed.read()
+    os.truncate(file.path, 5000)
+    with pytest.raises(SnapshotError):
+        feed.read()
+    assert feed.read() == []
+    file.append(setting_ratios([1], 7))
+    assert feed.read().arrays["log_ratios"][1] == 7
