@@ -17,7 +17,8 @@ state_dir: /var/lib/nbmilter
 # Who may connect to the proxy, the milter and spamd. The proxy relays for these networks.
 allowed_clients: [127.0.0.0/8, "::1"]
 
-# For Postfix's content_filter or smtpd_proxy_filter. A listener is HOST:PORT, unix:PATH or off.
+# For Postfix's content_filter or smtpd_proxy_filter. A listener is HOST:PORT, unix:PATH, a list
+# of those, or off.
 proxy:
   listen: 127.0.0.1:10025
   relay: 127.0.0.1:10026    # Postfix's re-injection port, or maildir:PATH
@@ -27,8 +28,9 @@ milter:
   listen: off               # such as 127.0.0.1:10027
 
 # For spamc, procmail, Exim and the Dovecot scripts. Port 783 needs systemd/spamd-port.conf.
+# Plain spamc tries ::1 first, so listen on both, unless this machine has no IPv6.
 spamd:
-  listen: off               # such as 127.0.0.1:783
+  listen: off               # such as [127.0.0.1:783, "[::1]:783"]
   allow_learn: false        # true lets `spamc -L` teach
 
 # /metrics and /healthz.
@@ -71,7 +73,12 @@ policy:
     recipients: []
 
 quarantine:
-  keep: 30d
+  keep: 30d                 # six months is 6mo; 6m is six minutes
+
+# Self-teaching and traps store the text of mail that nobody chose to teach, in state_dir.
+learning:
+  auto: off                 # on learns from the filter's own sure verdicts
+  traps: []                 # mail to these addresses or domains is learned as spam, not delivered
 
 model:
   classifier: weighted

@@ -1,6 +1,8 @@
 """Find and read the config file. Every error names the file, the line, the key and a fix."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from nbmilter.config.schema import Config, Conflict, Key, RecipientSettings
 from nbmilter.errors import UserError
 
 MAX_FILE_SIZE = 4 * 2**20
+_MAX_DEPTH = 100
 _SYSTEM_CONFIG = Path("/etc/nbmilter/nbmilter.yaml")
 # `section: off` sets this key to off.
 _MAIN_SWITCHES = ("listen", "url", "sample", "messages")
@@ -66,6 +69,7 @@ def written_keys(text: str, path: Path) -> set[str]:
     return set(walk(_compose(text, path), ""))
 
 
+@functools.lru_cache(maxsize=1)  # A reload asks for the config, and then for the written keys.
 def _compose(text: str, path: Path) -> yaml.Node | None:
     text = text.replace("\N{NO-BREAK SPACE}", " ")  # It comes with text pasted from a web page.
     # YAML forbids tabs even where they cannot be misread: after the indentation.
@@ -74,7 +78,7 @@ def _compose(text: str, path: Path) -> yaml.Node | None:
         line = text.count("\n", 0, indented.start()) + 1
         raise ConfigError(f"{path}:{line}: indented with a tab; YAML needs spaces")
     try:
-        root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
+        return _nodes(text)
     except yaml.MarkedYAMLError as error:
         # Only the problem is quoted, not the line, which may hold a password.
         is_in_token = "scanning" in (error.context or "")
@@ -88,7 +92,27 @@ def _compose(text: str, path: Path) -> yaml.Node | None:
         raise ConfigError(f"{path}:{line}: a control character; save the file as UTF-8") from None
     except RecursionError:
         raise ConfigError(f"{path}: nested too deeply") from None
-    return root
+
+
+def _nodes(text: str) -> yaml.Node | None:
+    # libyaml is several times quicker, but has less to say about an error.
+    if yaml.__with_libyaml__:
+        with contextlib.suppress(yaml.YAMLError):
+            _check_depth(text)
+            return yaml.compose(text, yaml.CBaseLoader)
+    return yaml.compose(text, yaml.BaseLoader)
+
+
+def _check_depth(text: str) -> None:
+    """Where Python would raise, libyaml's composer overflows the stack."""
+    depth = 0
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+            if depth > _MAX_DEPTH:
+                raise RecursionError
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
 
 
 def _canonical(name: str) -> str:

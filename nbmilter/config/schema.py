@@ -118,7 +118,8 @@ class ProxySettings(Listener):
     relay_timeout: float = key(
         80.0,
         values.duration,
-        "How long the next hop may take to answer. Keep it under `smtpd_proxy_timeout`.",
+        "How long the next hop may take to answer. Keep it under `smtpd_proxy_timeout`. "
+        "The quarantine's disk gets as long, but at most 20 s.",
     )
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ _SECONDS_IN = {
         ("h hour hours", 3600),
         ("d day days", 86400),
         ("w week weeks", 7 * 86400),
+        ("mo month months", 30 * 86400),
         ("y year years", 365 * 86400),
     ]
     for name in names.split()
@@ -154,7 +155,9 @@ def duration(text: str) -> float:
     """Seconds. The unit is required: a bare 30 could be seconds or days."""
     amount, unit = _amount_and_unit(text, "90s, 12h or 30d")
     if unit not in _SECONDS_IN or not 0 < amount < 1e10:
-        raise ValueError(f"{text!r} is not a length of time; write 90s, 12h or 30d, say")
+        raise ValueError(
+            f"{text!r} is not a length of time; write 90s, 15min, 12h, 30d or 6mo, say"
+        )
     return amount * _SECONDS_IN[unit]
 
 

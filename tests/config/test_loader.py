@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,6 +56,10 @@ def test_thresholds_as_people_type_them(load, text):
         ("limits: {message-size: 10240000}", "limits.message_size", 10240000),
         ("retention:\n  max_messages: 100,000", "retention.max_messages", 100_000),
         ("retention: {max_age: 2 weeks}", "retention.max_age", 14 * 86400),
+        ("retention: {max_age: 6mo}", "retention.max_age", 180 * 86400),
+        ("quarantine: {keep: 1 Month}", "quarantine.keep", 30 * 86400),
+        ("retention: {history: 6min}", "retention.history", 360),
+        ("retention: {history: 6m}", "retention.history", 360),
         ("milter: {socket_mode: 0660}", "milter.socket_mode", 0o660),
         ("milter: {listen: '[::1]:25'}", "milter.listen", TcpAddress("::1", 25)),
         ("proxy: off", "proxy.listen", None),
@@ -152,6 +158,18 @@ def test_the_option_beats_the_environment(monkeypatch):
     monkeypatch.setenv("NBMILTER_CONFIG", "/from/environment")
     assert find_config(None) == Path("/from/environment")
     assert find_config(Path("/given")) == Path("/given")
+
+
+@pytest.mark.parametrize("opening", ["[", "- ", "{a: "])
+def test_endless_nesting_is_refused(load, opening):
+    with pytest.raises(ConfigError, match="nested too deeply"):
+        load(opening * 100_000)
+
+
+def test_the_manual_is_current():
+    command = [sys.executable, PROJECT / "scripts/document_keys.py", "--check"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 def test_the_manual_lists_every_key():

@@ -1,0 +1,71 @@
+"""Rewrite the tables of keys in docs/configuration.md from the schema. `--check` only compares.
+
+A table follows a comment that names its sections, such as `<!-- keys: model learning -->`.
+"""
+
+import contextlib
+import dataclasses
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nbmilter.config.loader import schema_keys
+from nbmilter.config.schema import Config, Key
+
+PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
+_TABLE = re.compile(r"(<!-- keys: (.*) -->\n)(?:\|.*\n)*")
+# The page says that these are the keys of `policy.allow` again.
+_REPEATED = "policy.block."
+# Their help describes the default, which depends on the machine or on another key.
+_VARYING = {"model.features"} | {
+    field.name for field in dataclasses.fields(Config) if field.default is dataclasses.MISSING
+}
+_UNITS = {"M": 2**20, "d": 86400, "min": 60, "s": 1}
+
+
+def spellings(value: Any) -> Iterator[str]:
+    yield from ("off", "on", "auto") if value is None or isinstance(value, bool) else ()
+    if isinstance(value, int | float):
+        yield from (f"{value / size:g}{unit}" for unit, size in _UNITS.items() if not value % size)
+    yield str(value)
+    if isinstance(value, int):
+        yield f"{value:04o}"
+
+
+def as_written(key: Key, value: Any) -> str:
+    """The first spelling that the key reads back as this value."""
+    if key.is_list:
+        return (
+            f"[{', '.join(as_written(dataclasses.replace(key, is_list=False), v) for v in value)}]"
+        )
+    for text in spellings(value):
+        with contextlib.suppress(ValueError):
+            if key.read(text) == value:
+                return text
+    raise ValueError(f"no spelling of {value!r} for the key with the help {key.help!r}")
+
+
+def table(sections: list[str]) -> str:
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for section in sections:
+        for name, key, value in schema_keys(Config()):
+            if name.partition(".")[0] == section and not name.startswith(_REPEATED):
+                default = "" if name in _VARYING else f"`{as_written(key, value)}`"
+                restart = " Needs a restart." if key.needs_restart else ""
+                rows.append(f"| `{name}` | {default} | {key.help}{restart} |")
+    return "\n".join(rows) + "\n"
+
+
+def main() -> None:
+    page = PAGE.read_text(encoding="utf-8")
+    current = _TABLE.sub(lambda found: found[1] + table(found[2].split()), page)
+    if "--check" not in sys.argv:
+        PAGE.write_text(current, encoding="utf-8")
+    elif current != page:
+        sys.exit(f"{PAGE.name} is out of date; run python scripts/document_keys.py")
+
+
+if __name__ == "__main__":
+    main()
