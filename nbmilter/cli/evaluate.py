@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import click
 
 from nbmilter.classifiers import registry
+from nbmilter.cli import mail_options
 from nbmilter.cli.common import config_option, json_option, print_json, progress_bars
 from nbmilter.config import values
 from nbmilter.config.schema import CLASSIFIERS, FEATURE_SETS, ClassifierSettings, Config
@@ -17,6 +19,9 @@ from nbmilter.evaluation import protocols, report, samples, summary
 from nbmilter.evaluation.protocols import CurvePoint, Run
 from nbmilter.evaluation.samples import Progress, Sample
 from nbmilter.evaluation.tables import as_text
+from nbmilter.mail.selection import select
+from nbmilter.mail.tally import Tally
+from nbmilter.mailboxes.harvest import Harvest
 from nbmilter.scanner import site_of
 
 _PUBLISHED_FREQUENCIES = 80, 8000
@@ -48,6 +53,8 @@ _mail_options = _together(
     click.argument("corpus", required=False, type=click.Path(path_type=Path)),
     _option("--spam", "SOURCE", str, "Spam, in place of a CORPUS. Repeatable.", multiple=True),
     _option("--ham", "SOURCE", str, "Ham, in place of a CORPUS. Repeatable.", multiple=True),
+    mail_options.attached_option,
+    mail_options.server_options,
     _option("--seed", "N", click.IntRange(0), "Seeds every random choice. Default: 0.", default=0),
     json_option,
     config_option,
@@ -158,14 +165,24 @@ def _checked_settings(options: dict[str, Any]) -> ClassifierSettings:
 
 
 def _load(options: dict[str, Any], progress: Progress) -> list[Sample]:
-    corpus, spam, ham = options["corpus"], options["spam"], options["ham"]
+    corpus, spam, ham, server = (options[name] for name in ("corpus", "spam", "ham", "server"))
     site = site_of(options["config"])
-    if corpus and not spam and not ham:
+    mail_options.check_sources(spam, ham, options["attached"])
+    if corpus and not (spam or ham or server):
         mail = samples.load_corpus(corpus, site, progress)
-    elif spam and ham and not corpus:
-        mail = samples.load_mailboxes(spam, ham, site, progress)
+    elif (server or (spam and ham)) and not corpus:
+        tally = Tally()
+        taken = select(spam, ham, tally, attached=options["attached"])
+        if server:
+            votes = Harvest(tally, {}, server.per_user, progress).votes(server.mailboxes())
+            taken = itertools.chain(taken, votes)
+        mail = samples.load_taken(taken, site, progress)
+        for line in mail_options.skipped_lines(tally.total()):
+            click.echo(line, err=True)
     else:
-        raise click.UsageError("give either a CORPUS, or both --spam and --ham")
+        raise click.UsageError(
+            "give either a CORPUS, or both --spam and --ham, or --mailboxes or --doveadm"
+        )
     samples.require_both_classes(mail, str(corpus or "this mail"))
     return mail
 

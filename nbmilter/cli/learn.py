@@ -1,29 +1,42 @@
 """`learn` and `forget`."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import cast
 
 import click
 
-from nbmilter.cli.common import config_option, json_option, print_json
+from nbmilter.cli import mail_options
+from nbmilter.cli.common import config_option, json_option, print_json, progress_bars
 from nbmilter.cli.training import author_option, open_keeper
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning import teaching
+from nbmilter.learning.progress import tracked
 from nbmilter.learning.status import Status, read_status
-from nbmilter.learning.teaching import Lesson, Summary
+from nbmilter.learning.teaching import Lesson, Summary, UserLesson
 from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.sources import read_source
+from nbmilter.mail.forgettable import Forgettable
+from nbmilter.mail.selection import select
+from nbmilter.mail.tally import FolderTally, Taken, Tally
+from nbmilter.mailboxes import nightly
+from nbmilter.mailboxes.request import Request
 from nbmilter.store.journal import Author
 
 
 @click.command("learn")
 @click.option("--spam", multiple=True, metavar="SOURCE", help="Mail to learn as spam.")
 @click.option("--ham", multiple=True, metavar="SOURCE", help="Mail to learn as ham.")
+@mail_options.attached_option
 @click.option(
     "--corpus", multiple=True, type=click.Path(path_type=Path), help="A TREC index or a table."
 )
+@mail_options.server_options
+@click.option("--reread", is_flag=True, help="Also read what earlier runs on the server have read.")
+@click.option("--dry-run", is_flag=True, help="Say what would be learned, by user and folder.")
 @click.option("--force", is_flag=True, help="Learn a batch even if it looks harmful.")
 @author_option
 @json_option
@@ -36,54 +49,125 @@ def learn_command(
     author: Author,
     as_json: bool,
     config: Config,
+    attached: bool = False,
+    server: Request | None = None,
+    reread: bool = False,
+    dry_run: bool = False,
 ) -> None:
     """Learn from mail, whether or not the daemon runs.
 
     A SOURCE is a message file, an mbox, a Maildir, a folder of messages, or - for standard input.
+    With --mailboxes or --doveadm, Junk is spam and read mail is ham, each as its user's vote.
     """
-    if not (spam or ham or corpus):
-        raise click.UsageError("say what to learn: --spam SOURCE, --ham SOURCE or --corpus FILE")
-    if both := set(spam) & set(ham):
-        raise click.UsageError(f"{both.pop()} is given as both --spam and --ham")
+    if not (spam or ham or corpus or server):
+        raise click.UsageError(
+            "say what to learn: --spam SOURCE, --ham SOURCE, --corpus FILE, "
+            "--mailboxes PATTERN or --doveadm"
+        )
+    mail_options.check_sources(spam, ham, attached)
+    tally = Tally()
+    given = itertools.chain(
+        _from_corpora(corpus, tally), select(spam, ham, tally, attached=attached)
+    )
+    if dry_run:
+        with progress_bars() as progress:
+            if server:
+                votes = nightly.preview(server, config.state_dir, tally, progress, reread=reread)
+                given = itertools.chain(given, votes)
+            for _ in tracked(given, "Reading", progress):
+                pass
+        _report_dry_run(tally, server, as_json)
+        return
 
-    def lessons() -> Iterator[Lesson]:
-        for path in corpus:
-            yield from (Lesson(each.raw, each.is_spam) for each in read_corpus(path))
-        for sources, is_spam in ((spam, True), (ham, False)):
-            for source in sources:
-                yield from (Lesson(each.raw, is_spam) for each in read_source(source))
-
-    with open_keeper(config) as keeper:
-        summary = teaching.learn(keeper, lessons(), author, force=force)
+    with open_keeper(config) as keeper, contextlib.ExitStack() as stack:
+        if server:
+            run = nightly.new_votes(server, keeper.journal, tally, keeper.progress, reread=reread)
+            given = itertools.chain(given, stack.enter_context(run))
+        summary = teaching.learn(keeper, map(_lesson, given), author, force=force)
+        _require_mail(tally, server)
     outcome = (
         f"Learned {summary.spam} spam and {summary.ham} ham "
         f"({summary.relabelled} relabelled); {summary.unchanged} already known."
     )
-    _report(summary, outcome, config, as_json)
+    _report(summary, outcome, tally.total(), config, as_json)
 
 
 @click.command("forget")
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@mail_options.attached_option
 @author_option
 @json_option
 @config_option
-def forget_command(sources: tuple[str, ...], author: Author, as_json: bool, config: Config) -> None:
+def forget_command(
+    sources: tuple[str, ...], author: Author, as_json: bool, config: Config, attached: bool = False
+) -> None:
     """Take back what these messages taught."""
-    raws = (each.raw for source in sources for each in read_source(source))
+    messages = Forgettable(sources, attached)
     with open_keeper(config) as keeper:
-        summary = teaching.forget(keeper, raws, author)
+        summary = teaching.forget(keeper, messages, author)
+    summary.unchanged = max(0, messages.count - summary.forgotten)
+    if not messages.count and not summary.forgotten:
+        raise UserError(_nothing_found(messages.tally))
     outcome = f"Forgot {summary.forgotten}; {summary.unchanged} had not been learned."
-    _report(summary, outcome, config, as_json)
+    _report(summary, outcome, messages.tally, config, as_json)
 
 
-def _report(summary: Summary, outcome: str, config: Config, as_json: bool) -> None:
-    if not summary.changed and not summary.unchanged:
-        raise UserError("no message was found in what was given")
+def _from_corpora(paths: Iterable[Path], tally: Tally) -> Iterator[Taken]:
+    for path in paths:
+        yield from itertools.starmap(tally.begin(str(path)).take, read_corpus(path))
+
+
+def _lesson(taken: Taken) -> Lesson:
+    if taken.user is None:
+        return Lesson(taken.raw, taken.is_spam)
+    return cast(Lesson, UserLesson(taken.raw, taken.is_spam, taken.user))
+
+
+def _require_mail(tally: Tally, server: Request | None) -> None:
+    """A server whose users have filed nothing new is no error. One that cannot be read is."""
+    total = tally.total()
+    is_quiet_night = server and tally.folders and (total.read_before or not total.faults)
+    if not (total.spam or total.ham or is_quiet_night):
+        raise UserError(_nothing_found(total))
+
+
+def _nothing_found(total: FolderTally) -> str:
+    return "\n".join(["no message was found in what was given", *mail_options.skipped_lines(total)])
+
+
+def _report_dry_run(tally: Tally, server: Request | None, as_json: bool) -> None:
+    _require_mail(tally, server)
+    total = tally.total()
+    if as_json:
+        counts = {"spam": total.spam, "ham": total.ham, **_passed_over(total)}
+        print_json({"dry_run": True, **counts, "folders": [vars(each) for each in tally.folders]})
+        return
+    outcome = f"Would teach {total.spam} spam and {total.ham} ham. Nothing was changed."
+    lines = [*mail_options.folder_table(tally), "", outcome, *mail_options.skipped_lines(total)]
+    click.echo("\n".join(lines))
+
+
+def _passed_over(total: FolderTally) -> dict[str, object]:
+    return {"read_before": total.read_before, "skipped": total.skipped}
+
+
+def _report(
+    summary: Summary, outcome: str, total: FolderTally, config: Config, as_json: bool
+) -> None:
     status = read_status(config)
     if as_json:
-        print_json(dataclasses.asdict(summary) | dataclasses.asdict(status))
+        print_json(dataclasses.asdict(summary) | dataclasses.asdict(status) | _passed_over(total))
         return
     click.echo(outcome)
+    if summary.conflicts:
+        click.echo(
+            f"Conflicts: {summary.conflicts}. Teachers disagree on these messages, or they were "
+            "given as both spam and ham and so were not learned."
+        )
+    if total.read_before:
+        click.echo(f"Passed over {total.read_before} that an earlier run has read.")
+    for line in mail_options.skipped_lines(total):
+        click.echo(line)
     click.echo(
         f"Version {status.version} in {status.state_dir} holds "
         f"{status.spam_messages} spam and {status.ham_messages} ham."

@@ -2,22 +2,26 @@
 
 import math
 import random
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from nbmilter.errors import UserError
-from nbmilter.learning.order import interleaved
+from nbmilter.learning import order
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.mail.document import Document, Example, Site
 from nbmilter.mail.reader import arrival_time, read_message
-from nbmilter.mail.sources import read_source
+from nbmilter.mail.selection import select
 from nbmilter.mail.spamassassin import unwrap_report
+from nbmilter.mail.tally import Taken, Tally
+from nbmilter.store.records import Entry
 
 Progress = Callable[[str, int, int | None], None]
 """Takes the stage, the steps done, and the total if it is known."""
 
 _TRAINING_SHARE = 0.8
+_DAY = 86400
 
 
 class Sample(NamedTuple):
@@ -26,8 +30,15 @@ class Sample(NamedTuple):
     is_spam: bool
 
 
+class _ReadSample(Sample):
+    """One that has what `learn` orders lessons by, and still unpacks into three."""
+
+    arrived: float = 0.0
+    identity: bytes = b""
+
+
 def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
-    samples = []
+    samples: list[Sample] = []
     for source, raw, is_spam in read_corpus(path):
         samples.append(_read_sample(source, raw, is_spam, site))
         progress(f"Reading {path.name}", len(samples), None)
@@ -37,24 +48,28 @@ def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
 def load_mailboxes(
     spam: Iterable[str], ham: Iterable[str], site: Site, progress: Progress
 ) -> list[Sample]:
-    """In order of arrival. A message with no date stays behind the one before it in its mailbox."""
+    return load_taken(select(list(spam), list(ham), Tally()), site, progress)
 
-    def dated(sources: Iterable[str], is_spam: bool) -> list[tuple[float, Sample]]:
-        found = []
-        for name in sources:
-            arrived = -math.inf
-            for source, raw in read_source(name):
-                arrived = arrival_time(raw) or arrived
-                found.append((arrived, _read_sample(source, raw, is_spam, site)))
-                progress(f"Reading {'spam' if is_spam else 'ham'}", len(found), None)
-        return found
 
-    mixed = interleaved(dated(spam, is_spam=True), dated(ham, is_spam=False))
+def load_taken(mail: Iterable[Taken], site: Site, progress: Progress) -> list[Sample]:
+    """In order of arrival. A message with no date stays behind the one before it in its class."""
+    dated: dict[bool, list[tuple[float, Sample]]] = {True: [], False: []}
+    for done, (source, raw, is_spam, _) in enumerate(mail, start=1):
+        sample, others = _read_sample(source, raw, is_spam, site), dated[is_spam]
+        others.append((sample.arrived or (others[-1][0] if others else -math.inf), sample))
+        progress("Reading", done, None)
+    mixed = order.interleaved(dated[True], dated[False])
     return [sample for _, sample in sorted(mixed, key=lambda pair: pair[0])]
 
 
-def _read_sample(source: str, raw: bytes, is_spam: bool, site: Site) -> Sample:
-    return Sample(source, read_message(unwrap_report(raw), site).document, is_spam)
+def _read_sample(source: str, raw: bytes, is_spam: bool, site: Site) -> _ReadSample:
+    raw = unwrap_report(raw)
+    message = read_message(raw, site)
+    sample = _ReadSample(source, message.document, is_spam)
+    sample.identity = message.identity
+    if (arrived := arrival_time(raw) or 0.0) <= time.time() + _DAY:
+        sample.arrived = arrived
+    return sample
 
 
 def by_class(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
@@ -69,8 +84,18 @@ def require_both_classes(samples: Sequence[Sample], what: str, least: int = 1) -
 
 
 def replay_order(samples: Sequence[Sample]) -> list[Example]:
-    """The order in which the daemon would train on them."""
-    return [Example(s.document, s.is_spam) for s in interleaved(*by_class(samples))]
+    """What `learn` would train on, in its order: each message once, and none with both labels."""
+    lessons: dict[object, _ReadSample] = {}
+    disputed = set()
+    for number, sample in enumerate(samples):
+        lesson = sample if isinstance(sample, _ReadSample) else _ReadSample(*sample)
+        key = lesson.identity or number
+        if lessons.get(key, lesson).is_spam != lesson.is_spam:
+            disputed.add(key)
+        lessons[key] = lesson
+    agreed = [lesson for key, lesson in lessons.items() if key not in disputed]
+    ordered = cast(list[Sample], order.replay_order(cast(list[Entry], agreed)))
+    return [Example(sample.document, sample.is_spam) for sample in ordered]
 
 
 def split(

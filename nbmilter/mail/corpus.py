@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nbmilter.errors import UserError
-from nbmilter.mail.sources import without_mbox_framing
+from nbmilter.mail.sources import Unreadable, read_one, why_not_mail
 from nbmilter.mail.table import SEPARATORS, BadLine, read_table
 
 _INDEX_LINE = re.compile(r"(spam|ham)\s+(.+)", re.IGNORECASE)
 _LINES_TO_TELL_THE_FORMAT = 20
+_BYTES_TO_TELL_BINARY = 1024
 
 
 class LabelledMessage(NamedTuple):
@@ -80,6 +81,17 @@ def _read_index(path: Path, lines: list[tuple[int, str]]) -> Iterator[LabelledMe
         file = path.parent / entry[2]
         if not _is_file(file):
             raise BadLine(number, f"there is no file {str(file)!r}; paths start at the index")
-        files.append((file, entry[1].lower() == "spam"))
-    for file, is_spam in files:
-        yield LabelledMessage(str(file), without_mbox_framing(file.read_bytes()), is_spam)
+        files.append((number, file, entry[1].lower() == "spam"))
+    for number, file, is_spam in files:
+        try:
+            yield LabelledMessage(str(file), _read_message(file), is_spam)
+        except Unreadable as error:
+            raise BadLine(number, str(error)) from error
+
+
+def _read_message(file: Path) -> bytes:
+    """Some corpora hold texts without a header, but none holds pictures."""
+    raw = read_one(str(file.absolute())).raw
+    if b"\0" in raw[:_BYTES_TO_TELL_BINARY] and (reason := why_not_mail(raw)):
+        raise Unreadable(str(file), reason)
+    return raw

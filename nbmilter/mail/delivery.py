@@ -11,11 +11,13 @@ from nbmilter.mail.text import normalise
 _DELIVERY_FIELDS = frozenset(
     b"""apparently-to authentication-results bcc content-length delivered-to delivery-date
     envelope-to lines received-spf resent-bcc return-path status x-account-key x-bogosity
-    x-delivered-to x-envelope-from x-envelope-to x-imap x-imapbase x-keywords x-label
-    x-mailbox-line x-original-to x-status x-virus-scanned x-virus-status""".split()
+    x-delivered-to x-envelope-from x-envelope-to x-gm-labels x-gm-msgid x-gm-thrid x-imap
+    x-imapbase x-keywords x-label x-mailbox-line x-original-to x-status x-virus-scanned
+    x-virus-status""".split()
 )
 _DELIVERY_PREFIXES = (
     b"x-amavis",
+    b"x-apple-content-length",
     b"x-dspam",
     b"x-evolution",
     b"x-gmail-labels",

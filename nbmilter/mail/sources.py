@@ -1,35 +1,39 @@
 """Read a SOURCE: a message file, an mbox, a Maildir, a folder of messages, or `-`.
 
-Messages come lazily and in a stable order. One from an mbox comes as it was before it was filed:
-without its `From ` line, the blank line after it, and the quoting of `>From `.
+Messages come lazily and in a stable order. Each comes as it was before it was filed: unpacked, and
+without what an mbox or an .emlx file puts around it. Whether it is mail at all, and fit to learn,
+is for `selection` to say.
 """
 
+import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import BinaryIO, NamedTuple
 
 from nbmilter.errors import UserError
+from nbmilter.mail import compression
+from nbmilter.mail.header import message_header
+from nbmilter.mail.mbox import FIRST_POSTMARK, split_mbox
+from nbmilter.mail.mbox import without_mbox_framing as without_mbox_framing
 
+MAX_UNPACKED_MESSAGE = 128 * 2**20
+DBOX = "in Dovecot's dbox format; use --doveadm"
+BOOKKEEPING = re.compile(r"\..*|dovecot[-.].*|maildirfolder|maildirsize|subscriptions|.*\.msf")
+
+_ENCRYPTED = "encrypted by Dovecot's mail_crypt; use --doveadm"
 _BLOCK = 1 << 16
-_FIRST_POSTMARK = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*From (?![ \t]*:)[^\n]*\n")
-# Not every mbox writer quotes "From " in a body, so a separator must look like one (RFC 4155)
-# and have a header after it.
-_NEXT_POSTMARK = re.compile(
-    rb"""\nFrom\ (?:
-        [^\n]{0,320}(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),?\ {1,3}
-            (?:\w{3}\ {1,3}\d\d?|\d\d?\ \w{3}\ \d{4})\ {1,3}\d\d?:\d\d[^\n]{0,80}
-        | (?:[^\s@]{1,64}@\S{1,255}|MAILER-DAEMON|-)?\r?
-    )\n(?:>From\ |[!-9;-~]{1,80}:)""",
-    re.VERBOSE,
-)
-_LONGEST_POSTMARK = 1024
-_QUOTED_FROM = re.compile(rb"\n>(>*From )")
 _FOLDER_RECORD = b"\nSubject: DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA"
-_ARCHIVE_SIGNATURES = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
-_BOOKKEEPING = re.compile(r"\..*|dovecot[-.].*|maildirfolder|maildirsize|subscriptions|.*\.msf")
+_DBOX_START = re.compile(rb"[12] M[0-9a-f]+ C[0-9a-f]+\s")
+_EMLX_LENGTH = re.compile(rb"(\d{1,10}) *\r?\n")
+_EMLX_END = re.compile(rb"\s*(?:<\?xml|<plist|\Z)")
+_EDITORS_PREFIX = re.compile(rb"\xef\xbb\xbf[\r\n]*|[\r\n]+")
+_MAIL_FIELDS = (b"from", b"received", b"subject", b"message-id", b"return-path")
+_ARCHIVE = "an archive; unpack it first"
+_OUTLOOK = "in Outlook's own format; export it as .eml or mbox"
+_OTHER_FORMATS = {b"PK\x03\x04": _ARCHIVE, b"\xd0\xcf\x11\xe0": _OUTLOOK, b"!BDN": _OUTLOOK}
 
 
 class RawMessage(NamedTuple):
@@ -38,84 +42,155 @@ class RawMessage(NamedTuple):
     raw: bytes
 
 
+class StoredMessage(NamedTuple):
+    source: str
+    raw: bytes
+    in_mbox: bool = False
+    properties: bytes = b""
+    """The property list that follows the message in an .emlx file."""
+
+
+class Unreadable(UserError):
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(f"{path} is {reason}")
+        self.reason = reason
+
+
+class NeedsDovecot(Unreadable):
+    """It is mail, but only Dovecot can read it."""
+
+
 def read_source(source: str) -> Iterator[RawMessage]:
+    with naming_errors(source):
+        for path in list_files(source):
+            with passing_over_moved(path, source):
+                for message in read_file(path):
+                    yield RawMessage(message.source, message.raw)
+
+
+@contextlib.contextmanager
+def naming_errors(source: str) -> Iterator[None]:
     try:
-        if source == "-":
-            yield from _read_stream(source, sys.stdin.buffer)
-        else:
-            yield from _read_path(source)
+        yield
     except OSError as error:
         raise UserError(f"cannot read {error.filename or source}: {error.strerror}") from error
 
 
-def without_mbox_framing(raw: bytes) -> bytes:
-    """One message as it was before it was filed. Without a `From ` line, it is unchanged."""
-    postmark = _FIRST_POSTMARK.match(raw)
-    if not postmark:
-        return raw
-    raw = raw[postmark.end() :]
-    if b">From " in raw:
-        raw = _QUOTED_FROM.sub(rb"\n\1", raw)
-    if raw.endswith(b"\r\n\r\n"):
-        return raw[:-2]
-    return raw[:-1] if raw.endswith(b"\n\n") else raw
+def passing_over_moved(path: str, source: str) -> contextlib.AbstractContextManager[None]:
+    """A mail client may move or delete a folder's file after it was listed."""
+    return contextlib.nullcontext() if path == source else contextlib.suppress(FileNotFoundError)
 
 
-def _read_path(path: str) -> Iterator[RawMessage]:
-    # Trying the file first, unbuffered and without pathlib, keeps a bulk scan cheap.
-    try:
-        stream = open(path, "rb", buffering=0)  # noqa: PTH123, SIM115
-    except IsADirectoryError:
-        yield from _read_folder(path)
-    else:
-        with stream:
-            yield from _read_stream(path, stream)
+def list_files(source: str, is_wanted: Callable[[str], bool] = bool) -> Iterator[str]:
+    """The source itself, or the files below it. `is_wanted` is asked of each file and folder."""
+    if source != "-" and os.path.isdir(source):  # noqa: PTH112 - pathlib slows a bulk scan.
+        return _files_below(source, is_wanted)
+    return iter([source])
 
 
-def _read_folder(path: str) -> Iterator[RawMessage]:
-    entries = _list_folder(path)
+def _files_below(folder: str, is_wanted: Callable[[str], bool]) -> Iterator[str]:
+    entries = _list_folder(folder)
     boxes = [entry for entry in entries if entry.name in ("cur", "new") and entry.is_dir()]
     if boxes:
         # A Maildir's other folders, such as .Junk, hold mail of another kind.
-        entries = [entry for box in boxes for entry in _list_folder(box.path)]
+        entries = [
+            entry for box in boxes if is_wanted(box.path) for entry in _list_folder(box.path)
+        ]
     for entry in sorted(entries, key=attrgetter("name")):
-        if entry.is_file() or entry.is_dir(follow_symlinks=False):
-            try:
-                yield from _read_path(entry.path)
-            except FileNotFoundError:
-                continue  # A mail client has moved or deleted it since the listing.
+        if entry.is_file():
+            if is_wanted(entry.path):
+                yield entry.path
+        elif entry.is_dir(follow_symlinks=False) and is_wanted(entry.path):
+            with passing_over_moved(entry.path, folder):
+                yield from _files_below(entry.path, is_wanted)
 
 
 def _list_folder(path: str) -> list[os.DirEntry[str]]:
     with os.scandir(path) as entries:
-        return [entry for entry in entries if not _BOOKKEEPING.fullmatch(entry.name)]
+        return [entry for entry in entries if not BOOKKEEPING.fullmatch(entry.name)]
 
 
-def _read_stream(name: str, stream: BinaryIO) -> Iterator[RawMessage]:
-    start = stream.read(_BLOCK)
-    if start.startswith(_ARCHIVE_SIGNATURES):
-        raise UserError(f"{name} is compressed; unpack it first")
-    if _FIRST_POSTMARK.match(start):
-        for message in _split_mbox(name, start.lstrip(b"\r\n"), stream):
-            if message.raw.find(_FOLDER_RECORD, 0, 512) < 0:
-                yield message
-    elif start:
-        yield RawMessage(name, start + stream.read())
+def read_file(path: str) -> Iterator[StoredMessage]:
+    """The messages of one file, or of `-`. Raises Unreadable or OSError."""
+    with _content(path) as (pending, blocks):
+        if FIRST_POSTMARK.match(pending):
+            for number, raw in enumerate(split_mbox(pending, blocks), start=1):
+                if raw.find(_FOLDER_RECORD, 0, 512) < 0:
+                    source = f"{path}:{number}" if pending or number > 1 else path
+                    yield StoredMessage(source, raw, in_mbox=True)
+        elif pending:
+            yield _whole_message(path, pending, blocks)
 
 
-def _split_mbox(name: str, start: bytes, stream: BinaryIO) -> Iterator[RawMessage]:
-    pending = bytearray(start)
-    number, searched = 1, 0
-    while True:
-        if postmark := _NEXT_POSTMARK.search(pending, searched):
-            end = postmark.start() + 1
-            yield RawMessage(f"{name}:{number}", without_mbox_framing(bytes(pending[:end])))
-            del pending[:end]
-            number, searched = number + 1, 0
-        elif block := stream.read(_BLOCK):
-            searched = max(0, len(pending) - _LONGEST_POSTMARK)
-            pending += block
-        else:
-            source = name if number == 1 else f"{name}:{number}"
-            yield RawMessage(source, without_mbox_framing(bytes(pending)))
-            return
+def read_one(path: str) -> StoredMessage:
+    """A file that is known to hold one message, however much of it looks like an mbox."""
+    with _content(path) as (pending, blocks):
+        message = _whole_message(path, pending, blocks)
+    return message._replace(raw=without_mbox_framing(message.raw))
+
+
+@contextlib.contextmanager
+def _content(path: str) -> Iterator[tuple[bytearray, Iterator[bytes]]]:
+    """A buffer with the start of the unpacked file, and the blocks that follow."""
+    # Unbuffered and without pathlib, which keeps a bulk scan cheap.
+    with (
+        contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb", 0)  # noqa: PTH123
+    ) as stream:
+        blocks = blocks_of(stream)
+        start = next(blocks, b"")
+        pending = bytearray()
+        try:
+            if start.startswith(compression.SIGNATURES):
+                blocks = _bounded(compression.unpack(start, blocks), pending)
+                start = b""
+            pending += start
+            while len(pending) < _BLOCK and (block := next(blocks, b"")):
+                pending += block
+            if pending.startswith(b"CRYPTED\x03\x07"):
+                raise NeedsDovecot(path, _ENCRYPTED)
+            if _DBOX_START.match(pending):
+                raise NeedsDovecot(path, DBOX)
+            if pending.startswith(b"PK\x03\x04") or pending.startswith(b"ustar", 257):
+                raise Unreadable(path, _ARCHIVE)
+            yield pending, blocks
+        except compression.CannotUnpack as error:
+            raise Unreadable(path, str(error)) from error
+
+
+def blocks_of(stream: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: stream.read(_BLOCK), b"")
+
+
+def _bounded(blocks: Iterator[bytes], pending: bytearray) -> Iterator[bytes]:
+    for block in blocks:
+        if len(pending) > MAX_UNPACKED_MESSAGE:
+            raise compression.CannotUnpack(f"over {MAX_UNPACKED_MESSAGE >> 20} MB when unpacked")
+        yield block
+
+
+def _whole_message(path: str, pending: bytearray, blocks: Iterator[bytes]) -> StoredMessage:
+    for block in blocks:
+        pending += block
+    raw = bytes(pending)
+    if length := _EMLX_LENGTH.match(raw):
+        end = length.end() + int(length[1])
+        if is_mail(raw[length.end() : end]):
+            if len(raw) < end or not _EMLX_END.match(raw, end):
+                raise Unreadable(path, "an .emlx file that is not of the length it states")
+            return StoredMessage(path, raw[length.end() : end], properties=raw[end:])
+    elif (prefix := _EDITORS_PREFIX.match(raw)) and is_mail(raw[prefix.end() :]):
+        raw = raw[prefix.end() :]
+    return StoredMessage(path, raw)
+
+
+def is_mail(raw: bytes) -> bool:
+    """Whether it starts with a header that has a field which only mail has."""
+    header = message_header(raw)
+    return b"\n" in raw and any(header.get(name) for name in _MAIL_FIELDS)
+
+
+def why_not_mail(raw: bytes) -> str | None:
+    if is_mail(raw):
+        return None
+    reasons = (reason for magic, reason in _OTHER_FORMATS.items() if raw.startswith(magic))
+    return next(reasons, "not mail: no From, Subject or Received field at the top")

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from nbmilter.cli import nbmilter
+from tests.support.learner import Learner
 from tests.support.mail import make_message, write_messages
 from tests.support.requirements import need_corpus, need_corpus_file
 
@@ -205,3 +206,27 @@ def test_400_messages_are_enough(tmp_path, classifier, features, limit):
     result = figures("holdout", tmp_path / "index", *options)
     assert result["trained"] == 400
     assert result["one_minus_auc_percent"] < limit
+
+
+def test_holdout_scores_as_learn_and_then_scan_do(tmp_path):
+    def write_index(name, mail):
+        for number, (raw, _) in enumerate(mail):
+            (tmp_path / f"{name}{number}").write_bytes(raw)
+        lines = [f"{label} {name}{number}\n" for number, (_, label) in enumerate(mail)]
+        (tmp_path / name).write_text("".join(lines))
+        return tmp_path / name
+
+    def both(numbers):
+        labels = ("spam", "ham")
+        return [(make_message(n, label == "spam"), label) for n in numbers for label in labels]
+
+    undated = [(raw.replace(b"Date:", b"X:"), label) for raw, label in both(range(40, 45))]
+    future = [(raw.replace(b" 2026", b" 2066"), label) for raw, label in both(range(45, 50))]
+    training = both(range(20, 0, -1)) + undated + future + both([3, 4])
+    training, tests = write_index("train", training), write_index("test", both(range(100, 105)))
+    (tmp_path / "site").mkdir()
+    site = Learner(tmp_path / "site", "model: {min_messages: 10}")
+    site.run("learn", "--corpus", training)
+    lines = site.run("scan", "--json", *(f"{tests}{n}" for n in range(10))).splitlines()
+    held_out = [score for _, score in scores(tmp_path, "holdout", training, "--test", tests)]
+    assert held_out == pytest.approx([json.loads(line)["log_odds"] for line in lines], abs=1e-9)

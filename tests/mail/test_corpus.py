@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 
 import pytest
@@ -123,3 +124,13 @@ def test_a_corpus_that_is_no_file_is_refused(tmp_path):
         next(read_corpus(tmp_path))
     with pytest.raises(UserError, match="No such file"):
         next(read_corpus(tmp_path / "nowhere"))
+
+
+def test_an_index_may_name_compressed_mail_but_no_picture(tmp_path):
+    (tmp_path / "1").write_bytes(gzip.compress(b"Subject: one\n\nHello.\n"))
+    (tmp_path / "2").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\r")
+    (tmp_path / "index").write_text("spam 1\nham 2\n")
+    messages = read_corpus(tmp_path / "index")
+    assert next(messages).raw == b"Subject: one\n\nHello.\n"
+    with pytest.raises(UserError, match=r"line 2: .*2 is not mail"):
+        next(messages)

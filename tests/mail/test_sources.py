@@ -1,11 +1,17 @@
+import bz2
 import gzip
 import io
+import lzma
 import mailbox
+import random
 import re
 import subprocess
 import sys
 
+import lz4.block
+import lz4.frame
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -133,8 +139,83 @@ def test_a_folder_is_read_by_name_with_its_subfolders_and_mboxes(tmp_path):
 def test_a_source_that_cannot_be_read_is_named(tmp_path):
     with pytest.raises(UserError, match=r"cannot read .*nowhere: No such file"):
         raws(tmp_path / "nowhere")
-    with pytest.raises(UserError, match=r"mbox\.gz is compressed"):
-        raws(written(tmp_path / "mbox.gz", gzip.compress(POSTMARK + message(1))))
+
+
+def dovecot_lz4(content, chunk=65536):
+    pieces = (content[start : start + chunk] for start in range(0, len(content), chunk))
+    blocks = [lz4.block.compress(piece, store_size=False) for piece in pieces]
+    sized = b"".join(len(block).to_bytes(4) + block for block in blocks)
+    return b"Dovecot-LZ4\r\x2a\x9b\xc5" + chunk.to_bytes(4) + sized
+
+
+PACKERS = {
+    "gzip": gzip.compress,
+    "bzip2": lambda content: bz2.compress(content, 1),
+    "xz": lambda content: lzma.compress(content, preset=0),
+    "zstd": zstandard.compress,
+    "lz4": lz4.frame.compress,
+    "dovecot-lz4": dovecot_lz4,
+}
+LONG_MESSAGES = [
+    message(n, random.Random(n).randbytes(40_000).hex().encode() + b"\n") for n in (1, 2)
+]
+
+
+@pytest.mark.parametrize("name", PACKERS)
+def test_a_compressed_message_or_mbox_is_unpacked_unless_it_is_cut_short(tmp_path, name):
+    pack = PACKERS[name]
+    assert raws(written(tmp_path / "one", pack(LONG_MESSAGES[0]))) == LONG_MESSAGES[:1]
+    mbox = pack(b"".join(POSTMARK + raw + b"\n" for raw in LONG_MESSAGES))
+    assert raws(written(tmp_path / "mbox", mbox)) == LONG_MESSAGES
+    with pytest.raises(UserError, match="cut is compressed, and damaged or cut short"):
+        raws(written(tmp_path / "cut", mbox[:-100]))
+
+
+@pytest.mark.parametrize("name", ["gzip", "bzip2", "xz", "zstd", "lz4"])
+def test_an_archive_that_was_appended_to_is_read_to_its_end(tmp_path, name):
+    packed = b"".join(PACKERS[name](POSTMARK + raw + b"\n") for raw in LONG_MESSAGES)
+    assert raws(written(tmp_path / "mbox", packed)) == LONG_MESSAGES
+
+
+def test_unpacking_is_bounded_for_a_file_and_for_a_message(tmp_path, monkeypatch):
+    bomb = zstandard.compress(message(1)) + zstandard.compress(bytes(2**24)) * 1000
+    with pytest.raises(UserError, match="over 100 times smaller"):
+        raws(written(tmp_path / "bomb", bomb))
+    monkeypatch.setattr(sources, "MAX_UNPACKED_MESSAGE", 2**17)
+    mbox = b"".join(POSTMARK + raw + b"\n" for raw in LONG_MESSAGES)
+    assert len(raws(written(tmp_path / "mbox", gzip.compress(mbox)))) == 2
+    with pytest.raises(UserError, match="MB when unpacked"):
+        raws(written(tmp_path / "one", gzip.compress(LONG_MESSAGES[0] * 4)))
+
+
+def with_length(number, body, error=0):
+    return b"Content-Length: %d\n" % (len(body) + error) + message(number, body)
+
+
+@given(
+    bodies=st.lists(st.lists(st.booleans(), max_size=4), min_size=1, max_size=4),
+    block=st.integers(64, 300),
+)
+def test_content_length_keeps_an_unquoted_mbox_inside_its_message(bodies, block):
+    inner = {True: b"\n" + POSTMARK + message(9), False: b"text\n"}
+    originals = [with_length(n, b"".join(map(inner.get, body))) for n, body in enumerate(bodies)]
+    mbox = b"".join(POSTMARK + raw + b"\n" for raw in originals)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sources, "_BLOCK", block)
+        patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(mbox)))
+        assert raws("-") == originals
+
+
+@pytest.mark.parametrize("error", [-3, 30, 10_000_000])
+def test_a_wrong_content_length_swallows_nothing(tmp_path, error):
+    originals = [with_length(0, b"Hello.\n", error), message(1), message(2)]
+    mbox = b"".join(POSTMARK + raw + b"\n" for raw in originals)
+    assert raws(written(tmp_path / "mbox", mbox)) == originals
+
+
+@pytest.mark.parametrize("prefix", [b"\xef\xbb\xbf", b"\r\n", b"\xef\xbb\xbf\n\n"])
+def test_what_an_editor_puts_before_a_message_is_dropped(tmp_path, prefix):
+    assert raws(written(tmp_path / "one.eml", prefix + message(1))) == [message(1)]
 
 
 @pytest.mark.parametrize("report_safe", [1, 2])

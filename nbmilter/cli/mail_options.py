@@ -1,0 +1,108 @@
+"""The options that `learn` and `eval` share for finding mail, and an account of what was found."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nbmilter.cli.common import printable
+from nbmilter.mail.folders import Role, folder_key, levels_of
+from nbmilter.mail.selection import given_as_both
+from nbmilter.mail.tally import FolderTally, Tally
+from nbmilter.mailboxes.request import Request
+
+_ROLES = {"spam": Role.JUNK, "ham": Role.KEPT, "skip": Role.UNWANTED}
+
+attached_option = click.option(
+    "--attached", is_flag=True, help="Take the messages attached to those of each SOURCE."
+)
+
+
+def _folder_role(text: str) -> tuple[str, Role]:
+    name, _, role = text.rpartition("=")
+    if not name or role.lower() not in _ROLES:
+        raise ValueError(f"{text!r} is not NAME=spam, NAME=ham or NAME=skip")
+    return folder_key(levels_of(name)), _ROLES[role.lower()]
+
+
+def server_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command `server`: a Request, or None if no server was asked for."""
+
+    @click.option(
+        "--mailboxes",
+        multiple=True,
+        metavar="PATTERN",
+        help="Every user's folders, as in '/var/vmail/%d/%n/Maildir'.",
+    )
+    @click.option(
+        "--doveadm",
+        is_flag=False,
+        flag_value="*",
+        metavar="[USER_MASK]",
+        help="The same through doveadm, in any format.",
+    )
+    @click.option(
+        "--dovecot-config",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Dovecot's config file, if not the usual one.",
+    )
+    @click.option(
+        "--folder",
+        multiple=True,
+        type=_folder_role,
+        metavar="NAME=spam|ham|skip",
+        help="What users' folders of this name hold.",
+    )
+    @click.option(
+        "--per-user",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The most spam, and ham, from one user. Default: 200 to 2000.",
+    )
+    @functools.wraps(command)
+    def with_server(
+        mailboxes: tuple[str, ...],
+        doveadm: str | None,
+        dovecot_config: Path | None,
+        folder: tuple[tuple[str, Role], ...],
+        per_user: int | None,
+        **others: Any,
+    ) -> None:
+        server = None
+        if mailboxes or doveadm:
+            server = Request(mailboxes, doveadm, dovecot_config, dict(folder), per_user)
+        elif dovecot_config or folder or per_user:
+            raise click.UsageError(
+                "--dovecot-config, --folder and --per-user need --mailboxes or --doveadm"
+            )
+        command(server=server, **others)
+
+    return with_server
+
+
+def check_sources(spam: Sequence[str], ham: Sequence[str], attached: bool) -> None:
+    if both := given_as_both(spam, ham):
+        raise click.UsageError(f"{both} is given as both --spam and --ham")
+    if attached and not (spam or ham):
+        raise click.UsageError("--attached needs --spam SOURCE or --ham SOURCE")
+
+
+def skipped_lines(total: FolderTally) -> list[str]:
+    lines = []
+    for reason, count in total.skipped.most_common():
+        example = f" (first: {total.faults[reason]})" if reason in total.faults else ""
+        lines.append(printable(f"Skipped {count}: {reason}{example}"))
+    return lines
+
+
+def folder_table(tally: Tally) -> list[str]:
+    rows = [("user", "folder", "spam", "ham", "read before", "skipped")]
+    for each in tally.folders:
+        names = printable(each.user or "-"), printable(each.folder)
+        skipped = "; ".join(f"{count} {reason}" for reason, count in each.skipped.most_common())
+        rows.append((*names, str(each.spam), str(each.ham), str(each.read_before), skipped))
+    user, folder = (max(len(row[column]) for row in rows) for column in (0, 1))
+    layout = f"{{:{user}}}  {{:{folder}}}  {{:>6}}  {{:>6}}  {{:>11}}  {{}}"
+    return [layout.format(*row).rstrip() for row in rows]

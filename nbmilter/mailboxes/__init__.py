@@ -1,0 +1,1 @@
+"""Learn from every mailbox of a server: what each user has filed is that user's vote."""

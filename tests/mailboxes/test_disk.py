@@ -1,0 +1,225 @@
+"""`learn --mailboxes` on Maildirs and mboxes that the test writes."""
+
+import os
+import shutil
+
+import pytest
+
+from nbmilter.errors import UserError
+from nbmilter.learning import teaching
+from nbmilter.mail import sources
+from nbmilter.mailboxes.ledger import Ledger
+from nbmilter.mailboxes.pattern import find_users
+from nbmilter.store.journal import Journal
+from tests.mail.test_sources import POSTMARK, written
+from tests.support.learner import Learner
+from tests.support.mail import make_message
+
+TAG = b"X-Spam-Flag: YES\r\n"
+
+
+class Server(Learner):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.root = folder / "vmail"
+        self.learning = ["learn", "--mailboxes", f"{self.root}/%d/%n/Maildir"]
+        self.filed = 0
+
+    def folder(self, user, name=""):
+        return self.root / "example.org" / user / "Maildir" / name
+
+    def file(self, user, folder, flags="S", top=b""):
+        self.filed += 1
+        name = f"cur/{self.filed}.M1.host,S=1:2,{flags}" if flags else f"new/{self.filed}.M1.host"
+        raw = top + make_message(self.filed, "Junk" in folder)
+        return written(self.folder(user, folder) / name, raw)
+
+    def learn(self, *more):
+        result = self.json(*self.learning, *more)
+        return result["spam"], result["ham"]
+
+    def table(self, *more):
+        rows = self.json(*self.learning, "--dry-run", *more)["folders"]
+        return {(row["user"], row["folder"]): (row["spam"], row["ham"]) for row in rows}
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))  # This machine's own Dovecot has no say.
+    server = Server(tmp_path)
+    server.file("ann", "")
+    server.file("bob", ".Junk")
+    return server
+
+
+def test_only_what_a_person_has_decided_is_a_vote(server):
+    server.file("ann", ".Junk", flags="")
+    server.file("ann", ".Junk", top=TAG)
+    server.file("ann", "", top=TAG)
+    server.file("ann", ".Archive.2025")
+    assert server.table() == {
+        ("ann@example.org", "INBOX"): (0, 2),
+        ("ann@example.org", "Archive/2025"): (0, 1),
+        ("ann@example.org", "Junk"): (2, 0),
+        ("bob@example.org", "Junk"): (1, 0),
+    }
+    server.file("ann", ".Junk", flags="", top=TAG)
+    server.file("ann", ".Junk", flags="", top=b"X-Spam-Status: Yes, score=9\n")
+    server.file("ann", ".Junk", flags="ST")
+    server.file("ann", "", flags="")
+    server.file("ann", "", flags="Sb")
+    written(server.folder("ann") / "dovecot-keywords", b"0 work\n1 $Junk\n")
+    for folder in (".Trash", ".Entw&APw-rfe", ".Sent Items", ".Team", ".Spam-old"):
+        server.file("ann", folder)
+    written(server.folder("ann", ".Team") / "dovecot-shared", b"")
+    server.folder("ann", ".Bob").symlink_to(server.folder("bob", ".Junk"))
+    assert server.learn() == (3, 3)
+
+
+def test_a_dry_run_shows_the_table_and_makes_no_file(server):
+    server.file("ann", ".a\x1b[2Jb", flags="")
+    lines = [line.split() for line in server.run(*server.learning, "--dry-run").splitlines()]
+    assert ["ann@example.org", "INBOX", "0", "1", "0"] in lines
+    assert ["ann@example.org", "a\\x1b[2Jb", "0", "0", "0", "1", "not", "read", "yet"] in lines
+    assert not server.state_dir.exists()
+
+
+def test_the_admin_can_say_what_a_folder_holds(server):
+    server.file("ann", ".Missed")
+    server.file("ann", ".Sent")
+    roles = ["--folder", "missed=spam", "--folder", "Sent=ham", "--folder", "INBOX=skip"]
+    assert server.learn(*roles) == (2, 1)
+
+
+def test_a_second_run_opens_only_what_has_changed(server, monkeypatch):
+    read, filed = server.file("ann", ""), server.file("ann", ".Junk", flags="", top=TAG)
+    unread = server.file("ann", "", flags="")
+    server.learn()
+    opened, read_one = [], sources.read_one
+    monkeypatch.setattr(sources, "read_one", lambda path: opened.append(path) or read_one(path))
+    read.rename(f"{read}F")
+    assert (server.learn(), opened) == ((0, 0), [])
+    for path in (filed, unread):
+        os.renames(path, path.parent.with_name("cur") / f"{path.name}:2,S")
+    assert (server.learn(), len(opened)) == ((1, 1), 2)
+
+
+def test_a_move_there_and_back_is_followed(server):
+    inbox = server.file("bob", "")
+    junk = server.folder("bob", ".Junk") / "cur" / inbox.name
+    server.learn()
+    inbox.rename(junk)
+    assert (server.learn(), server.counts()) == ((1, 0), (2, 1))
+    junk.rename(inbox)
+    assert (server.learn(), server.counts()) == ((0, 1), (1, 2))
+
+
+def test_no_mailbox_swamps_the_rest_on_any_night(server):
+    server.file("bob", "")
+    for _ in range(230):
+        newest = server.file("hoarder", "")
+    assert server.table()["hoarder@example.org", "INBOX"] == (0, 200)
+    assert server.learn("--per-user", 1) == (1, 3)
+    assert server.learn() == (0, 0)
+    assert server.json("forget", newest)["forgotten"] == 1
+    assert server.learn("--reread", "--per-user", 3) == (0, 3)
+
+
+def test_the_filters_own_filing_uses_up_no_limit(server):
+    server.file("bob", ".Junk", flags="", top=TAG)
+    assert server.learn("--per-user", 1) == (1, 1)
+
+
+def test_a_run_that_fails_settles_nothing(server, monkeypatch):
+    def refuse(keeper, lessons, *_, **__):
+        list(lessons)
+        raise UserError("no")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(teaching, "learn", refuse)
+        server.refusal(*server.learning)
+    assert server.learn() == (1, 1)
+
+
+@pytest.mark.parametrize("fate", ["deleted", "older copy", "imported"])
+def test_a_replaced_journal_is_taught_again(server, tmp_path, fate):
+    server.learn()
+    server.run("model", "export", tmp_path / "backup")
+    shutil.copy(server.state_dir / Journal.FILE_NAME, tmp_path / "copy")
+    server.file("ann", "")
+    server.learn()
+    if fate == "imported":
+        server.run("model", "import", tmp_path / "backup")
+    else:
+        Journal.delete(server.state_dir)
+    if fate == "older copy":
+        shutil.copy(tmp_path / "copy", server.state_dir / Journal.FILE_NAME)
+    server.learn()
+    assert server.counts() == (1, 2)
+
+
+def test_a_damaged_ledger_is_made_anew(server):
+    server.learn()
+    (server.state_dir / Ledger.FILE_NAME).write_bytes(b"damaged" * 1000)
+    assert server.json(*server.learning)["unchanged"] == 2
+    assert server.json(*server.learning)["read_before"] == 2
+
+
+def test_an_unreadable_file_stops_nobody_and_is_tried_again(server):
+    path = server.file("ann", "")
+    raw = path.read_bytes()
+    path.write_bytes(b"CRYPTED\x03\x07\x02")
+    assert "Skipped 1: encrypted" in server.run(*server.learning)
+    path.write_bytes(raw)
+    assert server.learn() == (0, 1)
+
+
+def test_mboxes_and_nested_maildirs_are_found(server, tmp_path, monkeypatch):
+    def mbox(number, status):
+        return POSTMARK + b"Status: %b\n" % status + make_message(number, False) + b"\n"
+
+    spool = written(tmp_path / "spool" / "cy", mbox(101, b"RO") + mbox(102, b"O"))
+    written(tmp_path / "home" / "cy" / "mail" / "Spam", mbox(103, b"O"))
+    written(tmp_path / "home" / "di" / "mail" / "Old" / "Junk" / "new" / "1", make_message(1, True))
+    server.learning = ["learn", "--mailboxes", f"{tmp_path}/spool/%u"]
+    server.learning += ["--mailboxes", f"{tmp_path}/home/%u/mail"]
+    expected = {("cy", "INBOX"): (0, 1), ("cy", "Spam"): (1, 0), ("di", "Old/Junk"): (1, 0)}
+    assert server.table() == expected
+    server.learn()
+    with monkeypatch.context() as patch:
+        patch.delattr(sources, "read_file")
+        assert server.learn() == (0, 0)
+    spool.write_bytes(mbox(102, b"RO") + mbox(101, b"R"))
+    result = server.json(*server.learning)
+    assert (result["ham"], result["unchanged"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "user"),
+    [
+        ("{}/%d/%1n/%n/Maildir/", "ann@example.org"),
+        ("maildir:{}//%Ld/*/%Ln/Maildir:LAYOUT=fs", "ann@example.org"),
+        ("{}/%{{user | domain}}/a/%{{user | username}}", "ann@example.org"),
+        ("./example.org/a/%u/Maildir", "ann"),
+        ("{}/example.org/../%d/a/%n", "ann@example.org"),
+    ],
+)
+def test_a_pattern_names_each_user_once(tmp_path, monkeypatch, pattern, user):
+    (tmp_path / "example.org" / "a" / "ann" / "Maildir").mkdir(parents=True)
+    (tmp_path / "alias.org").symlink_to("example.org")
+    monkeypatch.chdir(tmp_path)
+    assert [name for name, _ in find_users(pattern.format(tmp_path))] == [user]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "problem"),
+    [("/example.org", "needs %u or %n"), ("/%h/Maildir", "cannot use %h"), ("/x/%u", "nothing")],
+)
+def test_a_pattern_that_finds_nobody_is_refused(server, pattern, problem):
+    assert problem in server.refusal("learn", "--mailboxes", f"{server.root}{pattern}")
+
+
+def test_eval_takes_a_server_and_leaves_no_state(server):
+    result = server.json("eval", "online", *server.learning[1:])
+    assert (result["spam"], result["ham"]) == (1, 1)
+    assert not server.state_dir.exists()
