@@ -1,131 +1,59 @@
 """The shipped Dovecot files, in a private Dovecot, driven over LMTP and IMAP."""
 
-import imaplib
 import itertools
-import os
 import re
-import shutil
 import smtplib
-import socket
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from nbmilter.mail.reader import GTUBE
-from tests.support.daemon import Daemon, free_port, wait_until
+from tests.support.daemon import Daemon, wait_until
+from tests.support.dovecot import Dovecot
 from tests.support.mail import make_message, train
-from tests.support.requirements import PROJECT, need_program, need_root
 
-SHIPPED = PROJECT / "conf" / "dovecot"
-ACCOUNTS = {
+# What a site that uses Sieve already may have set.
+OWN_SETTINGS = {
     "2.3": """\
-mail_location = maildir:~/Maildir
-passdb {{
-  driver = static
-  args = password=secret
-}}
-userdb {{
-  driver = static
-  args = uid=nobody gid=nogroup home={folder}/home/%n
+plugin {{
+  sieve = ~/own.sieve
+  sieve_plugins = sieve_extprograms
+  sieve_extensions = +special-use +editheader +vnd.dovecot.pipe
+  sieve_pipe_bin_dir = {folder}/own-programs
 }}
 """,
     "2.4": """\
-dovecot_config_version = 2.4.0
-dovecot_storage_version = 2.4.0
-mail_driver = maildir
-mail_path = ~/Maildir
-mail_home = {folder}/home/%{{user}}
-mail_uid = nobody
-mail_gid = nogroup
-passdb static {{
-  password = secret
+sieve_script personal {{
+  path = ~/own.sieve
 }}
-userdb static {{
+sieve_extensions {{
+  editheader = yes
+  vnd.dovecot.pipe = yes
 }}
+sieve_pipe_bin_dir = {folder}/own-programs
 """,
 }
-DOVECOT_CONF = """\
-base_dir = {folder}/run
-state_dir = {folder}/state
-log_path = {folder}/log
-listen = 127.0.0.1
-protocols = imap lmtp
-ssl = no
-mail_fsync = never
-namespace inbox {{
-  inbox = yes
-  mailbox Junk {{
-    auto = create
-  }}
-  mailbox Papierkorb {{
-    special_use = \\Trash
-    auto = create
-  }}
-}}
-service imap-login {{
-  inet_listener imap {{
-    port = {imap_port}
-  }}
-  inet_listener imaps {{
-    port = 0
-  }}
-}}
-service lmtp {{
-  inet_listener lmtp {{
-    port = {lmtp_port}
-  }}
-}}
-!include {folder}/95-nbmilter.conf
-"""
 _numbers = itertools.count(1000)
 
 
-class Dovecot:
-    def __init__(self, folder, daemon):
-        self.folder, self.daemon = folder, daemon
-        self.imap_port, self.lmtp_port = free_port(), free_port()
-        self.config = folder / "dovecot.conf"
-        version = subprocess.check_output([need_program("dovecot"), "--version"], text=True)[:3]
-        self.config.write_text((ACCOUNTS[version] + DOVECOT_CONF).format(**vars(self)))
-        (folder / "home").mkdir()
-        shutil.chown(folder / "home", "nobody")
-        scripts = shutil.copytree(SHIPPED / "sieve", folder / "nbmilter")
-        shipped = (SHIPPED / version / "95-nbmilter.conf").read_text()
-        (folder / "95-nbmilter.conf").write_text(shipped.replace("/etc/dovecot", str(folder)))
-        teach = scripts / "nbmilter-teach"
-        teach.write_text(teach.read_text().replace("783", str(daemon.ports["spamd"])))
-        # Dovecot compiles a script again unless the binary is the newer file.
-        for script in scripts.glob("*.sieve"):
-            os.utime(script, (1, 1))
-            subprocess.run([need_program("sievec"), "-c", self.config, script], check=True)
+def filtered(dovecot, message):
+    spamc = ["spamc", "-x", "-s", "10000000", "-d", "127.0.0.1", "-p"]
+    command = [*spamc, str(dovecot.daemon.ports["spamd"])]
+    return subprocess.run(command, input=message, capture_output=True, check=True).stdout
 
-    def is_listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.lmtp_port)) == 0
 
-    def filtered(self, message):
-        spamc = ["spamc", "-x", "-s", "10000000", "-d", "127.0.0.1", "-p"]
-        command = [*spamc, str(self.daemon.ports["spamd"])]
-        return subprocess.run(command, input=message, capture_output=True, check=True).stdout
-
-    def score(self, message):
-        return float(re.search(rb"X-Spam-Score: (\S+)", self.filtered(message))[1])
-
-    def log(self):
-        return (self.folder / "log").read_text()
+def score(dovecot, message):
+    return float(re.search(rb"X-Spam-Score: (\S+)", filtered(dovecot, message))[1])
 
 
 class User:
     def __init__(self, dovecot):
         self.dovecot, self.address = dovecot, f"user{next(_numbers)}@example.org"
-        self.imap = imaplib.IMAP4("127.0.0.1", dovecot.imap_port, timeout=30)
-        self.imap.login(self.address, "secret")
+        self.imap = dovecot.log_in(self.address)
 
     def receive(self, message):
         with smtplib.LMTP("127.0.0.1", self.dovecot.lmtp_port, "localhost") as lmtp:
-            lmtp.sendmail("sender@example.net", self.address, self.dovecot.filtered(message))
+            lmtp.sendmail("sender@example.net", self.address, filtered(self.dovecot, message))
 
     def count(self, mailbox):
         return int(self.imap.select(mailbox)[1][0])
@@ -138,19 +66,9 @@ class User:
 
 @pytest.fixture(scope="module")
 def dovecot(tmp_path_factory):
-    need_root()
-    need_program("spamc")
     daemon = train(Daemon(tmp_path_factory.mktemp("daemon"), spamd={"allow_learn": True}))
-    # Not under pytest's own folder, which the mail user cannot enter.
-    with daemon, tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        dovecot = Dovecot(Path(folder), daemon)
-        with subprocess.Popen([need_program("dovecot"), "-F", "-c", dovecot.config]) as process:
-            try:
-                wait_until(dovecot.is_listening, "Dovecot to listen")
-                yield dovecot
-            finally:
-                process.terminate()
+    with daemon, Dovecot(daemon, OWN_SETTINGS) as dovecot:
+        yield dovecot
 
 
 @pytest.fixture
@@ -168,20 +86,20 @@ def lessons(dovecot):
 def test_moves_teach_and_the_next_similar_message_scores_differently(dovecot, user):
     text = "orchid tincture quarterly telescope offer expires"
     message, similar = (make_message(next(_numbers), False, f"{text} {end}") for end in "ab")
-    (spam, ham), at_first = lessons(dovecot), dovecot.score(similar)
+    (spam, ham), at_first = lessons(dovecot), score(dovecot, similar)
     user.receive(message)
 
     user.move("INBOX", "Junk")
     assert lessons(dovecot) == (spam + 1, ham), dovecot.log()
     dovecot.daemon.wait_for_model()
-    after_spam = dovecot.score(similar)
+    after_spam = score(dovecot, similar)
     assert after_spam > at_first + 1
-    assert b"X-Spam-Flag: YES" in dovecot.filtered(message)
+    assert b"X-Spam-Flag: YES" in filtered(dovecot, message)
 
     user.move("Junk", "INBOX")
     assert lessons(dovecot) == (spam, ham + 1), dovecot.log()
     dovecot.daemon.wait_for_model()
-    assert dovecot.score(similar) < after_spam - 1
+    assert score(dovecot, similar) < after_spam - 1
     assert "Error" not in dovecot.log()
 
 
@@ -212,3 +130,19 @@ def test_a_refused_lesson_is_logged_and_the_move_succeeds(dovecot, user):
         wait_until(lambda: "nbmilter-teach" in dovecot.log(), "Dovecot to log the failure", 5)
     finally:
         dovecot.daemon.configure(spamd={"allow_learn": True})
+
+
+def test_a_users_script_keeps_the_sites_extensions_and_programs(dovecot, user):
+    home = dovecot.folder / "home" / user.address.partition("@")[0]
+    program = dovecot.folder / "own-programs" / "archive"
+    program.parent.mkdir()
+    program.write_text(f"#!/bin/sh\nexec /bin/cat > {home}/archived\n")
+    program.chmod(0o755)
+    assert user.count("Papierkorb") == 0
+    (home / "own.sieve").write_text(
+        'require ["copy", "editheader", "fileinto", "special-use", "vnd.dovecot.pipe"];\n'
+        'addheader "X-Own" "1"; pipe :copy "archive"; fileinto :specialuse "\\\\Trash" "INBOX";\n'
+    )
+    user.receive(make_message(next(_numbers), is_spam=False))
+    assert user.count("Papierkorb") == 1, dovecot.log()
+    assert b"X-Own: 1" in (home / "archived").read_bytes()
