@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbmilter.config.schema import Config
-from nbmilter.doctor import machine, model, reinjection, wiring
+from nbmilter.doctor import inheritance, machine, model, reinjection, wiring
 from nbmilter.doctor.finding import Finding
 from nbmilter.doctor.postfix import read_postfix
 from nbmilter.doctor.routes import Route, all_routes
@@ -18,7 +18,12 @@ _CHECKS = (
     wiring.check_reject,
     wiring.check_size_limit,
     wiring.check_default_action,
+    wiring.check_local_mail,
     wiring.check_own_hosts,
+    inheritance.check_options,
+    inheritance.check_pace,
+    inheritance.check_address_mappings,
+    inheritance.check_displaced_filter,
     reinjection.check_relay,
     reinjection.check_release,
     reinjection.check_spamc_pipe,

@@ -22,8 +22,8 @@ _TIMEOUT = 5
 
 
 def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    for section in sorted({route.section for route in ours}):
-        address = getattr(config, section).listen
+    used = ((route.section, address) for route, address in _used_addresses(config, ours))
+    for section, address in dict.fromkeys(used):
         try:
             _connect(address)
         except PermissionError:
@@ -49,6 +49,10 @@ def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iter
                 )
 
 
+def _used_addresses(config: Config, ours: list[Route]) -> list[tuple[Route, ListenAddress]]:
+    return [(route, address) for route in ours for address in route.addresses(config)]
+
+
 def _connect(address: ListenAddress) -> None:
     if isinstance(address, TcpAddress):
         socket.create_connection((address.host, address.port), _TIMEOUT).close()
@@ -64,8 +68,7 @@ def check_sockets(config: Config, postfix: Postfix, ours: list[Route]) -> Iterat
     except KeyError as error:
         raise UserError(f"Postfix's mail_owner is not a user here: {error}") from None
     group = grp.getgrgid(user.pw_gid).gr_name
-    for route in ours:
-        address = route.listener(config).listen
+    for route, address in _used_addresses(config, ours):
         if route.mode == "spamc" or not isinstance(address, UnixAddress):
             continue
         path = address.path.resolve()

@@ -11,10 +11,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from nbmilter.config import values
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.errors import UserError
 
 _ANY_HOST = ("", "0.0.0.0", "::")
+_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,23 @@ class Service:
 
     def is_on(self, setting: str) -> bool:
         return self.settings[setting].lower() == "yes"
+
+    def number(self, setting: str) -> int:
+        """A count, or a time in seconds. Postfix itself complains of anything else."""
+        found = re.fullmatch(r"(\d+)([smhdw]?)", self.settings[setting])
+        return int(found[1]) * _SECONDS.get(found[2], 1) if found else 0
+
+    def lists(self, setting: str, host: str) -> bool:
+        """Whether a list of networks, such as mynetworks, may hold this host."""
+        addresses = [ipaddress.ip_address(address) for address in ip_addresses(host)]
+        for item in self.items(setting):
+            try:
+                network = values.network(item.removeprefix("!"))
+            except ValueError:
+                return True  # A host name or a lookup table, which only Postfix can evaluate.
+            if any(address in network for address in addresses):
+                return not item.startswith("!")
+        return False
 
     def reaches(self, endpoint: str, address: ListenAddress | None) -> bool:
         """Whether this service, told to connect to `endpoint`, would arrive at `address`."""

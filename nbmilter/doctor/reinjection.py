@@ -1,14 +1,12 @@
 """Checks on the way back into Postfix, for the proxy's mail and for released mail."""
 
-import ipaddress
 import smtplib
 from collections.abc import Iterator
 
-from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.config.values import MaildirAddress, TcpAddress
 from nbmilter.doctor.finding import Finding, problem, warning
-from nbmilter.doctor.postfix import Postfix, Service, ip_addresses
+from nbmilter.doctor.postfix import Postfix, Service
 from nbmilter.doctor.routes import Route
 
 _TIMEOUT = 5
@@ -38,7 +36,8 @@ def check_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
             f"The re-injection service {service.name} sends mail back to nbmilter: {route}.",
             f"Give proxy.relay a service of its own, with `-o {route.setting}=` in master.cf.",
         )
-    if not _may_xforward(service, relay):
+    # On one machine, the proxy connects from the address that it connects to.
+    if not service.lists("smtpd_authorized_xforward_hosts", relay.host):
         yield problem(
             "xforward",
             f"The re-injection service {service.name} does not authorise XFORWARD, so Postfix "
@@ -55,14 +54,21 @@ def check_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
         )
 
 
-def check_release(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def release_address(config: Config, ours: list[Route]) -> TcpAddress | None:
+    """Where `quarantine release` sends mail, if any is held and the proxy does not send there."""
     thresholds = [config.thresholds, *(each.thresholds for each in config.recipients.values())]
     is_proxied = any(route.section == "proxy" for route in ours)
     is_miltered = config.milter.quarantine == "maildir" and any(r.mode == "milter" for r in ours)
     if not (is_proxied or is_miltered) or all(each.quarantine is None for each in thresholds):
-        return
+        return None
     next_hop = config.quarantine.release_to or config.proxy.relay
     if isinstance(next_hop, MaildirAddress) or (is_proxied and next_hop == config.proxy.relay):
+        return None
+    return next_hop
+
+
+def check_release(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    if (next_hop := release_address(config, ours)) is None:
         return
     service = postfix.smtpd_at(next_hop)
     yield from _check_answers("`quarantine release`", next_hop, service)
@@ -96,19 +102,5 @@ def _check_answers(user: str, address: TcpAddress, service: Service | None) -> I
         )
 
 
-def _may_xforward(service: Service, relay: TcpAddress) -> bool:
-    """On one machine, the proxy connects from the address that it connects to."""
-    addresses = [ipaddress.ip_address(address) for address in ip_addresses(relay.host)]
-    for item in service.items("smtpd_authorized_xforward_hosts"):
-        try:
-            network = values.network(item.removeprefix("!"))
-        except ValueError:
-            return True  # A host name or a lookup table, which only Postfix can evaluate.
-        if any(address in network for address in addresses):
-            return not item.startswith("!")
-    return False
-
-
 def _size_limit(service: Service) -> float:
-    limit = service.settings["message_size_limit"]
-    return (limit.isdecimal() and int(limit)) or float("inf")
+    return service.number("message_size_limit") or float("inf")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from nbmilter.config.schema import Config, Listener
+from nbmilter.config.values import ListenAddress
 from nbmilter.doctor.postfix import Postfix, Service
 
 Mode = Literal["after-queue", "before-queue", "milter", "spamc"]
@@ -32,11 +33,16 @@ class Route:
         listener: Listener = getattr(config, self.section)
         return listener
 
+    def addresses(self, config: Config) -> list[ListenAddress]:
+        """Those of our addresses that it leads to. spamc may use any of spamd's."""
+        return [
+            address
+            for address in self.listener(config).addresses
+            if self.mode == "spamc" or self.service.reaches(self.endpoint, address)
+        ]
+
     def is_ours(self, config: Config) -> bool:
-        address = self.listener(config).listen
-        if self.mode == "spamc":
-            return address is not None
-        return self.service.reaches(self.endpoint, address)
+        return bool(self.addresses(config))
 
     def __str__(self) -> str:
         return f"{self.setting} = {self.service.settings[self.setting]}"
@@ -48,13 +54,17 @@ def all_routes(postfix: Postfix) -> list[Route]:
 
 def routes_from(service: Service, postfix: Postfix) -> list[Route]:
     if service.program == "pickup":
-        return _content_filter(service, postfix) + _milters(service, "non_smtpd_milters")
+        # It is the cleanup server that calls the milters for local mail.
+        cleanup = postfix.named(service.settings["cleanup_service_name"], "unix") or service
+        milters = _milters(cleanup, "non_smtpd_milters") if _has_milters(service) else []
+        return _content_filter(service, postfix) + milters
     if service.program != "smtpd":
         return []
     if endpoint := service.settings["smtpd_proxy_filter"]:
         # The message goes to the proxy instead of the queue, so no other filter sees its body.
         return [Route(service, "before-queue", "smtpd_proxy_filter", endpoint)]
-    return _content_filter(service, postfix) + _milters(service, "smtpd_milters")
+    milters = _milters(service, "smtpd_milters") if _has_milters(service) else []
+    return _content_filter(service, postfix) + milters
 
 
 def _content_filter(service: Service, postfix: Postfix) -> list[Route]:
@@ -68,9 +78,11 @@ def _content_filter(service: Service, postfix: Postfix) -> list[Route]:
     return [Route(service, mode, "content_filter", endpoint, transport)]
 
 
+def _has_milters(service: Service) -> bool:
+    return "no_milters" not in service.items("receive_override_options")
+
+
 def _milters(service: Service, setting: str) -> list[Route]:
-    if "no_milters" in service.items("receive_override_options"):
-        return []
     routes = []
     for item in service.items(setting):
         # Either `inet:HOST:PORT` or `{ inet:HOST:PORT, default_action=accept, ... }`.

@@ -1,7 +1,9 @@
 """Checks on the way from Postfix to nbmilter."""
 
 import re
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
@@ -54,11 +56,9 @@ def _how_to_wire(config: Config) -> str:
 def check_chroot(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     queue = postfix.settings["queue_directory"]
     for route in all_routes(postfix):
-        address = route.listener(config).listen
-        is_named = isinstance(address, UnixAddress) and socket_path(route.endpoint) == str(
-            address.path
-        )
-        if is_named and route not in ours:
+        path = socket_path(route.endpoint)
+        address = UnixAddress(Path(path)) if path else None
+        if address in route.listener(config).addresses and route not in ours:
             name = f"nbmilter/{route.section}.sock"
             yield problem(
                 "chroot",
@@ -160,6 +160,25 @@ def check_default_action(config: Config, postfix: Postfix, ours: list[Route]) ->
             yield warning(
                 "milter-default-action", f"{situation}, all mail goes to the hold queue.", fix
             )
+
+
+def check_local_mail(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    thresholds = [config.thresholds, *(each.thresholds for each in config.recipients.values())]
+    may_bounce = any(each.reject is not None for each in thresholds) and not config.policy.dry_run
+    for route in (route for route in ours if route.setting == "non_smtpd_milters"):
+        service = route.service
+        others = [item for item in service.items(route.setting) if route.endpoint not in item]
+        option = f"{route.setting}={', '.join(others)}"
+        if service.settings[route.setting] == postfix.settings[route.setting]:
+            fix = f"postconf {shlex.quote(option)}"
+        else:
+            fix = f"postconf -P {shlex.quote(f'{service.name}/{service.type}/{option}')}"
+        yield (problem if may_bounce else warning)(
+            "local-mail",
+            "non_smtpd_milters includes nbmilter, so mail from cron, web forms and Sieve redirects "
+            f"is scored, and can be {'bounced' if may_bounce else 'taken for spam'}.",
+            fix,
+        )
 
 
 def check_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:

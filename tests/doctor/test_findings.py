@@ -5,6 +5,7 @@ import grp
 import json
 import os
 import pwd
+import shlex
 import socket
 import subprocess
 import tempfile
@@ -19,6 +20,7 @@ from nbmilter.config.loader import load_config
 from nbmilter.doctor.examination import examine
 from tests.support.daemon import Daemon, free_port
 from tests.support.mail import train
+from tests.support.postfix import INBOUND_SETTINGS, OUTBOUND_SETTINGS
 from tests.support.requirements import need_program, need_root
 
 MAIN_CF = """\
@@ -89,6 +91,11 @@ class Site:
 
     def diagnosis(self, **changes):
         return [f"{finding.severity} {finding.code}" for finding in self.findings(**changes)]
+
+    def run_fix(self, finding):
+        program, *arguments = shlex.split(finding.fix)
+        assert program == "postconf"
+        self.postconf(*arguments)
 
     def doctor(self, *arguments):
         self.backdate()
@@ -247,7 +254,7 @@ def test_xforward_is_not_authorised_until_the_fix_is_run(site, hosts):
     site.postconf("-P", f"{site.reinjection}/inet/smtpd_authorized_xforward_hosts={hosts}")
     [finding] = site.findings()
     assert (finding.severity, finding.code) == ("problem", "xforward")
-    site.postconf(*finding.fix.replace("'", "").split()[1:])
+    site.run_fix(finding)
     assert site.diagnosis() == []
 
 
@@ -256,8 +263,96 @@ def test_the_transport_sends_no_xforward_and_folds_lines_until_the_fixes_are_run
     site.postconf("-M", "scan/unix=scan unix - - n - 10 smtp")
     assert site.diagnosis() == ["problem xforward", "warning folded-lines"]
     for finding in site.findings():
-        site.postconf(*finding.fix.split()[1:])
+        site.run_fix(finding)
     assert site.diagnosis() == []
+
+
+def test_each_inherited_setting_is_named_until_its_fix_is_run(site):
+    site.wire("after-queue")
+    settings = OUTBOUND_SETTINGS | INBOUND_SETTINGS | {"smtp_fallback_relay": "[192.0.2.9]"}
+    site.postconf(*(f"{name}={value}" for name, value in settings.items()))
+    findings = site.findings()
+    named = {finding.message.partition(" = ")[0].split()[-1] for finding in findings}
+    assert named == {name.replace("default_", "scan_") for name in settings}
+    for finding in findings:
+        site.run_fix(finding)
+    assert site.diagnosis() == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_harmful"),
+    [
+        ("inet_interfaces=192.0.2.1", True),
+        ("inet_interfaces=192.0.2.1, [2001:db8::1]", True),
+        ("inet_interfaces=192.0.2.1, 127.0.0.1", False),
+        ("inet_interfaces=loopback-only", False),
+        ("smtp_enforce_tls=yes", True),
+        ("smtp_tls_security_level=may", False),
+        ("smtp_data_done_timeout=20m", False),
+        ("smtpd_discard_ehlo_keywords=chunking", False),
+        ("smtpd_helo_restrictions=permit_mynetworks, reject_unknown_helo_hostname", False),
+    ],
+)
+def test_only_harmful_values_are_findings(site, setting, is_harmful):
+    site.wire("after-queue")
+    site.postconf(setting)
+    assert site.diagnosis() == ["problem inherited-setting"] * is_harmful
+
+
+def test_before_the_queue_outbound_settings_do_not_matter(site):
+    site.wire("before-queue")
+    site.postconf("smtp_bind_address=192.0.2.1", "smtpd_proxy_timeout=30s")
+    [finding] = site.findings()
+    assert "smtpd_proxy_timeout = 30s" in finding.message
+
+
+def test_the_milters_release_port_is_checked_once_mail_is_quarantined(site):
+    site.wire("milter")
+    site.postconf("smtpd_upstream_proxy_protocol=haproxy")
+    assert site.diagnosis() == []
+    site.filter.configure(thresholds={"quarantine": 0.99})
+    assert site.diagnosis() == ["problem inherited-setting"]
+
+
+def test_addresses_are_mapped_twice_or_never(site):
+    site.postconf("always_bcc=archive@example.org")
+    site.postconf("-P", f"smtp/inet/content_filter=scan:127.0.0.1:{site.ports['proxy']}")
+    assert site.diagnosis() == ["warning address-mappings"]
+    site.postconf("receive_override_options=no_address_mappings")
+    assert site.diagnosis() == ["problem address-mappings"]
+    site.postconf("-P", f"{site.reinjection}/inet/receive_override_options=")
+    assert site.diagnosis() == []
+
+
+def test_the_sites_own_content_filter_is_displaced(site):
+    site.wire("before-queue")
+    site.postconf("content_filter=amavis:[127.0.0.1]:10024")
+    assert site.diagnosis() == ["warning filter-skipped"]
+    site.postconf("-PX", f"{site.reinjection}/inet/content_filter")
+    assert site.diagnosis() == []
+
+
+@pytest.mark.parametrize("place", [[], ["-P", "cleanup/unix/"]])
+def test_local_mail_is_scored_until_the_fix_is_run_which_keeps_other_milters(site, place):
+    site.wire("milter")
+    site.postconf("-M", "cleanup/unix=cleanup unix n - y - 0 cleanup")
+    site.postconf(*place[:1], "".join(place[1:]) + "non_smtpd_milters=$smtpd_milters")
+    assert site.diagnosis() == ["warning local-mail"]
+    site.filter.configure(thresholds={"reject": 0.99})
+    [finding] = site.findings()
+    assert finding.severity == "problem" and finding.fix.endswith("=inet:127.0.0.1:8891")
+    site.run_fix(finding)
+    assert site.diagnosis() == []
+
+
+def test_postfix_may_use_any_address_of_a_listener(site):
+    site.wire("milter")
+    unused = f"127.0.0.1:{free_port()}"
+    site.filter.configure(milter={"listen": [unused, f"127.0.0.1:{site.ports['milter']}"]})
+    assert site.diagnosis() == []
+    site.postconf(f"smtpd_milters=inet:{unused}")
+    [finding] = site.findings()
+    assert finding.code == "not-running" and unused in finding.message
 
 
 def test_the_daemon_is_not_running(site):

@@ -41,6 +41,50 @@ scache unix - - n - 1 scache
 postlog unix-dgram n - n - 1 postlogd
 """
 
+# What sites put in main.cf for the Internet. Each harms the way to the filter or back.
+OUTBOUND_SETTINGS = {
+    "smtp_bind_address": "127.0.0.5",
+    "smtp_tls_security_level": "encrypt",
+    "smtp_tls_wrappermode": "yes",
+    "smtp_tls_policy_maps": "static:encrypt",
+    "smtp_tls_per_site": "static:MUST",
+    "smtp_always_send_ehlo": "no",
+    "smtp_never_send_ehlo": "yes",
+    "smtp_discard_ehlo_keywords": "dsn, 8bitmime",
+    "smtp_discard_ehlo_keyword_address_maps": "static:xforward",
+    "smtp_reply_filter": "regexp:{ {/^4(.*)/ 5$$1} }",
+    "smtp_delivery_status_filter": "regexp:{ {/^4(.*)/ 5$$1} }",
+    "smtp_data_done_timeout": "20s",
+    "smtp_header_checks": "regexp:{ {/^Received:/ IGNORE} }",
+    "smtp_mime_header_checks": "regexp:{ {/^MIME-Version:/ IGNORE} }",
+    "smtp_nested_header_checks": "static:IGNORE",
+    "smtp_body_checks": "static:IGNORE",
+    "smtp_generic_maps": "static:noreply@example.org",
+    "smtp_quote_rfc821_envelope": "no",
+    "default_destination_rate_delay": "5m",
+    "default_transport_rate_delay": "5m",
+    "default_destination_concurrency_limit": "1",
+    "default_destination_recipient_limit": "1",
+}
+INBOUND_SETTINGS = {
+    "smtpd_upstream_proxy_protocol": "haproxy",
+    "smtpd_tls_security_level": "encrypt",
+    "smtpd_tls_wrappermode": "yes",
+    "smtpd_client_restrictions": "reject",
+    "smtpd_helo_restrictions": "reject",
+    "smtpd_sender_restrictions": "reject",
+    "smtpd_recipient_restrictions": "reject",
+    "smtpd_relay_restrictions": "reject",
+    "smtpd_data_restrictions": "reject",
+    "smtpd_end_of_data_restrictions": "reject",
+    "smtpd_reject_unlisted_sender": "yes",
+    "smtpd_command_filter": "static:NOOP",
+    "smtpd_discard_ehlo_keywords": "silent-discard, dsn",
+    "smtpd_discard_ehlo_keyword_address_maps": "static:smtputf8",
+    "smtpd_client_event_limit_exceptions": "192.0.2.0/24",
+    "smtpd_recipient_limit": "1",
+}
+
 
 class Postfix:
     """Takes mail on `port`, and sends all of it, bounces too, to the sink.
@@ -86,7 +130,7 @@ class Postfix:
         (self.config_dir / "master.cf").write_text(text)
 
     def _write_main_cf(self, sink_port, settings):
-        shipped = dict(re.findall(r"(?m)^(\w+) = (.*)", self._snippet("main.cf")))
+        shipped = dict(re.findall(r"(?m)^(\w+) = ?(.*)", self._snippet("main.cf")))
         private = {
             "compatibility_level": "3.6",
             "queue_directory": self.folder / "queue",
@@ -116,15 +160,18 @@ class Postfix:
 
     def run(self, program, *arguments):
         """One of Postfix's commands, such as postconf, postqueue or postsuper. Its output."""
+        self.backdate()
         command = [self._program.with_name(program), "-c", self.config_dir, *arguments]
         result = subprocess.run(command, capture_output=True, text=True, timeout=60)
         assert result.returncode == 0, result.stderr + self.log()
         return result.stdout
 
-    def start(self):
-        # Postfix waits for a config file that is newer than a second or two.
+    def backdate(self):
+        """Postfix waits for a config file that is newer than a second or two."""
         for path in self.config_dir.iterdir():
             os.utime(path, (time.time() - 60,) * 2)
+
+    def start(self):
         self.run("postfix", "start")
         wait_until(self._is_listening, "Postfix to listen")
         return self

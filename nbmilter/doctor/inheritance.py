@@ -1,0 +1,115 @@
+"""Checks on what the way to nbmilter and back inherits from the rest of a site's Postfix."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+
+from nbmilter.config.schema import Config
+from nbmilter.config.values import TcpAddress
+from nbmilter.doctor.blueprint import PACE, PROXY_TIMEOUT, REINJECTION, TRANSPORT, Setting
+from nbmilter.doctor.finding import Finding, problem, warning
+from nbmilter.doctor.postfix import Postfix, Service
+from nbmilter.doctor.reinjection import release_address
+from nbmilter.doctor.routes import Route
+
+_ADDRESS_MAPPINGS = (
+    "virtual_alias_maps",
+    "canonical_maps",
+    "sender_canonical_maps",
+    "recipient_canonical_maps",
+    "masquerade_domains",
+    "always_bcc",
+    "sender_bcc_maps",
+    "recipient_bcc_maps",
+)
+
+
+def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    for route in ours:
+        if route.mode == "after-queue" and route.transport:
+            yield from _compare(route.transport, TRANSPORT.options)
+        elif route.mode == "before-queue":
+            yield from _compare(route.service, [PROXY_TIMEOUT])
+    is_proxied = any(route.section == "proxy" for route in ours)
+    for address in (is_proxied and config.proxy.relay, release_address(config, ours)):
+        if isinstance(address, TcpAddress) and (service := postfix.smtpd_at(address)):
+            yield from _compare(service, REINJECTION.options)
+
+
+def _compare(service: Service, wanted: Iterable[Setting]) -> Iterator[Finding]:
+    for setting in wanted:
+        if setting.harm and not setting.is_met_by(service):
+            value = service.settings[setting.name] or "(empty)"
+            option = f"{service.name}/{service.type}/{setting.name}={setting.value}"
+            yield Finding(
+                setting.harm.severity,
+                "inherited-setting",
+                f"The service {service.name} has {setting.name} = {value}, "
+                f"so {setting.harm.effect}.",
+                f"postconf -P {shlex.quote(option)}",
+            )
+
+
+def check_pace(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    for transport in (route.transport for route in ours if route.mode == "after-queue"):
+        if transport is None:
+            continue
+        for setting in PACE:
+            name = f"{transport.name}_{setting.name}"
+            if setting.harm and not setting.tolerates(transport, name):
+                yield Finding(
+                    setting.harm.severity,
+                    "inherited-setting",
+                    f"The queue manager has {name} = {transport.settings[name]}, "
+                    f"so {setting.harm.effect}.",
+                    f"postconf {name}={setting.value}",
+                )
+
+
+def check_address_mappings(
+    config: Config, postfix: Postfix, ours: list[Route]
+) -> Iterator[Finding]:
+    """Aliases and automatic copies must be applied exactly once."""
+    relay = config.proxy.relay
+    back = postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
+    mapping = next((name for name in _ADDRESS_MAPPINGS if postfix.settings[name]), None)
+    if back is None or mapping is None or back.settings["content_filter"]:
+        return
+    for route in (route for route in ours if route.section == "proxy"):
+        is_mapped_first = route.mode == "after-queue" and _maps_addresses(route.service)
+        if is_mapped_first and _maps_addresses(back):
+            yield warning(
+                "address-mappings",
+                f"{mapping} is applied both before and after nbmilter, which can duplicate mail.",
+                f"Add no_address_mappings to receive_override_options of {route.service.name}.",
+            )
+        elif not is_mapped_first and not _maps_addresses(back):
+            yield problem(
+                "address-mappings",
+                f"{mapping} is applied neither before nor after nbmilter, so mail can bounce.",
+                f"Give {back.name} receive_override_options without no_address_mappings.",
+            )
+
+
+def _maps_addresses(service: Service) -> bool:
+    return "no_address_mappings" not in service.items("receive_override_options")
+
+
+def check_displaced_filter(
+    config: Config, postfix: Postfix, ours: list[Route]
+) -> Iterator[Finding]:
+    """The proxy's entries override content_filter, which may be the site's virus scanner."""
+    theirs, relay = postfix.settings["content_filter"], config.proxy.relay
+    back = postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
+    if not theirs or back is None or back.settings["content_filter"]:
+        return
+    if any(
+        route.mode == "after-queue" and route.service.settings["content_filter"] == theirs
+        for route in ours
+    ):
+        return
+    if any(route.section == "proxy" for route in ours):
+        yield warning(
+            "filter-skipped",
+            f"Mail that passes nbmilter's proxy no longer passes content_filter = {theirs}.",
+            f"To keep that filter, set `-o content_filter={theirs}` on the service {back.name}.",
+        )

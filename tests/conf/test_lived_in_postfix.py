@@ -1,0 +1,135 @@
+"""The shipped snippets in a real Postfix whose main.cf is full of a site's own settings."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from nbmilter.config.values import TcpAddress
+from nbmilter.doctor.examination import examine
+from nbmilter.store.quarantine import Quarantine
+from nbmilter.store.release import hand_over
+from tests.support.daemon import free_port, wait_until
+from tests.support.frontends import HAM, SPAM, Frontends
+from tests.support.postfix import INBOUND_SETTINGS, OUTBOUND_SETTINGS, Postfix
+from tests.support.requirements import PROJECT, missing, need_program
+from tests.support.smtp import Sink, send
+
+MESSAGE = (
+    b"Received: from origin.example by relay.example\r\nFrom: a@example.net\r\n"
+    b"MIME-Version: 1.0\r\nContent-Type: message/rfc822\r\n\r\nSubject: inner\r\n\r\ncaf\xe9\r\n"
+)
+# Only ever set inside a network namespace of the test's own.
+PUBLIC_ADDRESS = os.environ.get("NBMILTER_TEST_PUBLIC_ADDRESS")
+
+
+@pytest.fixture
+def sink():
+    with Sink() as sink:
+        sink.script["LHLO"] = lambda _: b"250-sink\r\n250-8BITMIME\r\n250 DSN"
+        yield sink
+
+
+@pytest.fixture
+def frontends(tmp_path, sink):
+    with Frontends(tmp_path, sink.address) as frontends:
+        frontends.configure(allowed_clients=["127.0.0.1"])
+        yield frontends
+
+
+def lived_in(mode, frontends, sink, **settings):
+    """It delivers by LMTP, which the outbound settings leave alone, and its port 25 is plain."""
+    settings = OUTBOUND_SETTINGS | INBOUND_SETTINGS | settings
+    settings |= {
+        "smtp_fallback_relay": f"[127.0.0.1]:{sink.port}",
+        "smtp_sasl_auth_enable": "yes",
+        "smtpd_sasl_auth_enable": "yes",
+        "smtpd_sasl_type": "dovecot",
+        "default_transport": f"lmtp:inet:{sink.address}",
+        "lmtp_destination_rate_delay": 0,
+        "lmtp_transport_rate_delay": 0,
+    }
+    if PUBLIC_ADDRESS:
+        settings |= {"inet_interfaces": PUBLIC_ADDRESS, "smtp_bind_address": ""}
+    port = frontends.ports["milter" if mode == "milter" else "proxy"]
+    postfix = Postfix(mode, port, sink.port, **settings)
+    defaults = postfix.run("postconf", "-dx", *INBOUND_SETTINGS, "smtpd_sasl_auth_enable")
+    plain = (line.replace(" ", "") for line in defaults.splitlines() if "exceptions" not in line)
+    options = [*plain, "smtpd_relay_restrictions=permit_mynetworks,reject"]
+    postfix.run("postconf", "-P", *(f"127.0.0.1:{postfix.port}/inet/{each}" for each in options))
+    frontends.configure(proxy={"listen": f"127.0.0.1:{frontends.ports['proxy']}"})
+    frontends.configure(proxy={"relay": postfix.reinject_address})
+    return postfix
+
+
+@pytest.mark.parametrize("mode", ["after-queue", "before-queue"])
+def test_mail_arrives_at_once_scored_and_unaltered(frontends, sink, mode):
+    recipients = ["<a@example.org> NOTIFY=NEVER", '<"b c"@example.org> NOTIFY=NEVER']
+    with lived_in(mode, frontends, sink) as postfix:
+        for _ in range(2):
+            reply = send(postfix.port, MESSAGE, "<s@example.net>", recipients, source="127.0.0.9")
+            assert reply.startswith(b"250"), postfix.log()
+        for delivery in sink.wait_for(4):
+            assert delivery.data.endswith(MESSAGE) and b"X-Spam-Status: No" in delivery.data
+            assert b"<s@example.net>" in delivery.mail and b"NOTIFY=NEVER" in delivery.rcpts[0]
+        assert [envelope.client for _, envelope in frontends.scanned] == ["127.0.0.9"] * 2
+        codes = {finding.code for finding in examine(frontends.config, postfix.config_dir).findings}
+        assert codes <= {"own-hosts", "starter-model"}
+        assert "unused parameter" not in postfix.log()
+
+
+def test_so_it_does_with_one_public_interface():
+    set_up = f"{need_program('ip')} link set lo up && {need_program('ip')} addr add $0 dev lo"
+    inside = [need_program("unshare"), "--net", "sh", "-c"]
+    if subprocess.run([*inside, set_up, "192.0.2.1"]).returncode != 0:
+        missing("needs the right to make a network namespace")
+    test = f"{__file__}::{test_mail_arrives_at_once_scored_and_unaltered.__name__}[after-queue]"
+    result = subprocess.run(
+        [*inside, f'{set_up} && exec "$@"', "192.0.2.1", sys.executable, "-m", "pytest", test],
+        env=os.environ | {"NBMILTER_TEST_PUBLIC_ADDRESS": "192.0.2.1"},
+        capture_output=True,
+        text=True,
+    )
+    assert "1 passed" in result.stdout, result.stdout
+
+
+def test_while_the_filter_fails_mail_neither_bounces_nor_takes_the_fallback(frontends, sink):
+    with lived_in("after-queue", frontends, sink) as postfix:
+        frontends.configure(proxy={"relay": f"127.0.0.1:{free_port()}"})
+        send(postfix.port, MESSAGE)
+        wait_until(lambda: postfix.queued("deferred"), "the message to be deferred")
+        assert sink.connection_count == 0
+
+
+def test_mail_released_from_the_milter_is_not_rewritten_as_local(frontends, sink):
+    frontends.configure(thresholds={"quarantine": 0.99})
+    message = b"From: bare\r\n\r\njackpot\r\n"
+    local = {"local_header_rewrite_clients": "permit_inet_interfaces"}
+    with lived_in("milter", frontends, sink, **local) as postfix:
+        send(postfix.port, message, source="127.0.0.9")
+        frontends.wait_for_records()
+        (held,), _ = Quarantine(frontends.config.state_dir).held()
+        hand_over(held.read(), held.envelope, TcpAddress("127.0.0.1", postfix.reinject_port), 30)
+        assert sink.wait_for(1)[0].data.endswith(message)
+
+
+def test_the_documented_commands_add_the_milter_for_smtp_alone(frontends, sink, tmp_path):
+    frontends.configure(thresholds={"reject": 0.99})
+    commands = re.findall(r"(?m)^postconf .*milters.*", (PROJECT / "docs/postfix.md").read_text())
+    with Frontends(tmp_path / "other", sink.address) as other:
+        theirs = f"inet:127.0.0.1:{other.ports['milter']}"
+        usual = {"smtpd_milters": theirs, "non_smtpd_milters": "$smtpd_milters"}
+        postfix = Postfix("milter", 0, sink.port, **usual)
+        environment = {"MAIL_CONFIG": postfix.config_dir, "PATH": "/usr/sbin:/usr/bin"}
+        for command in commands:
+            postfix.backdate()
+            command = command.replace("10027", str(frontends.ports["milter"]))
+            subprocess.run(command, shell=True, env=environment, check=True)
+        with postfix:
+            subprocess.run(["sendmail", "a@example.org"], input=SPAM, env=environment, check=True)
+            assert b"jackpot" in sink.wait_for(1)[0].data
+            assert (len(other.scanned), len(frontends.scanned)) == (1, 0)
+            send(postfix.port, HAM)
+            assert (len(other.scanned), len(frontends.scanned)) == (2, 1)
