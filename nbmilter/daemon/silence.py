@@ -27,12 +27,14 @@ class Silence:
         self._seconds += min(self._looked_at - before, _LONGEST_LOOK_SECONDS)
         if self._seconds < _SHORT_SILENCE_SECONDS:
             return False
+        if self._cpu_before is None:
+            _, self._cpu_before = _activity(pid)
+        if self._seconds <= limit:
+            return False
         state, cpu = _activity(pid)
         self.is_suspended = state in ("T", "t")
-        if self._cpu_before is None:
-            self._cpu_before = cpu
         is_starved = state == "R" and cpu - self._cpu_before < limit / 2
-        return self._seconds > limit * (_PATIENCE_WITH_STARVED if is_starved else 1)
+        return not is_starved or self._seconds > limit * _PATIENCE_WITH_STARVED
 
 
 def _activity(pid: int) -> tuple[str, float]:
