@@ -30,7 +30,7 @@ TRAPS = [
 @pytest.fixture(scope="module", params=MODES)
 def running_site(request, tmp_path_factory):
     settings = {
-        "virtual_alias_maps": "inline:{aliased@dead.example=somebody@example.org}",
+        "virtual_alias_maps": "inline:{aliased@dead.example=user@example.org}",
         "relay_domains": "example.org",
     }
     with Sink() as sink, Frontends(tmp_path_factory.mktemp("site"), sink.address) as frontends:
