@@ -64,8 +64,11 @@ def _is_zero(service: Service, name: str) -> bool:
 def _binds_to_loopback(service: Service, name: str) -> bool:
     """With no address given, Postfix binds to the only one of its family in inet_interfaces."""
     interfaces = [item.strip("[]") for item in service.items("inet_interfaces")]
-    bound = service.items(name) or [host for host in interfaces if ":" not in host]
-    return len(bound) != 1 or bound[0] in ("all", "loopback-only", "localhost", "127.0.0.1")
+    bound = service.items(name) or [
+        host for host in interfaces if (":" in host) == name.endswith("6")
+    ]
+    harmless = ("all", "loopback-only", "localhost", "127.0.0.1", "::1")
+    return len(bound) != 1 or bound[0].strip("[]").lower() in harmless
 
 
 def _has_no_tls_duty(service: Service, name: str) -> bool:
@@ -105,7 +108,7 @@ TRANSPORT = Entry(
         Setting("syslog_name", "postfix/nbmilter"),
         Setting("smtp_send_xforward_command", "yes"),
         Setting("smtp_bind_address", "0.0.0.0", _STOPS, _binds_to_loopback),
-        Setting("smtp_bind_address6", "::"),
+        Setting("smtp_bind_address6", "::", _STOPS, _binds_to_loopback),
         Setting("smtp_fallback_relay", "", _BYPASSES),
         Setting("smtp_tls_security_level", "none", _STOPS, _has_no_tls_duty),
         Setting("smtp_tls_wrappermode", "no", _STOPS),

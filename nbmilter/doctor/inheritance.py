@@ -26,7 +26,9 @@ _ADDRESS_MAPPINGS = (
 def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     for route in ours:
         if route.mode == "after-queue" and route.transport:
-            yield from _compare(route.transport, TRANSPORT.options)
+            is_ipv6 = route.endpoint.count(":") > 1
+            unused = "smtp_bind_address" if is_ipv6 else "smtp_bind_address6"
+            yield from _compare(route.transport, (s for s in TRANSPORT.options if s.name != unused))
         elif route.mode == "before-queue":
             yield from _compare(route.service, [PROXY_TIMEOUT])
     is_proxied = any(route.section == "proxy" for route in ours)
@@ -69,10 +71,9 @@ def check_address_mappings(
     config: Config, postfix: Postfix, ours: list[Route]
 ) -> Iterator[Finding]:
     """Aliases and automatic copies must be applied exactly once."""
-    relay = config.proxy.relay
-    back = postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
+    back = _last_hop(config, postfix)
     mapping = next((name for name in _ADDRESS_MAPPINGS if postfix.settings[name]), None)
-    if back is None or mapping is None or back.settings["content_filter"]:
+    if back is None or mapping is None:
         return
     for route in (route for route in ours if route.section == "proxy"):
         is_mapped_first = route.mode == "after-queue" and _maps_addresses(route.service)
@@ -90,6 +91,13 @@ def check_address_mappings(
             )
 
 
+def _last_hop(config: Config, postfix: Postfix) -> Service | None:
+    """The re-injection service, unless it hands mail to a further filter."""
+    relay = config.proxy.relay
+    service = postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
+    return None if service is None or service.settings["content_filter"] else service
+
+
 def _maps_addresses(service: Service) -> bool:
     return "no_address_mappings" not in service.items("receive_override_options")
 
@@ -98,16 +106,9 @@ def check_displaced_filter(
     config: Config, postfix: Postfix, ours: list[Route]
 ) -> Iterator[Finding]:
     """The proxy's entries override content_filter, which may be the site's virus scanner."""
-    theirs, relay = postfix.settings["content_filter"], config.proxy.relay
-    back = postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
-    if not theirs or back is None or back.settings["content_filter"]:
-        return
-    if any(
-        route.mode == "after-queue" and route.service.settings["content_filter"] == theirs
-        for route in ours
-    ):
-        return
-    if any(route.section == "proxy" for route in ours):
+    theirs, back = postfix.settings["content_filter"], _last_hop(config, postfix)
+    is_ours = any(str(route) == f"content_filter = {theirs}" for route in ours)
+    if theirs and back and not is_ours and any(route.section == "proxy" for route in ours):
         yield warning(
             "filter-skipped",
             f"Mail that passes nbmilter's proxy no longer passes content_filter = {theirs}.",

@@ -115,6 +115,22 @@ def test_mail_released_from_the_milter_is_not_rewritten_as_local(frontends, sink
         assert sink.wait_for(1)[0].data.endswith(message)
 
 
+@pytest.mark.parametrize("mode", ["after-queue", "milter"])
+def test_an_alias_makes_postfix_accept_a_trap_and_gets_nothing(frontends, sink, mode):
+    frontends.configure(learning={"traps": ["old@example.org", "other@example.org"]})
+    settings = {
+        "relay_domains": "example.org",
+        "relay_recipient_maps": "inline:{postmaster@example.org=ok}",
+        "virtual_alias_maps": "inline:{old@example.org=postmaster@example.org}",
+    }
+    with lived_in(mode, frontends, sink, **settings) as postfix:
+        assert send(postfix.port, SPAM, recipients=["<other@example.org>"]).startswith(b"550")
+        assert send(postfix.port, SPAM, recipients=["<old@example.org>"]).startswith(b"250")
+        frontends.wait_for_records()
+        postfix.wait_until_empty()
+        assert sink.connection_count == 0
+
+
 def test_the_documented_commands_add_the_milter_for_smtp_alone(frontends, sink, tmp_path):
     frontends.configure(thresholds={"reject": 0.99})
     commands = re.findall(r"(?m)^postconf .*milters.*", (PROJECT / "docs/postfix.md").read_text())

@@ -299,6 +299,15 @@ def test_only_harmful_values_are_findings(site, setting, is_harmful):
     assert site.diagnosis() == ["problem inherited-setting"] * is_harmful
 
 
+def test_only_the_bind_address_of_the_filters_family_matters(site):
+    site.wire("after-queue")
+    site.postconf("smtp_bind_address6=2001:db8::1")
+    assert site.diagnosis() == []
+    site.filter.configure(proxy={"listen": f"[::1]:{site.ports['proxy']}"})
+    site.postconf(f"content_filter=scan:[::1]:{site.ports['proxy']}")
+    assert "problem inherited-setting" in site.diagnosis()
+
+
 def test_before_the_queue_outbound_settings_do_not_matter(site):
     site.wire("before-queue")
     site.postconf("smtp_bind_address=192.0.2.1", "smtpd_proxy_timeout=30s")
