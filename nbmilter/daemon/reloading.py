@@ -41,7 +41,9 @@ class Reloader:
         if is_requested:
             self._retry_at.clear()
             self._model.start_over()
-        if is_requested or self._watcher.has_new_version() or self._is_retry_due("config"):
+        is_edited = self._watcher.has_new_version()
+        may_retry = self._is_retry_due("config") and not self._watcher.is_settling
+        if is_requested or is_edited or may_retry:
             self._reload_config(is_requested)
         self.reload_model()
         self._reload_shadow()

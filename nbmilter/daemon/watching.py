@@ -40,6 +40,11 @@ class ConfigWatcher:
             self._seen, self._read_at = state, time.monotonic() + _SETTLE_SECONDS
         return self._read_at is not None and time.monotonic() >= self._read_at
 
+    @property
+    def is_settling(self) -> bool:
+        """The file has just changed, and may still be being written."""
+        return self._read_at is not None
+
     def read(self, *, is_requested: bool) -> tuple[Config, list[str]]:
         """The config, and the keys that went back to their defaults. Raises ConfigError."""
         if self.path is None:
