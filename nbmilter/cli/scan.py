@@ -14,7 +14,9 @@ from nbmilter.cli.common import config_option, json_option, local_time, print_js
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import current_snapshot
+from nbmilter.mail.links import hosts
 from nbmilter.mail.sources import RawMessage, read_source
+from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scanner, ServedModel
 from nbmilter.store.files import file_state
@@ -54,7 +56,7 @@ def scan_command(sources: tuple[str, ...], as_json: bool, config: Config) -> Non
     scanner = _scanner(config)
     problems: list[str] = []
     for batch in _batches(sources, problems.append):
-        scans = scanner.scan_all([message.raw for message in batch])
+        scans = scanner.scan_all([unwrap_report(message.raw) for message in batch])
         lines = [
             _line(message.source, scan.verdict, as_json)
             for message, scan in zip(batch, scans, strict=True)
@@ -105,12 +107,13 @@ def _explain_file(source: str, config: Config) -> dict[str, Any]:
     messages = list(itertools.islice(read_source(source), 2))
     if len(messages) != 1:
         raise UserError(f"{source} holds {'several messages' if messages else 'no message'}")
-    scan = _scanner(config).scan(messages[0].raw, Envelope())
+    scan = _scanner(config).scan(unwrap_report(messages[0].raw), Envelope())
     assert scan.message is not None
     return _result(source, scan.verdict) | {
         "rule": scan.verdict.rule,
         "subject": scan.message.document.subject,
         "text": scan.message.document.text,
+        "links": hosts(scan.message.document.links),
         "evidence": scan.evidence(_EVIDENCE_SHOWN),
     }
 
@@ -136,6 +139,7 @@ def _print_explanation(result: dict[str, Any]) -> None:
         "Note": result.get("matches", 1) > 1 and f"the latest of {result['matches']} matches",
         "Subject": result.get("subject"),
         "Text": result.get("text", "")[:_TEXT_SHOWN].replace("\n", " "),
+        "Links": " ".join(result.get("links", ())),
         "Verdict": f"{result['verdict']} (probability {result['probability']:.4f}, "
         f"log-odds {result['log_odds']:+.2f})",
         "Action": result["action"],

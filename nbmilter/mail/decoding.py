@@ -1,6 +1,6 @@
 """Transfer encodings, charsets and encoded-words. Bad input costs only itself; nothing raises.
 
-No charset is guessed: a label means what it means to a browser, and any other text is UTF-8.
+A label means what it means to a browser. Text that declares no charset is left to chardet.
 """
 
 import binascii
@@ -17,10 +17,26 @@ _MAX_LABEL = 40
 _SOFT_BREAK_WITH_BLANKS = re.compile(rb"=[ \t]+\n")
 _ENCODED_WORD = re.compile(rb"=\?([^?\s]{1,40})\?([bBqQ])\?([^?]*)\?=")
 
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    **dict.fromkeys([codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE], "utf-32"),
+    **dict.fromkeys([codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE], "utf-16"),
+}
+_ANY_MARK = tuple(_BYTE_ORDER_MARKS)
+_LABEL_IN_MARKUP = re.compile(
+    rb"""<(?:meta\s[^<>]{0,200}?charset|\?xml\s[^<>]{0,50}?encoding)\s*=\s*["']?\s*([\w:.-]+)""",
+    re.IGNORECASE,
+)
+_MARKUP_SEARCHED = 8192
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff\x1b]")
+_SAMPLE_BYTES = 400
+_SAMPLE_LEAD = 30
+
 # Mailers write these names but mean the larger code page, or one that browsers refuse to read.
+# ASCII is what they write when they do not know.
 _MAIL_CODECS = {
-    "us-ascii": "utf-8",
-    "ascii": "utf-8",
+    "us-ascii": None,
+    "ascii": None,
     "iso-2022-kr": "iso2022_kr",
     "hz-gb-2312": "hz",
     "utf-7": "utf-7",
@@ -35,9 +51,9 @@ _WIDER_CODECS = {
     "euc-kr": "cp949",
     "gbk": "gb18030",
     "iso-2022-jp": "iso2022_jp_ext",
-    "replacement": "utf-8",
+    "replacement": None,
     "shift_jis": "cp932",
-    "x-user-defined": "utf-8",
+    "x-user-defined": None,
 }
 
 
@@ -46,16 +62,17 @@ def decode_transfer(content: bytes, encoding: bytes) -> bytes:
     if encoding == b"quoted-printable":
         return binascii.a2b_qp(_SOFT_BREAK_WITH_BLANKS.sub(b"=\n", content))
     if encoding == b"base64":
-        return _decode_base64(content)
+        return _decode_base64(content, most_padding=100 + len(content) // 30)
     return content
 
 
-def _decode_base64(content: bytes) -> bytes:
+def _decode_base64(content: bytes, most_padding: int = -1) -> bytes:
     """Padding may be missing or come early, and a mailing list may have added a plain footer."""
     content = content.strip()
     footer = _FOOTER_START.search(content)
     end = footer.start() if footer else len(content)
-    chunks = content[:end].translate(None, _NOT_BASE64).split(b"=")
+    *chunks, rest = content[:end].translate(None, _NOT_BASE64).split(b"=", most_padding)
+    chunks.append(rest.replace(b"=", b""))
     return b"".join([_decode_chunk(chunk) for chunk in chunks if chunk]) + content[end:]
 
 
@@ -64,23 +81,59 @@ def _decode_chunk(chunk: bytes) -> bytes:
     return binascii.a2b_base64((chunk[:-1] if has_stray_letter else chunk) + b"==")
 
 
-def decode_text(content: bytes, charset: bytes) -> str:
-    return codecs.decode(content, _codec_name(charset[:_MAX_LABEL]), "replace")
+def decode_text(content: bytes, charset: bytes, *, is_markup: bool = False) -> str:
+    """By the byte order mark, else the label, else the markup's own label, else as detected."""
+    if (marked := decode_marked(content)) is not None:
+        return marked
+    codec = _codec(charset[:_MAX_LABEL]) or (is_markup and _codec_in_markup(content))
+    return content.decode(codec or _detected_codec(content), "replace")
+
+
+def decode_labelled(content: bytes, charset: bytes) -> str:
+    """By the label alone, or as UTF-8."""
+    return content.decode(_codec(charset[:_MAX_LABEL]) or "utf-8", "replace")
+
+
+def decode_marked(content: bytes) -> str | None:
+    """None if there is no byte order mark."""
+    if not content.startswith(_ANY_MARK):
+        return None
+    mark = next(filter(content.startswith, _ANY_MARK))
+    return content.decode(_BYTE_ORDER_MARKS[mark], "replace")
+
+
+def _codec_in_markup(content: bytes) -> str | None:
+    label = _LABEL_IN_MARKUP.search(content, 0, _MARKUP_SEARCHED)
+    codec = _codec(label[1][:_MAX_LABEL]) if label else None
+    # HTML 13.2.3.2: a label that could be read as ASCII is not in UTF-16.
+    return "utf-8" if codec and codec.startswith("utf-16") else codec
+
+
+def _detected_codec(content: bytes) -> str:
+    is_ascii = content.isascii() and b"\x1b" not in content
+    if is_ascii or not (first := _BEYOND_ASCII.search(content)):
+        return "ascii"
+    import chardet  # Slow to import, and most mail declares its charset.
+
+    sample = content[max(0, first.start() - _SAMPLE_LEAD) : first.start() + _SAMPLE_BYTES]
+    name = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
+    return _codec((name or "").encode()) or "utf-8"
 
 
 @functools.lru_cache(maxsize=256)
-def _codec_name(charset: bytes) -> str:
+def _codec(charset: bytes) -> str | None:
     label = charset.decode("latin-1").lower().partition("*")[0]  # RFC 2231 5: charset*language
     if label in _MAIL_CODECS:
         return _MAIL_CODECS[label]
     encoding = webencodings.lookup(label)
-    if encoding is None:
-        return "utf-8"
-    return _WIDER_CODECS.get(encoding.name) or str(encoding.codec_info.name)
+    return _WIDER_CODECS.get(encoding.name, encoding.codec_info.name) if encoding else None
 
 
 def decode_header(value: bytes) -> str:
-    """RFC 2047. Adjacent words are joined as bytes, since senders cut characters in two."""
+    """RFC 2047. Adjacent words are joined as bytes, since senders cut characters in two.
+
+    A message's identity rests on this, so its results must never change.
+    """
     if b"=?" not in value:
         return value.decode("utf-8", "replace")
     runs: list[tuple[bytes, bytes]] = []
@@ -96,4 +149,9 @@ def decode_header(value: bytes) -> str:
         runs.append((charset, content))
         position = word.end()
     runs.append((b"", value[position:]))
-    return "".join(decode_text(content, charset) for charset, content in runs)
+    return "".join([decode_labelled(content, label) for label, content in runs])
+
+
+def decode_shown_header(value: bytes) -> str:
+    """As `decode_header`, for a field that may hold raw bytes of some other charset than UTF-8."""
+    return decode_header(decode_text(value, b"").encode(errors="replace"))

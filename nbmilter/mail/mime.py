@@ -4,28 +4,42 @@ Any boundary declared so far ends a part, so nesting costs nothing and a missing
 does no harm. Lines may end in CRLF or LF.
 """
 
+import functools
 import re
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from nbmilter.mail.decoding import decode_header, decode_text
+from nbmilter.mail.decoding import decode_header, decode_labelled
 from nbmilter.mail.header import Header, message_header
 
 MAX_PARTS = 4000
 """What follows this many parts is read as one plain text."""
-_MAX_BOUNDARY_LIKE_LINES = 200_000
+MESSAGE_TYPES = (b"message/rfc822", b"message/global")
+
+# Each of these allowances is for one part, and the parts pool them.
+_BOUNDARY_LIKE_LINES = 5
+_HEADER_BYTES = 64
+_SEARCHED_BYTES = 4000
+
+_SEARCHED_AT_ONCE = 2**16
+_SEARCHED_AT_THE_END = 2**16
 _MAX_BOUNDARY = 256
-_MAX_PART_HEADER_BYTES = 2**20
+_MAX_PART_HEADER = 2**16
 _MAX_FIELD = 4000
 _MAX_NAME = 600
 
-_MEDIA_TYPE = re.compile(rb"\s*([\w.+-]{1,40}/[\w.+-]{1,100})")
-_TOKEN = re.compile(rb"[\w-]+")
+# RFC 2045 5.1
+_COMMENT = rb"\((?:[^()\\]++|\\.|\([^()]*+\))*+\)"
+_BLANKS = rb"(?:\s++|%b)*+" % _COMMENT
+_QUOTED = rb""""((?:[^"\\]++|\\.?)*+)"?"""
+_MEDIA_TYPE = re.compile(rb"%b([\w.+-]{1,40})\s*/\s*([\w.+-]{1,100})" % _BLANKS)
+_TOKEN = re.compile(rb"%b\"?([\w-]+)" % _BLANKS)
 _PARAMETER = re.compile(
-    rb"""[;\s](boundary|charset|name|filename)(\*\d{0,3}\*?)?\s*=\s*(?:"([^"]*)|([^;\s]*))""",
-    re.IGNORECASE,
+    rb"""([^\s;="(*]++)(\*\d{0,3}\*?)?%b=%b(?:%b|((?:[^;\s]++|\s++(?!\(|[\w*-]++=))*+))"""
+    rb"""|[^\s;="(]++|%b|"(?:[^"\\]++|\\.?)*+"?|\([^;]*+""" % (_BLANKS, _BLANKS, _QUOTED, _COMMENT)
 )
-_MESSAGE_TYPES = (b"message/rfc822", b"message/global")
+_ESCAPE = re.compile(rb"""\\(["\\])""")
+_ENCODINGS = (b"base64", b"quoted-printable")
 
 
 class Part(NamedTuple):
@@ -39,92 +53,153 @@ class Part(NamedTuple):
     """The content is raw[start:end]. A container has none of its own."""
 
 
-def find_parts(raw: bytes, header: Header) -> list[Part]:
-    """Every part, containers included, in the order written. `header` is the message's own."""
+class FlowedPart(Part):
+    """Text with format=flowed and delsp=yes, whose lines may break inside a word."""
+
+    __slots__ = ()
+
+
+def find_parts(raw: bytes, header: Header, limit: int = MAX_PARTS) -> list[Part]:
+    """Every part, containers included, in the order written. `header` is the message's own.
+
+    A forwarded message that is itself encoded is one part, with content.
+    """
     parts: list[Part] = []
-    boundaries = _Boundaries(raw)
-    header_bytes = 0
-    while len(parts) < MAX_PARTS and header_bytes < _MAX_PART_HEADER_BYTES:
-        header_bytes += len(header.block) if parts else 0
+    boundaries = _Boundaries(raw, limit)
+    header_bytes_left = max(limit * _HEADER_BYTES, _MAX_FIELD)
+    default_type = b"text/plain"
+    while len(parts) < limit and header_bytes_left > 0:
+        header_bytes_left -= len(header.block) if parts else 0
         start = header.body_start
-        media_type, parameters, encoding = _content_fields(header)
-        if media_type in _MESSAGE_TYPES and encoding != b"base64":
-            header = message_header(raw, start)
-            parts.append(Part(media_type, name=decode_header(header.get(b"subject")[:_MAX_NAME])))
+        content = _content_fields(
+            header.get_exact(b"content-type")[:_MAX_FIELD],
+            header.get_exact(b"content-disposition")[:_MAX_FIELD],
+            header.get(b"content-transfer-encoding")[:_MAX_FIELD],
+        )
+        media_type, encoding = content.media_type or default_type, content.encoding
+        if media_type in MESSAGE_TYPES and encoding not in _ENCODINGS:
+            header, default_type = message_header(raw, start, _MAX_PART_HEADER), b"text/plain"
+            parts.append(forwarded(media_type, header))
             continue
 
         is_multipart = media_type.startswith(b"multipart/")
         if is_multipart:
-            boundaries.declare(parameters.get(b"boundary", b""))
-        end, next_start = boundaries.next_after(start)
+            boundaries.declare(content.boundary, media_type)
+        end, next_start, default_type = boundaries.next_after(start)
         if is_multipart and next_start is not None:
             end = start  # No reader sees the preamble, unless no part follows it.
-        name = decode_header(
-            (parameters.get(b"filename") or parameters.get(b"name", b""))[:_MAX_NAME]
-        )
-        parts.append(Part(media_type, parameters.get(b"charset", b""), encoding, name, start, end))
+        kind = FlowedPart if content.is_flowed else Part
+        parts.append(kind(media_type, content.charset, encoding, content.name, start, end))
         if next_start is None:
             return parts
-        header = Header(raw, next_start)
+        header = Header(raw, next_start, _MAX_PART_HEADER)
     return [*parts, Part(b"text/plain", start=header.body_start, end=len(raw))]
 
 
-def _content_fields(header: Header) -> tuple[bytes, dict[bytes, bytes], bytes]:
-    content_type = header.get(b"content-type")[:_MAX_FIELD]
-    disposition = header.get(b"content-disposition")[:_MAX_FIELD]
-    media_type = _MEDIA_TYPE.match(content_type)
-    encoding = _TOKEN.search(header.get(b"content-transfer-encoding"))
-    return (
-        media_type[1].lower() if media_type else b"text/plain",
-        _parameters(content_type + b";" + disposition),
-        encoding[0].lower() if encoding else b"",
+def forwarded(media_type: bytes, header: Header) -> Part:
+    """The container of the message that has this header."""
+    return Part(media_type, name=decode_header(header.get(b"subject")[:_MAX_NAME]))
+
+
+class _Content(NamedTuple):
+    media_type: bytes
+    boundary: bytes
+    charset: bytes
+    encoding: bytes
+    name: str
+    is_flowed: bool
+
+
+@functools.lru_cache(maxsize=256)
+def _content_fields(content_type: bytes, disposition: bytes, transfer_encoding: bytes) -> _Content:
+    media_type, encoding = _MEDIA_TYPE.match(content_type), _TOKEN.match(transfer_encoding)
+    parameter = _parameters(content_type[media_type.end() if media_type else 0 :]).get
+    name = _parameters(disposition).get(b"filename") or parameter(b"name", b"")
+    return _Content(
+        b"/".join(media_type.groups()).lower() if media_type else b"",
+        parameter(b"boundary", b""),
+        parameter(b"charset", b""),
+        encoding[1].lower() if encoding else b"",
+        decode_header(name)[-_MAX_NAME:],  # The end of a long name says how it is opened.
+        (parameter(b"format", b"").lower(), parameter(b"delsp", b"").lower())
+        == (b"flowed", b"yes"),
     )
 
 
 class _Boundaries:
-    def __init__(self, raw: bytes) -> None:
+    def __init__(self, raw: bytes, parts: int) -> None:
         self._raw = raw
-        self._opening: set[bytes] = set()
-        self._lines_left = _MAX_BOUNDARY_LIKE_LINES
+        self._default_types: dict[bytes, bytes] = {}
+        self._lines_left = parts * _BOUNDARY_LIKE_LINES
+        self._bytes_left = parts * _SEARCHED_BYTES
+        self._last_stretch = len(raw) - _SEARCHED_AT_THE_END * parts // MAX_PARTS
 
-    def declare(self, boundary: bytes) -> None:
+    def declare(self, boundary: bytes, media_type: bytes) -> None:
         if boundary:
-            self._opening.add(boundary.rstrip()[:_MAX_BOUNDARY])
+            # RFC 2046 5.1.5
+            default_type = MESSAGE_TYPES[0] if media_type == b"multipart/digest" else b"text/plain"
+            self._default_types[boundary.rstrip()[:_MAX_BOUNDARY]] = default_type
 
-    def next_after(self, start: int) -> tuple[int, int | None]:
-        """Where the content at `start` ends, and where the next part begins if there is one."""
-        raw = self._raw
+    def next_after(self, start: int) -> tuple[int, int | None, bytes]:
+        """Where the content at `start` ends; where any next part begins, and its default type."""
+        raw, declared = self._raw, self._default_types
         end = len(raw)
         position = max(0, start - 1)
-        while self._opening and self._lines_left:
-            self._lines_left -= 1
-            line_start = raw.find(b"\n--", position)
-            if line_start < 0:
-                break
+        while declared and (line_start := self._next_dashes(position)) >= 0:
             position = raw.find(b"\n", line_start + 3)
             if position < 0:
                 position = len(raw)
             name = raw[line_start + 3 : min(position, line_start + 3 + _MAX_BOUNDARY)].rstrip()
-            if name in self._opening:
-                return max(start, min(end, line_start)), min(position + 1, len(raw))
-            if name.endswith(b"--") and name[:-2] in self._opening:
+            if name in declared:
+                return max(start, min(end, line_start)), min(position + 1, len(raw)), declared[name]
+            if name.endswith(b"--") and name[:-2] in declared:
                 end = min(end, line_start)
-        return max(start, end), None
+        return max(start, end), None, b""
+
+    def _next_dashes(self, position: int) -> int:
+        """The LF before the next line that starts with two dashes, or -1."""
+        raw = self._raw
+        self._lines_left -= 1
+        while self._lines_left > 0 and self._bytes_left > 0:
+            # One byte is found many times faster than three, and base64 has no dash.
+            dash = raw.find(b"-", position + 1)
+            if dash < 0:
+                return -1
+            found = raw.find(b"\n--", dash - 1, dash + _SEARCHED_AT_ONCE)
+            if found >= 0:
+                self._bytes_left -= found - dash
+                return found
+            self._bytes_left -= _SEARCHED_AT_ONCE
+            position = dash + _SEARCHED_AT_ONCE - 2
+        return raw.find(b"\n--", max(position, self._last_stretch))
 
 
-def _parameters(fields: bytes) -> dict[bytes, bytes]:
+def _parameters(field: bytes) -> dict[bytes, bytes]:
     """RFC 2045 5.1, with the continuations and charsets of RFC 2231 (which become UTF-8)."""
+    if b"=" not in field:
+        return {}
     plain: dict[bytes, bytes] = {}
-    extended: dict[bytes, bytes] = {}
-    for name, star, quoted, bare in _PARAMETER.findall(fields):
-        name = name.lower()
+    extended: dict[bytes, dict[int, tuple[bytes, bool]]] = {}
+    for name, star, quoted, bare in _PARAMETER.findall(field):
+        if not name:
+            continue
+        value = (_ESCAPE.sub(rb"\1", quoted) if b"\\" in quoted else quoted) or bare.strip()
         if star:
-            extended[name] = extended.get(name, b"") + (quoted or bare)
+            sections = extended.setdefault(name.lower(), {})
+            sections.setdefault(int(star.strip(b"*") or 0), (value, star.endswith(b"*")))
         else:
-            plain.setdefault(name, quoted or bare)
-    for name, value in extended.items():
-        if value.count(b"'") >= 2:
-            charset, _language, escaped = value.split(b"'", 2)
-            value = decode_text(unquote_to_bytes(escaped), charset).encode(errors="replace")
-        plain[name] = value
+            plain.setdefault(name.lower(), value)
+    for name, sections in extended.items():
+        plain[name] = _joined([sections[number] for number in sorted(sections)])
     return plain
+
+
+def _joined(sections: list[tuple[bytes, bool]]) -> bytes:
+    """Each section is a value, and whether it is percent-encoded."""
+    charset = b""
+    first, is_encoded = sections[0]
+    if is_encoded and first.count(b"'") >= 2:
+        charset, _language, first = first.split(b"'", 2)
+    sections[0] = first, is_encoded
+    value = b"".join([unquote_to_bytes(text) if encoded else text for text, encoded in sections])
+    return decode_labelled(value, charset).encode(errors="replace")

@@ -3,45 +3,53 @@
 The wire copy and the delivered copy of a message give the same document and the same identity.
 """
 
-import hashlib
-
 from nbmilter.mail import delivery
 from nbmilter.mail.body import GTUBE, read_body
-from nbmilter.mail.decoding import decode_header
+from nbmilter.mail.decoding import decode_header, decode_shown_header
+from nbmilter.mail.disguise import FILLERS, Unmasked, unmask
 from nbmilter.mail.document import Document, Message, Site
 from nbmilter.mail.fields import list_fields
-from nbmilter.mail.header import MAX_VALUE_BYTES, Header, message_header
+from nbmilter.mail.header import MAX_VALUE_BYTES, message_header
+from nbmilter.mail.identity import identity_of
 from nbmilter.mail.mime import find_parts
-from nbmilter.mail.text import normalise
+from nbmilter.mail.text import normalise, without_fillers
 
 MAX_SUBJECT = 500
 MAX_MESSAGE_ID = 250
 
 _MAX_DATE = 200
-_WHITE_SPACE = b" \t\r\n"
-_DIGESTED_AT_ONCE = 2**20
+_SEARCHED_FOR_GTUBE = 2**22
 
 
 def read_message(raw: bytes, site: Site) -> Message:
     header = message_header(raw)
-    subject = normalise(decode_header(header.get(b"subject")), MAX_VALUE_BYTES)
-    subject = delivery.remove_subject_tag(subject, site)[:MAX_SUBJECT]
+    subject, (shown, disguises) = _subjects(header.get(b"subject"), site)
     headers, received = list_fields(header, site)
-    body = read_body(raw, find_parts(raw, header))
+    body = read_body(raw, find_parts(raw, header), disguises)
+    start = header.body_start
     return Message(
-        Document(
-            headers,
-            received,
-            subject,
-            body.text,
-            body.html,
-            body.links,
-            body.parts,
-        ),
-        identity=_identity(raw, header, subject),
+        Document(headers, received, shown, body.text, body.html, body.links, body.parts),
+        identity=identity_of(raw, header, subject),
         message_id=normalise(header.get(b"message-id").decode(errors="replace"), MAX_MESSAGE_ID),
-        is_gtube=body.has_gtube or raw.find(GTUBE.encode(), header.body_start) >= 0,
+        is_gtube=body.has_gtube
+        or raw.find(GTUBE.encode(), start, start + _SEARCHED_FOR_GTUBE) >= 0,
     )
+
+
+def _untagged(subject: str, site: Site) -> str:
+    return delivery.remove_subject_tag(normalise(subject, MAX_VALUE_BYTES), site)[:MAX_SUBJECT]
+
+
+def _subjects(written: bytes, site: Site) -> tuple[str, Unmasked]:
+    """The subject that the identity rests on, and the one that a person sees."""
+    decoded = decode_header(written)
+    subject = _untagged(decoded, site)
+    if decoded.isascii():
+        return subject, Unmasked(subject, [])
+    shown = decode_shown_header(written) if "\ufffd" in decoded else decoded
+    shown, has_fillers = without_fillers(shown, MAX_VALUE_BYTES)
+    text, disguises = unmask(subject if shown == decoded.strip() else _untagged(shown, site))
+    return subject, Unmasked(text, disguises + [FILLERS] * has_fillers)
 
 
 def arrival_time(raw: bytes) -> float | None:
@@ -56,14 +64,3 @@ def arrival_time(raw: bytes) -> float | None:
         except (ValueError, OverflowError, IndexError):
             continue
     return None
-
-
-def _identity(raw: bytes, header: Header, subject: str) -> bytes:
-    """White space is left out, since servers refold it, and `>`, since mailboxes add it."""
-    digest = hashlib.sha256()
-    for name in (b"from", b"date", b"message-id"):
-        digest.update(header.get(name).translate(None, _WHITE_SPACE) + b"\n")
-    digest.update(subject.encode().translate(None, _WHITE_SPACE) + b"\n")
-    for start in range(header.body_start, len(raw), _DIGESTED_AT_ONCE):
-        digest.update(raw[start : start + _DIGESTED_AT_ONCE].translate(None, _WHITE_SPACE + b">"))
-    return digest.digest()[:16]

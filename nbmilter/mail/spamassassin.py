@@ -8,6 +8,7 @@ import re
 
 from nbmilter.mail.header import Header, message_header
 
+_LONGEST_REPORT = 2**20
 _ORIGINAL_PART = re.compile(
     rb"\n--([^\r\n]{1,200})\r?\n(?=Content-Type: [\w/]{1,20}; x-spam-type=original)"
 )
@@ -15,10 +16,10 @@ _ORIGINAL_PART = re.compile(
 
 def unwrap_report(raw: bytes) -> bytes:
     """The original message, or `raw` itself if it is no such report."""
-    if b"x-spam-type=original" not in raw:
+    if raw.find(b"x-spam-type=original", 0, _LONGEST_REPORT) < 0:
         return raw
     header = message_header(raw)
-    part = _ORIGINAL_PART.search(raw, header.body_start)
+    part = _ORIGINAL_PART.search(raw, header.body_start, _LONGEST_REPORT)
     # A report that someone forwarded has a boundary other than the top one, and stays as it is.
     if not part or b'boundary="%b"' % part[1] not in header.get(b"content-type"):
         return raw

@@ -1,96 +1,210 @@
 """Which text of an HTML page is styled so that no reader sees it.
 
-Spam hides innocent words to dilute its own. Where a style leaves doubt, the text counts as seen.
+Spam hides innocent words to dilute its own. Where a style leaves doubt, the text counts as seen,
+and so does all that lies beyond the budget of work.
 """
 
+import contextlib
 import re
-from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
-# The ways in which an element is unseen, as bits. Its children can undo all but the first.
-_REMOVED, _TINY, _WHITE = 1, 2, 4
-
-_WHITE_COLOUR = r"(?:white\b|#?f[c-f]f[c-f]f[c-f]\b|#fff\b|rgb\(255, ?255, ?255\))"
-_TINY_SIZE = r"(?:0(?:\.0\d?)?(?![.\d])|[0-2](?:\.\d)?p[xt])"
-_VALUE = r"""\s?[:=]\s?["']?"""
-_REMOVES = re.compile(
-    r"^<template|display\s?:\s?none|visibility\s?:\s?hidden|opacity\s?:\s?0(?![.\d])"
-    r"|(?:left|top|text-indent)\s?:\s?-\d{4}"
-    r"|(?<![a-z])(?<!line-)(?<!min-)height\s?:\s?0(?![.\d])(?=[^>]{0,200}overflow\s?:\s?hidden)"
-    r"""|\shidden(?:=""|="hidden")?(?=\s?/?>|\s[a-z-]{1,20}=)"""
+from nbmilter.mail.cascade import Cascade, Element, Style, TooMuchWork, colour_attribute
+from nbmilter.mail.css_values import (
+    CURRENT,
+    UNKNOWN,
+    USUAL_FONT_SIZE,
+    WHITE,
+    Colour,
+    read_declaration,
 )
-_SIZE = re.compile(rf"font-size\s?:\s?({_TINY_SIZE})?")
-_COLOUR = re.compile(rf"(?<![a-z-])color{_VALUE}({_WHITE_COLOUR})?")
-_BACKDROP = re.compile(rf"b(?:gcolor|ackground(?:-color|-image)?)[:=](?!\s?[\"']?{_WHITE_COLOUR})")
-_CLASSES = re.compile(r"""class=["']?([\w -]{1,200})""")
-_CLASS_RULE = re.compile(r"\.([\w-]{1,40})\s?\{([^{}]{0,300})")
-# Each starts with a literal, which makes it quick to rule out on a whole page.
-_HINTS = (
-    re.compile(r"display\s?:\s?none"),
-    re.compile(r"hidden(?<!=hidden)(?<!=\"hidden)"),
-    re.compile(r"opacity\s?:\s?0(?![.\d])"),
-    re.compile(r"<template"),
-    re.compile(r":\s?-\d{4}"),
-    re.compile(rf"font-size\s?:\s?{_TINY_SIZE}"),
+from nbmilter.mail.nesting import nest
+
+MAX_WORK = 60_000
+"""For the styles of one message, in about a microsecond each."""
+
+_SMALLEST_FONT = 3
+_LEAST_CONTRAST = 0.04
+_ELEMENT_COST = 5
+_REMOVING = frozenset(
+    ["removed", "faint", "pulled away", "floating", "shrunk", "outdented", "cropped"]
 )
-_WHITE_HINT = re.compile(rf"color(?<![a-z-]color){_VALUE}{_WHITE_COLOUR}")
 
-_VOID_NAMES = "area base br col embed hr img input link meta source wbr"
-_NO_CONTENT = frozenset(["", *_VOID_NAMES.split()])
-_ENDED_BY_SIBLING = frozenset({"li", "option", "p", "td", "th", "tr"})
-
-
-def find_hidden(tags: list[str], names: list[str], markup: str) -> Iterator[int]:
-    """The index of each tag that is followed by hidden text. `markup` is all the tags, joined."""
-    markup = markup.lower()
-    white_hides = bool(_WHITE_HINT.search(markup)) and not _BACKDROP.search(markup)
-    if white_hides or any(hint.search(markup) for hint in _HINTS):
-        yield from _walk(tags, names, _Styles(markup, white_hides))
-
-
-class _Styles:
-    def __init__(self, markup: str, white_hides: bool) -> None:
-        self._white_hides = white_hides
-        self._effects: dict[str, tuple[int, int]] = {}
-        # What a media query hides on one screen shows on another.
-        self._rules = dict(_CLASS_RULE.findall(markup.partition("@media")[0]))
-
-    def inside(self, tag: str, unseen: int) -> int:
-        """How the content of an element is unseen, given how its parent is."""
-        if tag not in self._effects:
-            self._effects[tag] = self._effect(tag.lower())
-        undone, added = self._effects[tag]
-        return unseen & ~undone | added
-
-    def _effect(self, style: str) -> tuple[int, int]:
-        if self._rules and (classes := _CLASSES.search(style)):
-            style += ";".join([self._rules.get(name, "") for name in classes[1].split()[:3]])
-        undone, added = 0, _REMOVED if _REMOVES.search(style) else 0
-        if size := _SIZE.search(style):
-            undone |= _TINY
-            added |= _TINY if size[1] else 0
-        if self._white_hides and (colour := _COLOUR.search(style)):
-            undone |= _WHITE
-            added |= _WHITE if colour[1] else 0
-        return undone, added
+# Most pages need no closer look. Each pattern starts with a literal, which makes it quick.
+_HINTS = [
+    re.compile(hint)
+    for hint in (
+        r"display\s*:\s*none",
+        r"hidden(?<!=hidden)(?<!=.hidden)",
+        r":\s*(?:-\d\d|scale|rect|collapse|clip)",
+        "opacity",
+        "<template",
+        r"/\*",
+        r"\\",
+        "&#|&colon",
+    )
+]
+_COLOUR = r"""\s*["']?\s*(#?\w{1,20}(?:\([^)]{0,60}\))?)"""
+_TEXT_COLOURS = [
+    re.compile(rf"color(?<![a-z-]color)\s*[:=]{_COLOUR}"),
+    re.compile(rf"text\s*={_COLOUR}"),
+]
+_BACKGROUND_COLOUR = re.compile(rf"color(?<=[g-]color)\s*[:=]{_COLOUR}")
+_BACKGROUND_OR_FONT = [
+    re.compile(rf"""{name}\s*:[^;"'}}>]{{1,100}}""") for name in ("background", "font(?:-size)?")
+]
+_MOST_VALUES_GLANCED_AT = 40
 
 
-def _walk(tags: list[str], names: list[str], styles: _Styles) -> Iterator[int]:
-    unseen = 0
-    ancestors: list[tuple[str, int]] = []
-    open_names: Counter[str] = Counter()
-    for index, (tag, name) in enumerate(zip(tags, names, strict=True)):
-        if name not in _NO_CONTENT:
-            is_end = tag[1] == "/"
-            ends_sibling = name in _ENDED_BY_SIBLING and ancestors and ancestors[-1][0] == name
-            if (is_end or ends_sibling) and open_names[name]:
-                closed = None
-                while closed != name:
-                    closed, unseen = ancestors.pop()
-                    open_names[closed] -= 1
-            if not is_end:
-                ancestors.append((name, unseen))
-                open_names[name] += 1
-                unseen = styles.inside(tag, unseen)
-        if unseen:
+class _Look(NamedTuple):
+    is_hidden: bool = False
+    is_removed: bool = False
+    """Unlike the other ways to hide, no child can undo this."""
+    is_invisible: bool = False
+    is_outlined: bool = False
+    font_size: float = USUAL_FONT_SIZE
+    colour: Colour = UNKNOWN
+    background: Colour = WHITE
+
+
+def find_hidden(
+    tags: list[str],
+    names: list[str],
+    markup: str,
+    texts: list[str] | None = None,
+    work: int = MAX_WORK,
+) -> Iterator[int]:
+    """The index of each tag that is followed by hidden text.
+
+    `markup` is all the tags, joined. `texts` are what follows each, so that blanks can be skipped.
+    """
+    if _may_hide(markup.lower()):
+        with contextlib.suppress(TooMuchWork):
+            yield from _walk(tags, names, texts or tags, Cascade(work))
+
+
+def _may_hide(markup: str) -> bool:
+    if any(hint.search(markup) for hint in _HINTS):
+        return True
+    colours = {each for pattern in _TEXT_COLOURS for each in pattern.findall(markup)}
+    found = {each for pattern in _BACKGROUND_OR_FONT for each in pattern.findall(markup)}
+    backgrounds = set(_BACKGROUND_COLOUR.findall(markup)) if colours else ()
+    if len(found) + len(colours) + len(backgrounds) > _MOST_VALUES_GLANCED_AT:
+        return True
+    found.update([colour_attribute("color", each) for each in colours])
+    found.update([colour_attribute("background-color", each) for each in backgrounds])
+    values: dict[str, list[Colour]] = {
+        "colour": [],
+        "background": [WHITE],
+        "font size": [],
+        "image": [],
+    }
+    for text in found:
+        # The pattern stops at the quote before a family's name.
+        for aspect, value, _ in read_declaration(f"{text} serif" if "font:" in text else text):
+            if value:
+                values[aspect].append(value)
+    if any(pixels < _SMALLEST_FONT and share < 0.6 for pixels, share in values["font size"]):
+        return True
+    return any(
+        CURRENT in (colour, background) or 0 < background[3] < 1 or _blends_in(colour, background)
+        for colour in values["colour"]
+        for background in values["background"]
+    )
+
+
+def _walk(tags: list[str], names: list[str], texts: list[str], cascade: Cascade) -> Iterator[int]:
+    for tag in [tag for tag, name in zip(tags, names, strict=True) if not name]:
+        if tag[:6].lower() == "<style":
+            cascade.add_sheet(tag)
+    parents, innermost = nest(tags, names)
+    tags, names = [*tags, "<html>", "<body>"], [*names, "html", "body"]
+    known: dict[str, Element] = {}
+    # The elements around the last text that was judged: their depths by index, and how each looks.
+    depths: dict[int, int] = {}
+    elements: list[Element] = []
+    looks = [_Look()]
+    for index, text in enumerate(texts):
+        if not text or text.isspace():
+            continue
+        opened = []
+        at: int | None = innermost[index]
+        while at is not None and at not in depths:
+            opened.append(at)
+            at = parents.get(at)
+        depth = 0 if at is None else depths[at]
+        del elements[depth:], looks[depth + 1 :]
+        cascade.spend(_ELEMENT_COST * len(opened))
+        for at in reversed(opened):
+            if (element := known.get(tags[at])) is None:
+                element = known[tags[at]] = cascade.element(tags[at], names[at])
+            style = cascade.style(element, elements)
+            looks.append(_inside(looks[-1], style) if style else looks[-1])
+            elements.append(element)
+            depths[at] = len(elements)
+        if looks[-1].is_hidden:
             yield index
+
+
+def _inside(outer: _Look, style: Style) -> _Look:
+    if outer.is_removed or _removes(style):
+        return _Look(is_hidden=True, is_removed=True)
+    _, _, is_invisible, is_outlined, font_size, colour, background = outer
+    get = style.get
+    if get("invisible") is not None:
+        is_invisible = style["invisible"]
+    if size := get("font size"):
+        font_size = size[0] + size[1] * font_size
+    if get("colour") not in (None, CURRENT):
+        colour = style["colour"]
+    if get("floating"):
+        background = UNKNOWN  # It may lie over anything.
+    if (own := get("background")) is not None:
+        background = _painted(colour if own == CURRENT else own, background)
+    if get("image"):
+        background = UNKNOWN
+    # Text that is clear itself may show a picture or its shadow.
+    is_outlined = bool(
+        is_outlined or get("outlined") or (get("image") and colour and not colour[3])
+    )
+    is_hidden = (
+        is_invisible
+        or font_size < _SMALLEST_FONT
+        or (not is_outlined and _blends_in(colour, background))
+    )
+    return _Look(is_hidden, False, is_invisible, is_outlined, font_size, colour, background)
+
+
+def _removes(style: Style) -> bool:
+    if _REMOVING.isdisjoint(style):
+        return False
+    get = style.get
+    if get("removed") or get("faint") or get("pulled away"):
+        return True
+    if (get("far left") or get("far up")) and (get("floating") or get("shifted")):
+        return True
+    if get("clipped") and get("floating"):
+        return True
+    if get("inline") and not get("floating"):
+        return False
+    is_flat = get("no height") or get("no max-height") or get("no width") or get("no max-width")
+    return bool(get("shrunk") or get("outdented") or (is_flat and get("cropped")))
+
+
+def _painted(colour: Colour, behind: Colour) -> Colour:
+    if not colour or colour[3] == 1:
+        return colour
+    if not behind:
+        return UNKNOWN
+    opacity = colour[3]
+    return (*[opacity * colour[n] + (1 - opacity) * behind[n] for n in range(3)], 1)
+
+
+def _blends_in(colour: Colour, background: Colour) -> bool:
+    if not colour or colour[3] <= _LEAST_CONTRAST:
+        return bool(colour)
+    if not background:
+        return False
+    red, green, blue, opacity = colour
+    contrast = max(abs(red - background[0]), abs(green - background[1]), abs(blue - background[2]))
+    return contrast * opacity <= _LEAST_CONTRAST

@@ -1,4 +1,4 @@
-"""Each message in cases/ decodes as expected.yaml says."""
+"""Each message in cases/ and reading/ is read as the expected.yaml beside it says."""
 
 from pathlib import Path
 
@@ -6,10 +6,15 @@ import pytest
 import yaml
 
 from nbmilter.mail.document import Site
+from nbmilter.mail.links import hosts
 from nbmilter.mail.reader import read_message
 
-CASES = Path(__file__).with_name("cases")
-EXPECTED = yaml.safe_load((CASES / "expected.yaml").read_bytes())
+CASES, READING = Path(__file__).with_name("cases"), Path(__file__).with_name("reading")
+EXPECTED = {
+    folder / name: expected
+    for folder in (CASES, READING)
+    for name, expected in yaml.safe_load((folder / "expected.yaml").read_bytes()).items()
+}
 
 
 def read_case(name):
@@ -17,15 +22,16 @@ def read_case(name):
 
 
 def test_every_case_has_an_expectation():
-    assert sorted(EXPECTED) == sorted(path.name for path in CASES.glob("*.eml"))
+    assert sorted(EXPECTED) == sorted([*CASES.glob("*.eml"), *READING.glob("*.eml")])
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_case_decodes_as_expected(name):
-    document = read_case(name).document
+@pytest.mark.parametrize("path", EXPECTED, ids=lambda path: path.stem)
+def test_case_is_read_as_expected(path):
+    document, expected = read_message(path.read_bytes(), Site()).document, EXPECTED[path]
     subject, text = document.subject.lower(), " ".join(document.text.lower().split())
-    assert [s for s in EXPECTED[name]["sees"] if s not in subject and s not in text] == []
-    assert [s for s in EXPECTED[name].get("hides", []) if s in text] == []
+    assert [s for s in expected["sees"] if s not in subject and s not in text] == []
+    assert [s for s in expected.get("hides", []) if s in text] == []
+    assert set(expected.get("links", [])) <= set(hosts(document.links))
 
 
 def test_line_ends_make_no_difference():

@@ -1,0 +1,172 @@
+"""What one CSS declaration means for visibility. A value that is not understood hides nothing."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+Colour = tuple[float, ...]
+"""Red, green, blue and opacity, from 0 to 1."""
+UNKNOWN: Colour = ()
+WHITE: Colour = (1, 1, 1, 1)
+TRANSPARENT: Colour = (0, 0, 0, 0)
+CURRENT: Colour = (0,)
+"""Stands for the colour of the element's text."""
+USUAL_FONT_SIZE = 16.0
+
+_Tokens = Sequence[Any]
+_PIXELS = {
+    "px": 1,
+    "pt": 4 / 3,
+    "pc": 16,
+    "in": 96,
+    "cm": 38,
+    "mm": 3.8,
+    "rem": 16,
+    "vw": 8,
+    "vh": 8,
+}
+_SHARES = {"em": 1, "ex": 0.5, "ch": 0.5, "%": 0.01}
+_INHERITING = ("inherit", "unset")
+_FAINTEST = 0.05
+_OFF_SCREEN = -999
+
+
+class Declaration(NamedTuple):
+    aspect: str
+    value: Any
+    """None leaves the aspect as the parent has it."""
+    is_important: bool = False
+
+
+@functools.lru_cache(maxsize=8192)
+def read_declaration(text: str) -> tuple[Declaration, ...]:
+    import tinycss2  # Plain text never needs it.
+
+    parsed = tinycss2.parse_one_declaration(text, skip_comments=True)
+    if parsed.type != "declaration" or parsed.lower_name not in PROPERTIES:
+        return ()
+    tokens = [token for token in parsed.value if token.type != "whitespace"]
+    is_inheriting = _keyword(tokens) in _INHERITING
+    return tuple(
+        Declaration(aspect, None if is_inheriting else read(tokens), parsed.important)
+        for aspect, read in PROPERTIES[parsed.lower_name].items()
+        if tokens
+    )
+
+
+def _keyword(tokens: _Tokens) -> str:
+    return tokens[0].lower_value if len(tokens) == 1 and tokens[0].type == "ident" else ""
+
+
+def _is(*keywords: str) -> Callable[[_Tokens], bool]:
+    return lambda tokens: _keyword(tokens) in keywords
+
+
+def _size(tokens: _Tokens) -> tuple[float, float] | None:
+    """So many pixels, and such a share of the parent's font size."""
+    if len(tokens) != 1 or tokens[0].type not in ("number", "dimension", "percentage"):
+        return None
+    token = tokens[0]
+    unit = "%" if token.type == "percentage" else getattr(token, "lower_unit", "")
+    if token.value and unit not in _PIXELS and unit not in _SHARES:
+        return None
+    return token.value * _PIXELS.get(unit, 0), token.value * _SHARES.get(unit, 0)
+
+
+def _pixels(tokens: _Tokens) -> float:
+    pixels, share = _size(tokens) or (USUAL_FONT_SIZE, 0)
+    return pixels + share * USUAL_FONT_SIZE
+
+
+def _font_size(tokens: _Tokens) -> tuple[float, float]:
+    size = _size(tokens)
+    return size if size and min(size) >= 0 else (USUAL_FONT_SIZE, 0)
+
+
+def _size_in_font(tokens: _Tokens) -> tuple[float, float]:
+    """The size comes before the line height and the family; a bare number there is a weight."""
+    for token in tokens[:-1]:
+        if token == "/":
+            break
+        if _size([token]):
+            return _font_size([token])
+    return USUAL_FONT_SIZE, 0
+
+
+def _colour(tokens: _Tokens) -> Colour:
+    from tinycss2.color4 import parse_color
+
+    try:
+        colour = parse_color(tokens[0]) if len(tokens) == 1 else None
+        if colour is None or isinstance(colour, str):
+            return CURRENT if colour else UNKNOWN
+        return (*colour.to("srgb").coordinates, colour.alpha)
+    except (NotImplementedError, ArithmeticError, ValueError):
+        return UNKNOWN
+
+
+def _colour_in_background(tokens: _Tokens) -> Colour:
+    return next(filter(None, [_colour([token]) for token in tokens]), TRANSPARENT)
+
+
+def _has_image(tokens: _Tokens) -> bool:
+    return any(token.type in ("url", "function") and not _colour([token]) for token in tokens)
+
+
+def _is_faint(tokens: _Tokens) -> bool:
+    if len(tokens) != 1 or tokens[0].type not in ("number", "percentage"):
+        return False
+    return bool(tokens[0].value <= _FAINTEST * (100 if tokens[0].type == "percentage" else 1))
+
+
+def _is_off_screen(tokens: _Tokens) -> bool:
+    return _pixels(tokens) <= _OFF_SCREEN and tokens[0].type != "percentage"
+
+
+def _is_flat(tokens: _Tokens) -> bool:
+    return 0 <= _pixels(tokens) <= 1 and (tokens[0].type != "percentage" or not tokens[0].value)
+
+
+def _shrinks_to_nothing(tokens: _Tokens) -> bool:
+    """`scale(0)` or `rect(0, 0, 0, 0)`."""
+    if len(tokens) != 1 or tokens[0].type != "function":
+        return False
+    name = tokens[0].lower_name
+    sizes = [
+        _pixels([each]) for each in tokens[0].arguments if each.type != "whitespace" and each != ","
+    ]
+    if name == "rect":
+        return len(sizes) == 4 and max(sizes) <= 1
+    return name in ("scale", "scalex", "scaley") and 0 in sizes
+
+
+def _is_drawn(tokens: _Tokens) -> bool:
+    return _keyword(tokens) != "none"
+
+
+PROPERTIES: dict[str, dict[str, Callable[[_Tokens], Any]]] = {
+    "display": {"removed": _is("none"), "inline": _is("inline", "table-cell")},
+    "visibility": {"invisible": _is("hidden", "collapse")},
+    "opacity": {"faint": _is_faint},
+    "transform": {"shrunk": _shrinks_to_nothing},
+    "text-indent": {"outdented": _is_off_screen},
+    "margin-left": {"pulled away": _is_off_screen},
+    "position": {"floating": _is("absolute", "fixed"), "shifted": _is("relative")},
+    "left": {"far left": _is_off_screen},
+    "top": {"far up": _is_off_screen},
+    "clip": {"clipped": _shrinks_to_nothing},
+    "overflow": {"cropped": _is("hidden", "clip")},
+    "height": {"no height": _is_flat},
+    "max-height": {"no max-height": _is_flat},
+    "width": {"no width": _is_flat},
+    "max-width": {"no max-width": _is_flat},
+    "font-size": {"font size": _font_size},
+    "font": {"font size": _size_in_font},
+    "color": {"colour": _colour},
+    "background-color": {"background": _colour},
+    "background-image": {"image": _has_image},
+    "background": {"background": _colour_in_background, "image": _has_image},
+    "text-shadow": {"outlined": _is_drawn},
+    "-webkit-text-stroke": {"outlined": _is_drawn},
+}
+"""For each property that matters, the aspects that it sets and how to read them."""
