@@ -19,7 +19,8 @@ from nbmilter.mail.header import message_header
 from nbmilter.mail.mbox import FIRST_POSTMARK, split_mbox
 from nbmilter.mail.mbox import without_mbox_framing as without_mbox_framing
 
-MAX_UNPACKED_MESSAGE = 128 * 2**20
+MAX_MESSAGE = 128 * 2**20
+"""Nothing larger is unpacked or learned, so that no film or crafted file fills memory."""
 DBOX = "in Dovecot's dbox format; use --doveadm"
 BOOKKEEPING = re.compile(r"\..*|dovecot[-.].*|maildirfolder|maildirsize|subscriptions|.*\.msf")
 
@@ -31,9 +32,7 @@ _EMLX_LENGTH = re.compile(rb"(\d{1,10}) *\r?\n")
 _EMLX_END = re.compile(rb"\s*(?:<\?xml|<plist|\Z)")
 _EDITORS_PREFIX = re.compile(rb"\xef\xbb\xbf[\r\n]*|[\r\n]+")
 _MAIL_FIELDS = (b"from", b"received", b"subject", b"message-id", b"return-path")
-_ARCHIVE = "an archive; unpack it first"
-_OUTLOOK = "in Outlook's own format; export it as .eml or mbox"
-_OTHER_FORMATS = {b"PK\x03\x04": _ARCHIVE, b"\xd0\xcf\x11\xe0": _OUTLOOK, b"!BDN": _OUTLOOK}
+_OUTLOOK_SIGNATURES = (b"\xd0\xcf\x11\xe0", b"!BDN")
 
 
 class RawMessage(NamedTuple):
@@ -64,7 +63,7 @@ def read_source(source: str) -> Iterator[RawMessage]:
     with naming_errors(source):
         for path in list_files(source):
             with passing_over_moved(path, source):
-                for message in read_file(path):
+                for message in read_file(path, of_any_size=True):
                     yield RawMessage(message.source, message.raw)
 
 
@@ -110,9 +109,9 @@ def _list_folder(path: str) -> list[os.DirEntry[str]]:
         return [entry for entry in entries if not BOOKKEEPING.fullmatch(entry.name)]
 
 
-def read_file(path: str) -> Iterator[StoredMessage]:
+def read_file(path: str, *, of_any_size: bool = False) -> Iterator[StoredMessage]:
     """The messages of one file, or of `-`. Raises Unreadable or OSError."""
-    with _content(path) as (pending, blocks):
+    with _content(path, of_any_size) as (pending, blocks):
         if FIRST_POSTMARK.match(pending):
             for number, raw in enumerate(split_mbox(pending, blocks), start=1):
                 if raw.find(_FOLDER_RECORD, 0, 512) < 0:
@@ -124,26 +123,26 @@ def read_file(path: str) -> Iterator[StoredMessage]:
 
 def read_one(path: str) -> StoredMessage:
     """A file that is known to hold one message, however much of it looks like an mbox."""
-    with _content(path) as (pending, blocks):
+    with _content(path, of_any_size=False) as (pending, blocks):
         message = _whole_message(path, pending, blocks)
     return message._replace(raw=without_mbox_framing(message.raw))
 
 
 @contextlib.contextmanager
-def _content(path: str) -> Iterator[tuple[bytearray, Iterator[bytes]]]:
+def _content(path: str, of_any_size: bool) -> Iterator[tuple[bytearray, Iterator[bytes]]]:
     """A buffer with the start of the unpacked file, and the blocks that follow."""
     # Unbuffered and without pathlib, which keeps a bulk scan cheap.
     with (
         contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb", 0)  # noqa: PTH123
     ) as stream:
         blocks = blocks_of(stream)
-        start = next(blocks, b"")
-        pending = bytearray()
+        pending = bytearray(next(blocks, b""))
+        if pending.startswith(compression.SIGNATURES):
+            blocks, of_any_size = compression.unpack(bytes(pending), blocks), False
+            pending.clear()
+        if not of_any_size:
+            blocks = _bounded(path, blocks, pending)
         try:
-            if start.startswith(compression.SIGNATURES):
-                blocks = _bounded(compression.unpack(start, blocks), pending)
-                start = b""
-            pending += start
             while len(pending) < _BLOCK and (block := next(blocks, b"")):
                 pending += block
             if pending.startswith(b"CRYPTED\x03\x07"):
@@ -151,7 +150,7 @@ def _content(path: str) -> Iterator[tuple[bytearray, Iterator[bytes]]]:
             if _DBOX_START.match(pending):
                 raise NeedsDovecot(path, DBOX)
             if pending.startswith(b"PK\x03\x04") or pending.startswith(b"ustar", 257):
-                raise Unreadable(path, _ARCHIVE)
+                raise Unreadable(path, "an archive; unpack it first")
             yield pending, blocks
         except compression.CannotUnpack as error:
             raise Unreadable(path, str(error)) from error
@@ -161,10 +160,10 @@ def blocks_of(stream: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: stream.read(_BLOCK), b"")
 
 
-def _bounded(blocks: Iterator[bytes], pending: bytearray) -> Iterator[bytes]:
+def _bounded(path: str, blocks: Iterator[bytes], pending: bytearray) -> Iterator[bytes]:
     for block in blocks:
-        if len(pending) > MAX_UNPACKED_MESSAGE:
-            raise compression.CannotUnpack(f"over {MAX_UNPACKED_MESSAGE >> 20} MB when unpacked")
+        if len(pending) > MAX_MESSAGE:
+            raise Unreadable(path, f"too large: no message is over {MAX_MESSAGE >> 20} MB")
         yield block
 
 
@@ -192,5 +191,6 @@ def is_mail(raw: bytes) -> bool:
 def why_not_mail(raw: bytes) -> str | None:
     if is_mail(raw):
         return None
-    reasons = (reason for magic, reason in _OTHER_FORMATS.items() if raw.startswith(magic))
-    return next(reasons, "not mail: no From, Subject or Received field at the top")
+    if raw.startswith(_OUTLOOK_SIGNATURES):
+        return "in a format of Outlook or Office; export mail as .eml or mbox"
+    return "not mail: no From, Subject or Received field at the top"

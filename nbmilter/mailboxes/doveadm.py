@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import re
 import shutil
 import subprocess
@@ -59,7 +60,9 @@ class Doveadm:
         program = shutil.which("doveadm")
         if program is None:
             raise UserError("doveadm is not on the PATH; run this on the Dovecot server")
-        self._command = [program, *(["-c", str(config_file)] if config_file else [])]
+        # doveadm obeys this variable, except when it is asked for its configuration.
+        config = config_file or os.environ.get("CONFIG_FILE")
+        self._command = [program, *(["-c", str(config)] if config else [])]
 
     def layout(self) -> Layout:
         result = self._run("config", "-f", "protocol=imap")
@@ -82,7 +85,7 @@ class Doveadm:
         errors = dict(_USERS_ERROR.findall(result.stderr.decode(errors="replace")))
         if result.returncode and not (mailboxes and errors):
             raise UserError(f"doveadm cannot list the mail of {mask}: {_last_line(result.stderr)}")
-        for user, error in errors.items() if result.returncode else ():
+        for user, error in errors.items():  # It exits with 0 after a home that it may not enter.
             fault = Fault("not listed by doveadm", f"{user}: {error}")
             mailboxes.setdefault(user, Mailbox(user, "doveadm")).faults.append(fault)
         if not mailboxes:
@@ -121,7 +124,7 @@ class Doveadm:
             for uid in lost:
                 del waiting[uid]
                 if errors:
-                    yield Fault("not read by doveadm", f"{user}: {name}, UID {uid}: {errors[0]}")
+                    yield Fault("not read by doveadm", f"{user}: {name}, UID {uid}: {errors[-1]}")
 
     @contextlib.contextmanager
     def _streaming(self, *arguments: str) -> Iterator[tuple[IO[bytes], list[str]]]:
@@ -139,10 +142,10 @@ class Doveadm:
                     yield process.stdout, errors
                 except _CutShort:
                     errors.append("the message is not of the size that Dovecot gives")
-                    process.stdout.close()
             log.seek(0)
-            if process.returncode and (logged := _last_line(log.read())):
-                errors.insert(0, logged)
+            logged = _last_line(log.read())
+            if process.returncode or "Error:" in logged:
+                errors.append(logged or "doveadm was stopped")
 
 
 class _CutShort(Exception):

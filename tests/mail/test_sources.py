@@ -181,10 +181,10 @@ def test_unpacking_is_bounded_for_a_file_and_for_a_message(tmp_path, monkeypatch
     bomb = zstandard.compress(message(1)) + zstandard.compress(bytes(2**24)) * 1000
     with pytest.raises(UserError, match="over 100 times smaller"):
         raws(written(tmp_path / "bomb", bomb))
-    monkeypatch.setattr(sources, "MAX_UNPACKED_MESSAGE", 2**17)
+    monkeypatch.setattr(sources, "MAX_MESSAGE", 2**17)
     mbox = b"".join(POSTMARK + raw + b"\n" for raw in LONG_MESSAGES)
     assert len(raws(written(tmp_path / "mbox", gzip.compress(mbox)))) == 2
-    with pytest.raises(UserError, match="MB when unpacked"):
+    with pytest.raises(UserError, match="too large"):
         raws(written(tmp_path / "one", gzip.compress(LONG_MESSAGES[0] * 4)))
 
 

@@ -101,6 +101,18 @@ def test_nights_through_doveadm(dovecot, tmp_path):
     assert site.counts() == (1, 2)
 
 
+def test_a_user_whose_mail_is_out_of_reach_is_named(dovecot, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONFIG_FILE", str(dovecot.config))
+    home = dovecot.home / "mdbox.example" / "both"
+    home.chmod(0)
+    try:
+        output = Learner(tmp_path).run("learn", "--dry-run", "--doveadm", "*@mdbox.example")
+    finally:
+        home.chmod(0o700)
+    assert "Would teach 1 spam and 1 ham" in output
+    assert "not listed by doveadm (first: both@mdbox.example" in output
+
+
 @pytest.mark.parametrize("mask", ["nobody@other.example", "zz*"])
 def test_a_mask_that_matches_nobody_is_refused(dovecot, tmp_path, mask):
     options = ["--doveadm", mask, "--dovecot-config", dovecot.config]
