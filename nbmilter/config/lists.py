@@ -30,6 +30,14 @@ class Patterns(_Indexed[str]):
         return frozenset(self)
 
 
+class Logins(_Indexed[tuple[str, str]]):
+    """Pairs of a login name and its address."""
+
+    @cached_property
+    def addresses(self) -> dict[str, str]:
+        return dict(self)
+
+
 class Networks(_Indexed[Network]):
     def longest_prefix(self, client: str) -> int:
         """Of the networks that hold this IP address; -1 if none does, or it is no address."""

@@ -20,6 +20,8 @@ _MAX_DEPTH = 100
 _SYSTEM_CONFIG = Path("/etc/nbmilter/nbmilter.yaml")
 # `section: off` sets this key to off.
 _MAIN_SWITCHES = ("listen", "url", "sample", "messages")
+# Sections whose keys are the user's own.
+_NAME_READERS = {"recipients": values.address_or_domain, "users.logins": values.login}
 
 
 class ConfigError(UserError):
@@ -123,6 +125,10 @@ def _join(section: str, name: str) -> str:
     return f"{section}.{name}" if section else name
 
 
+def _key_name(field: dataclasses.Field[Any]) -> str:
+    return field.name.removesuffix("_")  # `from` is a word of Python's.
+
+
 def _is_empty(node: yaml.Node | None) -> bool:
     return node is None or node.value == ""
 
@@ -130,7 +136,7 @@ def _is_empty(node: yaml.Node | None) -> bool:
 def schema_keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Key, Any]]:
     """The dotted name, declaration and value of every key in a section and those inside it."""
     for field in dataclasses.fields(section):
-        name, value = _join(prefix, field.name), getattr(section, field.name)
+        name, value = _join(prefix, _key_name(field)), getattr(section, field.name)
         if field.name == "listen" and len(section.addresses) > 1:
             value = section.addresses
         if "key" in field.metadata:
@@ -160,7 +166,7 @@ class _Reader:
             problem = "expected lines of `key: value`, with a space after the colon"
             raise self._error(node, section, problem)
         entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        read_name = values.address_or_domain if section == "recipients" else _canonical
+        read_name = _NAME_READERS.get(section, _canonical)
         for key_node, value_node in node.value:
             name = self._scalar(key_node, section, read_name)
             if name in entries:
@@ -173,9 +179,8 @@ class _Reader:
     def _section(self, kind: Any, node: yaml.Node | None, name: str, inherited: Any = None) -> Any:
         if node is None:
             return kind()
-        fields = {
-            field.name: field for field in dataclasses.fields(kind) if field.name != "addresses"
-        }
+        fields = {_key_name(field): field for field in dataclasses.fields(kind)}
+        fields.pop("addresses", None)
         switch = next((key for key in _MAIN_SWITCHES if key in fields), None)
         if switch and isinstance(node, yaml.ScalarNode) and node.value.lower() in values.OFF_WORDS:
             return kind(**{switch: None})
@@ -189,7 +194,7 @@ class _Reader:
             if key not in fields:
                 raise self._error(key_node, dotted, f"unknown key; {_hint(key, fields)}")
             if declared := fields[key].metadata.get("key"):
-                settings[key] = self._value(declared, value_node, dotted)
+                settings[fields[key].name] = self._value(declared, value_node, dotted)
             elif dotted != "recipients":
                 inner = fields[key].default_factory
                 settings[key] = self._section(inner, value_node, dotted, settings.get(key))
@@ -205,7 +210,9 @@ class _Reader:
         site = RecipientSettings(config.thresholds)
         recipients: dict[str, RecipientSettings] = {}
         for pattern in sorted(entries, key=lambda pattern: "@" in pattern):
-            inherited = recipients.get(pattern.rpartition("@")[2], site)
+            inherited = RecipientSettings(
+                recipients.get(pattern.rpartition("@")[2], site).thresholds
+            )
             name = f"recipients.{pattern}"
             recipients[pattern] = self._section(
                 RecipientSettings, entries[pattern][1], name, inherited
@@ -213,8 +220,13 @@ class _Reader:
         return recipients
 
     def _value(self, declared: Key, node: yaml.Node, name: str) -> Any:
+        if name in _NAME_READERS and node.value:
+            return declared.collect(
+                (key, self._scalar(value_node, _join(name, key), declared.read))
+                for key, (_, value_node) in self._entries(node, name).items()
+            )
         if not declared.is_list:
-            if _is_empty(node):
+            if _is_empty(node) and name != "policy.recipient_delimiter":  # As in Postfix, off.
                 raise self._error(node, name, "the value is missing; give one or remove the line")
             if name.endswith(".listen"):
                 return self._addresses(declared, node, name)

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from nbmilter.config import values
-from nbmilter.config.lists import Networks, Patterns
+from nbmilter.config.lists import Logins, Networks, Patterns
 from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_auto, or_off
 from nbmilter.errors import UserError
 
 CLASSIFIERS = ("weighted", "multinomial", "bernoulli", "gaussian", "svm")
 FEATURE_SETS = ("words", "ngrams", "adaptation", "conditional", "measurements")
 SUBSTRING_SETS = ("adaptation", "conditional")
-LISTENERS = ("proxy", "milter", "spamd", "metrics")
+LISTENERS = ("proxy", "milter", "spamd", "lmtp", "metrics")
 THRESHOLD_NAMES = ("unsure", "tag", "quarantine", "reject")
 
 _LOOPBACK = Networks(map(values.network, ("127.0.0.0/8", "::1")))
@@ -147,6 +147,27 @@ class SpamdSettings(Listener):
 
 
 @dataclass(frozen=True)
+class LmtpSettings(Listener):
+    relay: ListenAddress = key(
+        values.UnixAddress(Path("/run/dovecot/lmtp")),
+        values.listen_address,
+        "Dovecot's LMTP service: `HOST:PORT` or `unix:PATH`.",
+    )
+    relay_timeout: float = key(
+        240.0,
+        values.duration,
+        "How long Dovecot may take over one answer. Keep it under `lmtp_rcpt_timeout`.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(_clash(self.relay, address) for address in self.addresses):
+            raise Conflict(
+                ("relay", "listen"), "lmtp would relay to itself; point relay at Dovecot"
+            )
+
+
+@dataclass(frozen=True)
 class MetricsSettings(Listener):
     listen: ListenAddress | None = _listen_key(TcpAddress("127.0.0.1", 9725))
 
@@ -178,11 +199,28 @@ class Thresholds:
                 raise Conflict((name,), f"0 would {name} all mail; write off to turn it off")
 
 
+def _from_key() -> Any:
+    return _patterns_key(
+        "From addresses, or domains with their subdomains. Allowed only when authenticated."
+    )
+
+
+@dataclass(frozen=True)
+class SenderList:
+    from_: tuple[str, ...] = _from_key()
+    senders: tuple[str, ...] = _patterns_key("Envelope senders or their domains.")
+
+
 @dataclass(frozen=True)
 class RecipientSettings:
-    """Thresholds left out are inherited: an address from its domain, a domain from the site."""
+    """Thresholds left out are inherited: an address from its domain, a domain from the site.
+
+    The lists hold this entry's own. Policy asks them first, then the domain's, then the site's.
+    """
 
     thresholds: Thresholds = field(default_factory=Thresholds)
+    allow: SenderList = field(default_factory=SenderList)
+    block: SenderList = field(default_factory=SenderList)
 
 
 @dataclass(frozen=True)
@@ -190,13 +228,16 @@ class AccessList:
     clients: tuple[Network, ...] = _networks_key(Networks(), "Client networks.")
     senders: tuple[str, ...] = _patterns_key("Envelope senders or their domains.")
     recipients: tuple[str, ...] = _patterns_key("Recipients or their domains.")
+    from_: tuple[str, ...] = _from_key()
 
 
 @dataclass(frozen=True)
 class PolicySettings:
     allow: AccessList = field(default_factory=AccessList)
     block: AccessList = field(default_factory=AccessList)
-    skip_authenticated: bool = key(False, values.switch, "Do not score mail sent with SASL.")
+    skip_authenticated: bool = key(
+        False, values.switch, "Do not score outbound mail: sent with SASL, or from `own_networks`."
+    )
     protect_postmaster: bool = key(True, values.switch, "Never reject mail to postmaster.")
     dry_run: bool = key(
         False, values.switch, "Log and count what would be rejected or quarantined; deliver it."
@@ -206,6 +247,55 @@ class PolicySettings:
     )
     reject_text: str = key(
         "Message rejected as spam", values.reply_text, "The text after `550 5.7.1`."
+    )
+    leave_outbound: bool = key(
+        False, values.switch, "Do not score outbound mail, and change none of its headers."
+    )
+    recipient_delimiter: str | None = key(
+        "+", or_off(values.delimiters), "Each of these characters starts an address's extension."
+    )
+
+
+@dataclass(frozen=True)
+class AuthenticationSettings:
+    trusted: tuple[str, ...] = key(
+        (), values.host_name, "The ids whose Authentication-Results are believed.", is_list=True
+    )
+    own_domains: tuple[str, ...] = key(
+        Patterns(),
+        values.domain,
+        "Your users' domains. Once set, their correspondents are remembered.",
+        is_list=True,
+        collect=Patterns,
+    )
+    own_networks: tuple[Network, ...] = _networks_key(
+        Networks(), "Mail from these networks is outbound, like mail sent with SASL."
+    )
+    correspondents_age: float = key(
+        365 * _DAY, values.duration, "How long outbound mail vouches for its recipients."
+    )
+    max_correspondents: int = key(
+        500_000,
+        values.whole_number(1, 10**8),
+        "The most correspondents and sent Message-IDs kept. The oldest beyond this are dropped.",
+    )
+
+    def __post_init__(self) -> None:
+        if any(network.prefixlen == 0 for network in self.own_networks):
+            raise Conflict(("own_networks",), "all mail would be outbound; list your own networks")
+
+
+@dataclass(frozen=True)
+class UserSettings:
+    default_domain: str | None = key(
+        None, or_off(values.domain), "A login without `@` is the address in this domain."
+    )
+    logins: tuple[tuple[str, str], ...] = key(
+        Logins(),
+        values.address,
+        "Lines of `login: address`, for logins that are not their address.",
+        is_list=True,
+        collect=Logins,
     )
 
 
@@ -411,7 +501,7 @@ class Config:
         needs_restart=True,
     )
     allowed_clients: tuple[Network, ...] = _networks_key(
-        _LOOPBACK, "Networks that may connect to the proxy, the milter and spamd."
+        _LOOPBACK, "Networks that may connect to the proxy, the milter, spamd and LMTP."
     )
     proxy: ProxySettings = field(default_factory=ProxySettings)
     milter: MilterSettings = field(default_factory=MilterSettings)
@@ -429,6 +519,9 @@ class Config:
     limits: Limits = field(default_factory=Limits)
     log: LogSettings = field(default_factory=LogSettings)
     learning: LearningSettings = field(default_factory=LearningSettings)
+    authentication: AuthenticationSettings = field(default_factory=AuthenticationSettings)
+    users: UserSettings = field(default_factory=UserSettings)
+    lmtp: LmtpSettings = field(default_factory=LmtpSettings)
 
     def __post_init__(self) -> None:
         if any(network.prefixlen == 0 for network in self.allowed_clients):

@@ -206,12 +206,36 @@ def address_or_domain(text: str) -> str:
     pattern = text.lower().strip("<>").removeprefix("*@").removeprefix("@").rstrip(".")
     if not re.fullmatch(r"([^\s@*]+@)?\w[\w.-]*", pattern):
         raise ValueError(f"{text!r} is not an address or a domain; wildcards are not supported")
-    domain = pattern.rpartition("@")[2]
-    if domain.replace(".", "").isdecimal():
+    host = pattern.rpartition("@")[2]
+    if host.replace(".", "").isdecimal():
         raise ValueError(f"{text!r} is an IP address; list it under clients")
-    if "." not in domain and domain != "localhost":
+    if "." not in host and host != "localhost":
         raise ValueError(f"{text!r} would never match; write user@example.org or example.org")
     return pattern
+
+
+def domain(text: str) -> str:
+    pattern = address_or_domain(text)
+    if "@" in pattern:
+        raise ValueError(f"{text!r} is an address; write only its domain")
+    return pattern
+
+
+def address(text: str) -> str:
+    if not re.fullmatch(r"[^\s@*]+@\S+", text):
+        raise ValueError(f"{text!r} is not an address; write alice@example.org, say")
+    return address_or_domain(text)
+
+
+def login(text: str) -> str:
+    return one_line(text).lower()
+
+
+def delimiters(text: str) -> str:
+    """Each character is one, as in Postfix."""
+    if not re.fullmatch(r"[!#$%&'*+/=?^_`{|}~.-]*", text):
+        raise ValueError(f'{text!r} cannot be a delimiter; write "+", "+-" or off, say')
+    return text
 
 
 def _tcp_address(text: str, other_form: str) -> TcpAddress:

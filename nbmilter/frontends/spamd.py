@@ -120,7 +120,8 @@ class _Session(asyncio.Protocol):
             return Outcome("delivered", response)
 
         user = request.fields.get("user", "")
-        arrival = Arrival(raw, Envelope(recipients=(user,) if "@" in user else ()))
+        recipients = (user,) if "@" in user else ()
+        arrival = Arrival(raw, Envelope(recipients=recipients, user=user or None))
         try:
             outcome = await filter_message(
                 self._service, "spamd", arrival, deliver, client_acts=True

@@ -1,0 +1,34 @@
+"""Who sent a message to whom, and whether it is on its way out."""
+
+from dataclasses import dataclass
+
+from nbmilter.config.lists import Networks
+from nbmilter.config.schema import Config
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """What a front end knows about a message besides its bytes."""
+
+    sender: str = ""
+    """The bare address; empty for the null sender."""
+    recipients: tuple[str, ...] = ()
+    client: str | None = None
+    """The IP address that sent the message to Postfix."""
+    authenticated: bool = False
+    queue_id: str | None = None
+    user: str | None = None
+    """The login or address that `spamc -u` or `--user` names."""
+
+
+def is_outbound(config: Config, envelope: Envelope) -> bool:
+    """Whether one of the site's own users sent it: with SASL, or from `own_networks`."""
+    if envelope.authenticated:
+        return True
+    networks = Networks(config.authentication.own_networks)
+    return bool(networks and envelope.client and networks.longest_prefix(envelope.client) >= 0)
+
+
+def is_left_alone(config: Config, envelope: Envelope) -> bool:
+    """Whether the message must pass exactly as it came, to every recipient."""
+    return config.policy.leave_outbound and is_outbound(config, envelope)

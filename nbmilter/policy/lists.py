@@ -1,0 +1,116 @@
+"""What the configuration says of each recipient: traps, thresholds, allow and block lists."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nbmilter.config.lists import Networks, Patterns
+from nbmilter.config.schema import AccessList, Config, RecipientSettings, SenderList, Thresholds
+from nbmilter.policy.envelope import Envelope, is_left_alone, is_outbound
+from nbmilter.policy.users import without_extension
+
+# Other sites' addresses do not follow our `recipient_delimiter`.
+_USUAL_DELIMITER = "+"
+_MAX_DOMAIN_LENGTH = 255
+
+
+class Author(NamedTuple):
+    """The From address."""
+
+    address: str
+    is_authenticated: bool
+
+
+def trapped(config: Config, envelope: Envelope) -> tuple[str, ...]:
+    """The recipients that are traps, as the envelope spells them. A dry run has the same ones."""
+    if not config.learning.traps or is_left_alone(config, envelope):
+        return ()
+    return tuple(each for each in envelope.recipients if _is_trap(config, each))
+
+
+def is_postmaster(config: Config, recipient: str) -> bool:
+    # RFC 5321 4.5.1: in any letter case, with or without a domain.
+    local = recipient.lower().partition("@")[0]
+    return without_extension(local, config.policy.recipient_delimiter) == "postmaster"
+
+
+def thresholds_for(config: Config, recipient: str) -> Thresholds:
+    entries = _entries_for(config, recipient)
+    return entries[0].thresholds if entries else config.thresholds
+
+
+def rules_by_recipient(
+    config: Config, envelope: Envelope, recipients: Sequence[str], author: Author
+) -> list[tuple[str, str | None]]:
+    """The first with a say decides: outbound, the recipient, their lists, then the site's."""
+    policy = config.policy
+    if is_left_alone(config, envelope):
+        return [(recipient, "outbound") for recipient in recipients]
+    if policy.skip_authenticated and is_outbound(config, envelope):
+        return [(recipient, "authenticated") for recipient in recipients]
+    authors, senders = _author_patterns(author.address), _patterns(envelope.sender)
+
+    def sender_rule(allow: AccessList | SenderList, block: AccessList | SenderList) -> str | None:
+        allowed_authors = allow.from_ if author.is_authenticated else ()
+        return _rule(authors, allowed_authors, block.from_) or _rule(
+            senders, allow.senders, block.senders
+        )
+
+    def recipient_rule(recipient: str) -> str | None:
+        patterns = _patterns(recipient, policy.recipient_delimiter)
+        own = (sender_rule(each.allow, each.block) for each in _entries_for(config, recipient))
+        return _rule(patterns, allow.recipients, block.recipients) or next(filter(None, own), None)
+
+    allow, block = policy.allow, policy.block
+    by_client = _client_rule(envelope.client, Networks(allow.clients), Networks(block.clients))
+    by_origin = by_client or sender_rule(allow, block)
+    return [(recipient, recipient_rule(recipient) or by_origin) for recipient in recipients]
+
+
+def _patterns(address: str, delimiters: str | None = _USUAL_DELIMITER) -> tuple[str, str, str]:
+    """What an entry for this address may look like, the most specific first."""
+    local, at, domain = address.lower().rstrip(".").rpartition("@")
+    if not at:
+        return "", "", ""
+    return f"{local}@{domain}", f"{without_extension(local, delimiters)}@{domain}", domain
+
+
+def _author_patterns(address: str) -> list[str]:
+    *addresses, domain = _patterns(address)
+    labels = domain[-_MAX_DOMAIN_LENGTH:].split(".")
+    return [*addresses, *(".".join(labels[start:]) for start in range(len(labels)))]
+
+
+def _entries_for(config: Config, recipient: str) -> list[RecipientSettings]:
+    """The most specific first."""
+    patterns = _patterns(recipient, config.policy.recipient_delimiter) if config.recipients else ()
+    return [config.recipients[pattern] for pattern in patterns if pattern in config.recipients]
+
+
+def _is_trap(config: Config, recipient: str) -> bool:
+    """Postmaster, and an address that is allowed by name, are spared by a trap domain."""
+    traps, allowed = Patterns(config.learning.traps), Patterns(config.policy.allow.recipients)
+    *addresses, domain = _patterns(recipient, config.policy.recipient_delimiter)
+    for address in addresses:
+        if address in traps or address in allowed:
+            return address in traps
+    return domain in traps and not is_postmaster(config, recipient)
+
+
+def _rule(patterns: Iterable[str], allowed: Sequence[str], blocked: Sequence[str]) -> str | None:
+    """The more specific entry wins, and `allowed` wins a tie."""
+    for pattern in patterns if allowed or blocked else ():
+        if pattern in allowed:
+            return "allowed"
+        if pattern in blocked:
+            return "blocked"
+    return None
+
+
+def _client_rule(client: str | None, allowed: Networks, blocked: Networks) -> str | None:
+    """The smaller network wins, and `allowed` wins a tie."""
+    if client is None or not (allowed or blocked):
+        return None
+    allowing, blocking = allowed.longest_prefix(client), blocked.longest_prefix(client)
+    if blocking > allowing:
+        return "blocked"
+    return "allowed" if allowing >= 0 else None

@@ -1,0 +1,58 @@
+"""Which addresses and login names are one user."""
+
+import re
+
+from nbmilter.config.lists import Logins, Patterns
+from nbmilter.config.schema import Config
+
+
+def without_extension(local: str, delimiters: str | None) -> str:
+    """Postfix's rule: cut at the first delimiter, but spare the names of list and bounce robots."""
+    if not delimiters or ("-" in delimiters and re.search(r"^owner-|-request$|^mailer-", local)):
+        return local
+    for index, character in enumerate(local):
+        if character in delimiters:
+            return local[:index] or local
+    return local
+
+
+def user_key(config: Config, name: str) -> str:
+    """One spelling for a login name, its address and that address's extended forms.
+
+    It is the address, or the bare login if the configuration does not say which domain that is in.
+    To find what a recipient has taught, look under each of `user_keys`.
+    """
+    addresses = Logins(config.users.logins).addresses
+    name = name.strip().strip("<>").lower().rstrip(".")
+    plain = _plain(config, name)
+    if address := addresses.get(name) or addresses.get(plain):
+        return _plain(config, address)
+    domain = _login_domain(config)
+    return f"{plain}@{domain}" if plain and domain and "@" not in plain else plain
+
+
+def user_keys(config: Config, name: str) -> tuple[str, ...]:
+    """The `user_key` of each login that reads this recipient's mail, its own first.
+
+    Like a system account in Postfix, the login `alice` gets the mail of `alice@` each of the site's
+    domains, unless `users` says otherwise. So a site with such logins needs no set-up.
+    """
+    key = user_key(config, name)
+    local, at, domain = key.rpartition("@")
+    own_domains = Patterns(config.authentication.own_domains)
+    has_bare_logins = not _login_domain(config) and (not own_domains or domain in own_domains)
+    # Postfix completes an alias's bare target with the name of the host.
+    is_on_this_host = domain in config.own_hosts or domain == "localhost"
+    if at and (is_on_this_host or (has_bare_logins and user_key(config, local) == local)):
+        return tuple(dict.fromkeys((key, user_key(config, local))))
+    return (key,)
+
+
+def _plain(config: Config, name: str) -> str:
+    local, at, domain = name.rpartition("@") if "@" in name else (name, "", "")
+    return without_extension(local, config.policy.recipient_delimiter) + at + domain
+
+
+def _login_domain(config: Config) -> str | None:
+    own_domains = config.authentication.own_domains
+    return config.users.default_domain or (own_domains[0] if len(own_domains) == 1 else None)
