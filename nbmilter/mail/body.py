@@ -23,6 +23,9 @@ MAX_HIDDEN_TEXT = 200
 MAX_LINKS = 1000
 MAX_PART_NAMES = 600
 
+_HUGE_MESSAGE = 30 * 10**6
+_THRIFT = 8
+
 # For attached messages that must be decoded before their parts can be found.
 _MAX_DEPTH = 3
 _MAX_MESSAGES_A_LEVEL = 16
@@ -47,10 +50,13 @@ class _Source(NamedTuple):
 
 def read_body(raw: bytes, parts: list[Part], disguises: Iterable[str] = ()) -> Body:
     """`disguises` are those found elsewhere in the message, to be named with the body's own."""
-    sources = _with_messages_opened(_sources(raw, parts))
+    thrift = thrift_for(raw)
+    sources = _with_messages_opened(_sources(raw, parts), MAX_DECODED_BYTES // thrift)
     readable = first_and_last([source for source in sources if source.format], MAX_READ_PARTS)
-    share = fair_share([part.end - part.start for _, part, _ in readable], MAX_DECODED_BYTES)
-    pages = sum([source.format != "plain" for source in readable])
+    share = fair_share(
+        [part.end - part.start for _, part, _ in readable], MAX_DECODED_BYTES // thrift
+    )
+    pages = thrift * sum([source.format != "plain" for source in readable])
     texts, hidden, markup, addresses = [], "", "", []
     for source in readable:
         text, html = _wording(source, share)
@@ -78,6 +84,11 @@ def read_body(raw: bytes, parts: list[Part], disguises: Iterable[str] = ()) -> B
     )
 
 
+def thrift_for(raw: bytes) -> int:
+    """What the scan budget is divided by. A huge message has spent its time on its identity."""
+    return _THRIFT if len(raw) > _HUGE_MESSAGE else 1
+
+
 def _sources(raw: bytes, parts: list[Part]) -> list[_Source]:
     sources: list[_Source] = []
     attachments = []
@@ -93,7 +104,7 @@ def _sources(raw: bytes, parts: list[Part]) -> list[_Source]:
     return sources
 
 
-def _with_messages_opened(sources: list[_Source]) -> list[_Source]:
+def _with_messages_opened(sources: list[_Source], budget: int) -> list[_Source]:
     """Any that are left are read as plain text."""
     for depth in range(_MAX_DEPTH):
         messages = [at for at, source in enumerate(sources) if source.format == "message"]
@@ -101,7 +112,7 @@ def _with_messages_opened(sources: list[_Source]) -> list[_Source]:
             break
         messages = first_and_last(messages, _MAX_MESSAGES_A_LEVEL)
         sizes = [sources[at].part.end - sources[at].part.start for at in messages]
-        share = fair_share(sizes, MAX_DECODED_BYTES >> depth)
+        share = fair_share(sizes, budget >> depth)
         for at in reversed(messages):
             raw = _content(sources[at], share)
             header = message_header(raw, limit=_MAX_MESSAGE_HEADER)

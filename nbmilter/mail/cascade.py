@@ -3,14 +3,15 @@
 A rule that applies only on some screens or in some states can show an element, but never hide it.
 """
 
+import functools
 import re
-from collections import defaultdict
 from collections.abc import Sequence
-from html import unescape
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from nbmilter.mail import css
 from nbmilter.mail.css_values import UNKNOWN, USUAL_FONT_SIZE, Declaration, read_declaration
+from nbmilter.mail.references import resolve_references
 
 Style = dict[str, Any]
 """A value for each aspect that is set: see `css_values.PROPERTIES`."""
@@ -40,8 +41,11 @@ _COLOUR_ATTRIBUTES = {
 _REVEALING = {"colour": UNKNOWN, "background": UNKNOWN, "font size": _USUAL_FONT.value}
 _REVEALING_WHEN_SET = ("image", "outlined", "inline")
 
+_LONGEST_COLOUR = 60
+_LONGEST_CACHED_TAG = 1000
+_LONGEST_CACHED_SHEETS = 30_000
 # The work of each step, in about a microsecond.
-_TAG_COST, _SELECTOR_COST, _DECLARATION_COST = 10, 4, 10
+_TAG_COST, _SELECTOR_COST, _DECLARATION_COST = 15, 5, 15
 
 
 class TooMuchWork(Exception):
@@ -51,140 +55,163 @@ class TooMuchWork(Exception):
 class _Rule(NamedTuple):
     rank: tuple[int, int]
     selector: css.Selector
-    declarations: str
+    declarations: tuple[str, ...]
     is_sure: bool
 
 
-class Element:
-    """All that a start tag says, wherever it stands."""
+class _Tag(NamedTuple):
+    names: frozenset[str]
+    """What selectors know it by."""
+    defaults: tuple[Declaration, ...]
+    colour_attributes: tuple[str, ...]
+    inline: tuple[str, ...]
 
-    __slots__ = ("defaults", "inline", "names", "nested_rules", "rules", "styles")
 
-    def __init__(
-        self, names: set[str], defaults: list[Declaration], inline: list[Declaration]
-    ) -> None:
-        self.names = names
-        self.defaults = defaults
-        self.inline = inline
-        self.rules: list[_Rule] = []
-        self.nested_rules: list[_Rule] = []
-        """Those that also depend on its ancestors."""
-        self.styles: dict[tuple[_Rule, ...], Style] = {}
+class Element(NamedTuple):
+    """All that bears on a start tag, wherever it stands."""
+
+    tag: _Tag
+    rules: list[_Rule]
+    nested_rules: list[_Rule]
+    """Those that also depend on its ancestors."""
+    styles: dict[tuple[int, ...], Style]
+    """Its style under each set of nested rules that has been met."""
 
 
 class Cascade:
-    """Each method raises TooMuchWork once about `work` microseconds are spent."""
+    """Raises TooMuchWork once about `work` microseconds are spent.
 
-    def __init__(self, work: int) -> None:
+    A step costs the same whether or not it is cached, so that earlier mail changes no result.
+    """
+
+    def __init__(self, style_elements: list[str], work: int) -> None:
         self._work_left = work
-        self._rules: defaultdict[str, list[_Rule]] = defaultdict(list)
-        self._rule_count = 0
-        self._blocks: dict[str, list[Declaration]] = {}
         self._declarations_seen: set[str] = set()
+        sheets = "".join(style_elements)
+        self.spend(len(sheets) // 4 + _SELECTOR_COST * sum(map(sheets.count, "{},<")))
+        index = _index_rules if len(sheets) <= _LONGEST_CACHED_SHEETS else _index_rules.__wrapped__
+        self._rules = index(tuple(style_elements))
 
     def spend(self, work: int) -> None:
         self._work_left -= work
         if self._work_left < 0:
             raise TooMuchWork
 
-    def add_sheet(self, style_element: str) -> None:
-        tag, _, sheet = style_element.lower().removesuffix("</style>").partition(">")
-        self.spend(_TAG_COST + len(style_element) // 8 + 2 * sheet.count("{"))
-        for rule in css.read_rules(sheet, _attributes(tag, "style").get("media", "")):
-            self.spend(_SELECTOR_COST * (1 + rule.selectors.count(",")) + len(rule.selectors) // 2)
-            self._rule_count += 1
-            for selector in css.read_selectors(rule.selectors):
-                rank = selector.specificity, self._rule_count
-                is_sure = rule.is_sure and selector.is_sure
-                key = min(selector.compounds[0][0], default="*")
-                self._rules[key].append(_Rule(rank, selector, rule.declarations, is_sure))
-
-    def element(self, tag: str, name: str) -> Element:
-        self.spend(_TAG_COST + len(tag) // 8)
-        attributes = _attributes(tag.lower(), name)
-        names = {name, "*"}
-        if self._rules:
-            names.update(["." + each for each in attributes.get("class", "").split()])
-            names.add("#" + attributes.get("id", ""))
-        style = attributes.get("style", "")
-        inline = self._block(unescape(style) if "&" in style else style) if style else []
-        element = Element(names, self._defaults(name, attributes), inline)
-        for key in self._rules.keys() & names:
+    def element(self, source: str, name: str) -> Element:
+        self.spend(_TAG_COST + len(source) // 4)
+        tag = (_read_tag if len(source) <= _LONGEST_CACHED_TAG else _read_tag.__wrapped__)(
+            source, name
+        )
+        element = Element(tag, [], [], {})
+        for key in self._rules.keys() & tag.names:
             self.spend(len(self._rules[key]))
             for rule in self._rules[key]:
                 compounds = rule.selector.compounds
-                if compounds[0][0] <= names and self._block(rule.declarations):
+                if compounds[0][0] <= tag.names:
                     (element.nested_rules if compounds[1:] else element.rules).append(rule)
         return element
 
-    def style(self, element: Element, ancestors: Sequence[Element]) -> Style:
-        nested: tuple[_Rule, ...] = ()
-        for rule in element.nested_rules:
-            if self._is_within(rule.selector, 1, ancestors, len(ancestors)):
-                nested += (rule,)
-        if nested not in element.styles:
-            declarations = list(element.defaults)
-            for rule in sorted([*element.rules, *nested], key=lambda rule: rule.rank):
-                block = self._block(rule.declarations)
-                self.spend(len(block))
-                declarations += block if rule.is_sure else filter(None, map(_revealing, block))
-            declarations += element.inline
-            style = {aspect: value for aspect, value, _ in declarations}
-            style.update(
-                [(aspect, value) for aspect, value, important in declarations if important]
+    def style(self, element: Element, ancestors: Sequence[frozenset[str]]) -> Style:
+        """`ancestors` are the names of each, from the root down."""
+        tag, rules, nested_rules, styles = element
+        nested: tuple[int, ...] = ()
+        if nested_rules:
+            around = frozenset().union(*ancestors)
+            self.spend(len(nested_rules) + len(ancestors) + len(around) // 16)
+            nested = tuple(
+                [
+                    number
+                    for number, rule in enumerate(nested_rules)
+                    if rule.selector.compounds[1][0] <= around
+                    and self._is_within(rule.selector, 1, ancestors)
+                ]
             )
-            element.styles[nested] = style
-        return element.styles[nested]
+        if nested not in styles:
+            declarations = [*tag.defaults, *self._read(tag.colour_attributes)]
+            for rule in sorted(rules + [nested_rules[n] for n in nested], key=attrgetter("rank")):
+                block = self._read(rule.declarations)
+                declarations += block if rule.is_sure else filter(None, map(_revealing, block))
+            declarations += self._read(tag.inline)
+            declarations.sort(key=attrgetter("is_important"))
+            styles[nested] = {aspect: value for aspect, value, _ in declarations}
+        return styles[nested]
 
     def _is_within(
-        self, selector: css.Selector, step: int, ancestors: Sequence[Element], depth: int
+        self, selector: css.Selector, step: int, ancestors: Sequence[frozenset[str]]
     ) -> bool:
-        """Whether `ancestors[:depth]` match the compounds from `step` on."""
+        """Whether the ancestors match the compounds from `step` on."""
         if step == len(selector.compounds):
             return True
         names, must_be_parent = selector.compounds[step][0], selector.compounds[step - 1][1]
-        depths = range(depth - 1, max(0, depth - 1) - 1 if must_be_parent else -1, -1)
-        self.spend(2 + len(depths) // 8)
-        for at in depths:
-            if names <= ancestors[at].names and self._is_within(selector, step + 1, ancestors, at):
-                return True
-        return False
+        depths = range(len(ancestors))[::-1][: 1 if must_be_parent else None]
+        self.spend(2 + len(ancestors) // 8)
+        return any(
+            self._is_within(selector, step + 1, ancestors[:depth])
+            for depth in depths
+            if names <= ancestors[depth]
+        )
 
-    def _block(self, text: str) -> list[Declaration]:
-        if (block := self._blocks.get(text)) is None:
-            self.spend(text.count(";"))
-            block = self._blocks[text] = []
-            for piece in css.split_declarations(text):
-                # Charged whether or not it is cached, so that earlier mail changes no result.
-                if piece not in self._declarations_seen:
-                    self._declarations_seen.add(piece)
-                    self.spend(_DECLARATION_COST + 2 * len(piece))
-                block += read_declaration(piece)
-        return block
+    def _read(self, texts: tuple[str, ...]) -> list[Declaration]:
+        declarations: list[Declaration] = []
+        self._work_left -= len(texts)
+        for text in texts:
+            if text not in self._declarations_seen:
+                self._declarations_seen.add(text)
+                self.spend(_DECLARATION_COST + 2 * len(text))
+            declarations += read_declaration(text)
+        return declarations
 
-    def _defaults(self, name: str, attributes: dict[str, str]) -> list[Declaration]:
-        defaults = list(_DEFAULTS.get(name, ()))
-        if not attributes:
-            return defaults
-        for attribute, css_name in _COLOUR_ATTRIBUTES.get(name, ()):
-            if value := attributes.get(attribute):
-                defaults += self._block(colour_attribute(css_name, value))
-        if name in _WITHOUT_OWN_BOX and "style" in attributes:
-            defaults.append(Declaration("inline", True))
-        if "hidden" in attributes:
-            defaults.append(Declaration("removed", True))
-        if attributes.get("background"):
-            defaults.append(Declaration("image", True))
-        if name == "a" and "href" in attributes:
-            defaults.append(_OWN_COLOUR)
-        if name == "font" and "size" in attributes:
-            defaults.append(_USUAL_FONT)
-        return defaults
+
+@functools.lru_cache(maxsize=64)
+def _index_rules(style_elements: tuple[str, ...]) -> dict[str, list[_Rule]]:
+    """Each rule that matters, under one of the names that its subject must have."""
+    rules: list[css.Rule] = []
+    for element in style_elements:
+        tag, _, sheet = element.lower().removesuffix("</style>").partition(">")
+        rules += css.read_rules(sheet, _attributes(tag, "style").get("media", ""))
+    index: dict[str, list[_Rule]] = {}
+    for number, rule in enumerate(rules):
+        declarations = css.split_declarations(rule.declarations)
+        for selector in css.read_selectors(rule.selectors) if declarations else ():
+            is_sure = rule.is_sure and selector.is_sure
+            index.setdefault(min(selector.compounds[0][0], default="*"), []).append(
+                _Rule((selector.specificity, number), selector, declarations, is_sure)
+            )
+    return index
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_tag(source: str, name: str) -> _Tag:
+    attribute = _attributes(source.lower(), name).get
+    names = [
+        name,
+        "*",
+        f"#{attribute('id', '')}",
+        *[f".{c}" for c in attribute("class", "").split()],
+    ]
+    style = resolve_references(attribute("style", ""))
+    defaults = list(_DEFAULTS.get(name, ()))
+    if style and name in _WITHOUT_OWN_BOX:
+        defaults.append(Declaration("inline", True))
+    if attribute("hidden") is not None:
+        defaults.append(Declaration("removed", True))
+    if attribute("background"):
+        defaults.append(Declaration("image", True))
+    if name == "a" and attribute("href") is not None:
+        defaults.append(_OWN_COLOUR)
+    if name == "font" and attribute("size"):
+        defaults.append(_USUAL_FONT)
+    colours = [
+        colour_attribute(css_name, value)
+        for key, css_name in _COLOUR_ATTRIBUTES.get(name, ())
+        if (value := attribute(key))
+    ]
+    return _Tag(frozenset(names), tuple(defaults), tuple(colours), css.split_declarations(style))
 
 
 def colour_attribute(css_name: str, value: str) -> str:
     """The declaration that an attribute such as `bgcolor=ffffff` stands for."""
-    value = value.strip().replace(";", "")
+    value = value.strip()[:_LONGEST_COLOUR]
     return f"{css_name}:{'#' if _BARE_HEX.fullmatch(value) else ''}{value}"
 
 

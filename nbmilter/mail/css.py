@@ -42,16 +42,17 @@ class Rule(NamedTuple):
     """False under a condition, such as the width of the screen."""
 
 
-def split_declarations(block: str) -> list[str]:
+def split_declarations(block: str) -> tuple[str, ...]:
     """Those that may matter. `block` is in lower case, like all CSS that this module takes."""
     block = _without_comments(block)
     has_opaque = "(" in block or "'" in block or '"' in block or "\\" in block
     pieces = _DECLARATIONS.findall(block) if has_opaque else block.split(";")
-    return [
+    relevant = [
         piece.strip()[:_MAX_DECLARATION]
         for piece in pieces
         if (name := piece.partition(":")[0].strip()) in PROPERTIES or "\\" in name
     ]
+    return tuple(relevant)
 
 
 def read_rules(sheet: str, media: str = "") -> Iterator[Rule]:

@@ -10,7 +10,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from nbmilter.mail.text import clip_lines, compose, without_fillers
+from nbmilter.mail.text import beyond_ascii, clip_lines, compose, without_fillers
 
 CAPITALS, LOOKALIKES, MARKS, FILLERS = (
     f"disguised_{kind}" for kind in ("capitals", "letters", "marks", "fillers")
@@ -64,7 +64,7 @@ def as_seen(texts: list[str], limit: int) -> Unmasked:
 
 def unmask(text: str) -> Unmasked:
     """`text` is in NFKC."""
-    if text.isascii() or not _WORTH_A_LOOK.search(text):
+    if text.isascii() or not _WORTH_A_LOOK.search(beyond_ascii(text)):
         return Unmasked(text, [])
     outline = _outline(text)
     if not _SUSPECT.search(outline):

@@ -6,7 +6,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 from nbmilter.mail.decoding import decode_transfer
-from nbmilter.mail.html import resolve_references
+from nbmilter.mail.references import resolve_references
 from nbmilter.mail.text import first_and_last, normalise
 
 _MAX_ADDRESSES = 200

@@ -22,7 +22,7 @@ _HEADER_BYTES = 64
 _SEARCHED_BYTES = 4000
 
 _SEARCHED_AT_ONCE = 2**16
-_SEARCHED_AT_THE_END = 2**16
+_SEARCHED_AT_THE_END = 2**15
 _MAX_BOUNDARY = 256
 _MAX_PART_HEADER = 2**16
 _MAX_FIELD = 4000
@@ -165,6 +165,8 @@ class _Boundaries:
             dash = raw.find(b"-", position + 1)
             if dash < 0:
                 return -1
+            if raw.startswith(b"\n--", dash - 1):
+                return dash - 1
             found = raw.find(b"\n--", dash - 1, dash + _SEARCHED_AT_ONCE)
             if found >= 0:
                 self._bytes_left -= found - dash

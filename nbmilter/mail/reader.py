@@ -4,14 +4,14 @@ The wire copy and the delivered copy of a message give the same document and the
 """
 
 from nbmilter.mail import delivery
-from nbmilter.mail.body import GTUBE, read_body
+from nbmilter.mail.body import GTUBE, read_body, thrift_for
 from nbmilter.mail.decoding import decode_header, decode_shown_header
 from nbmilter.mail.disguise import FILLERS, Unmasked, unmask
 from nbmilter.mail.document import Document, Message, Site
 from nbmilter.mail.fields import list_fields
 from nbmilter.mail.header import MAX_VALUE_BYTES, message_header
 from nbmilter.mail.identity import identity_of
-from nbmilter.mail.mime import find_parts
+from nbmilter.mail.mime import MAX_PARTS, find_parts
 from nbmilter.mail.text import normalise, without_fillers
 
 MAX_SUBJECT = 500
@@ -25,7 +25,7 @@ def read_message(raw: bytes, site: Site) -> Message:
     header = message_header(raw)
     subject, (shown, disguises) = _subjects(header.get(b"subject"), site)
     headers, received = list_fields(header, site)
-    body = read_body(raw, find_parts(raw, header), disguises)
+    body = read_body(raw, find_parts(raw, header, MAX_PARTS // thrift_for(raw)), disguises)
     start = header.body_start
     return Message(
         Document(headers, received, shown, body.text, body.html, body.links, body.parts),

@@ -32,6 +32,7 @@ _FILLER_IN_WORD = re.compile(
     f"[^\0-\xff](?<=[A-Za-z][{_FORMATTING}{_IGNORABLE}{_GAPS}])[^\0-\xff]{{0,9}}[A-Za-z]"
 )
 _CONTROLS_TO_NUL = bytes(code if chr(code).isprintable() else 0 for code in range(256))
+_ASCII = bytes(range(128))
 _SHORT = 100
 _SPACES = re.compile("   *")
 # Normalising a run of combining marks takes quadratic time, so it is done in pieces.
@@ -52,7 +53,9 @@ def normalise(text: str, limit: int) -> str:
 def without_fillers(text: str, limit: int) -> tuple[str, bool]:
     """The text without all that is blank, and whether any of that was put inside words."""
     short = _shorten(text, limit) if text.isascii() else _collapse(text, limit)
-    if _is_printable(short) and (short.isascii() or not _PRINTABLE_FILLER.search(short)):
+    if _is_printable(short) and (
+        short.isascii() or not _PRINTABLE_FILLER.search(beyond_ascii(short))
+    ):
         return short, False
     is_disguise = len(_FILLER_IN_WORD.findall(short)) > 1
     text = _ZERO_WIDTH.sub("", short if len(short) < limit else text)
@@ -70,6 +73,11 @@ def compose(text: str, limit: int) -> str:
     pieces = [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
     composed = "".join([unicodedata.normalize("NFKC", piece) for piece in pieces])
     return text if composed == text else _collapse(composed, limit)
+
+
+def beyond_ascii(text: str) -> str:
+    """Those characters alone, which in most text are few and so are quick to search."""
+    return text.encode().translate(None, _ASCII).decode()
 
 
 def _is_printable(text: str) -> bool:

@@ -80,7 +80,7 @@ def find_hidden(
     """
     if _may_hide(markup.lower()):
         with contextlib.suppress(TooMuchWork):
-            yield from _walk(tags, names, texts or tags, Cascade(work))
+            yield from _walk(tags, names, texts or tags, work)
 
 
 def _may_hide(markup: str) -> bool:
@@ -113,16 +113,15 @@ def _may_hide(markup: str) -> bool:
     )
 
 
-def _walk(tags: list[str], names: list[str], texts: list[str], cascade: Cascade) -> Iterator[int]:
-    for tag in [tag for tag, name in zip(tags, names, strict=True) if not name]:
-        if tag[:6].lower() == "<style":
-            cascade.add_sheet(tag)
+def _walk(tags: list[str], names: list[str], texts: list[str], work: int) -> Iterator[int]:
+    nameless = [tag for tag, name in zip(tags, names, strict=True) if not name]
+    cascade = Cascade([tag for tag in nameless if tag[:6].lower() == "<style"], work)
     parents, innermost = nest(tags, names)
     tags, names = [*tags, "<html>", "<body>"], [*names, "html", "body"]
     known: dict[str, Element] = {}
     # The elements around the last text that was judged: their depths by index, and how each looks.
     depths: dict[int, int] = {}
-    elements: list[Element] = []
+    ancestors: list[frozenset[str]] = []
     looks = [_Look()]
     for index, text in enumerate(texts):
         if not text or text.isspace():
@@ -133,15 +132,15 @@ def _walk(tags: list[str], names: list[str], texts: list[str], cascade: Cascade)
             opened.append(at)
             at = parents.get(at)
         depth = 0 if at is None else depths[at]
-        del elements[depth:], looks[depth + 1 :]
+        del ancestors[depth:], looks[depth + 1 :]
         cascade.spend(_ELEMENT_COST * len(opened))
         for at in reversed(opened):
             if (element := known.get(tags[at])) is None:
                 element = known[tags[at]] = cascade.element(tags[at], names[at])
-            style = cascade.style(element, elements)
+            style = cascade.style(element, ancestors)
             looks.append(_inside(looks[-1], style) if style else looks[-1])
-            elements.append(element)
-            depths[at] = len(elements)
+            ancestors.append(element.tag.names)
+            depths[at] = len(ancestors)
         if looks[-1].is_hidden:
             yield index
 

@@ -7,8 +7,10 @@ import pytest
 
 from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
-from tests.support.padded import MONSTERS, PADDINGS
+from tests.support import costly, padded
 
+PADDINGS = padded.PADDINGS | costly.COSTLY_PADDINGS
+MONSTERS = padded.MONSTERS | costly.COSTLY
 PAYLOAD = "claim your jackpot prize"
 
 

@@ -1,0 +1,114 @@
+"""Mail that aims at the work of reading: styles, links, disguises, parameters and sheer size."""
+
+import base64
+import random
+
+from tests.support.padded import (
+    _BASE64_HTML,
+    _DECOY,
+    _HTML,
+    _MEGA,
+    _PLAIN,
+    _SUBJECT,
+    _image,
+    _multipart,
+)
+
+_UTF8 = b"Content-Type: text/plain; charset=utf-8\n\n"
+_PICTURE = b"Content-Type: image/gif\n\nGIF89a"
+
+
+def _numbered(pattern, count):
+    return b"".join(pattern.replace(b"#N", b"%d" % number) for number in range(count))
+
+
+def _attached(message):
+    header = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
+    return header + base64.encodebytes(message)
+
+
+def _many(header, content):
+    return _multipart(*[header + content] * 64)
+
+
+def _long_class():
+    sheet = b"<style>.a{%b}</style>" % b"height:0;".ljust(300, b"x")
+    return _HTML + b"<p hidden>" + sheet + _numbered(b"<b class=a #N>x", 48_000)
+
+
+def _scattered_spaces():
+    return random.Random(0).randbytes(_MEGA).translate(b"a- >" * 64) * 95
+
+
+COSTLY_PADDINGS = {
+    "blank fillers": lambda text: _UTF8 + f"{'ㅤ⠀' * 20_000}{text}{'ㅤ' * 40_000}".encode(),
+    "empty tags": lambda text: _HTML + b"<b></b>" * 50_000 + text.encode() + b"<i></i>" * 50_000,
+    "lines of dashes": lambda text: _multipart(
+        _PLAIN + b"--\n" * 100_000, _BASE64_HTML + base64.encodebytes(text.encode())
+    ),
+    "many pictures": lambda text: _multipart(
+        *[_PICTURE] * 100, _PLAIN + text.encode(), *[_PICTURE] * 100
+    ),
+}
+
+_SHAPES = {
+    "a long class on 48,000 tags": _long_class,
+    "30,000 rules for one element": lambda: (
+        _HTML + b"<style>%b</style>" % _numbered(b"p{opacity:#N}", 30_000) + b"<p>x" * 9000
+    ),
+    "rules that search the ancestors": lambda: (
+        _HTML + b"<style>%b</style>" % (b"i " + b"b " * 100 + b"{opacity:0}") + b"<b>x" * 20_000
+    ),
+    "distinct styles": lambda: (
+        _HTML + _numbered(b'<p style="opacity:1;color:rgb(#N,0,0)">x', 30_000)
+    ),
+    "brackets in styles": lambda: (
+        _HTML + _numbered(b"<p style='opacity:#N" + b"[(" * 200 + b"'>x", 2000)
+    ),
+    "comments in a style sheet": lambda: _HTML + b"<style>%b</style>x" % (b"/**/''" * 75_000),
+    "braces in a style sheet": lambda: _HTML + b"<p hidden><style>%b</style>x" % (b"}" * 450_000),
+    "a tag of attributes": lambda: _HTML + b"<p hidden %b>x" % (b"a " * 220_000),
+    "short references": lambda: _HTML + b"&lt" * _MEGA,
+    "distinct references": lambda: _HTML + _numbered(b"&abcdefghijklmnopqrstuvwx#N", 100_000),
+    "short links": lambda: _HTML + _numbered(b"://#N ", 200_000),
+    "links within links": lambda: (
+        _PLAIN + _numbered(b"://#N" + b"http%253A/aHR0cDovL2FhYWFh." * 70 + b" ", 1000)
+    ),
+    "disguised words": lambda: _many(_UTF8, "pаy ᴀʙ aͥ ".encode() * 2000),
+    "fillers between letters": lambda: _many(_UTF8, "aㅤb\u200b".encode() * 2000),
+    "no charset, 64 times": lambda: _many(
+        _PLAIN, random.Random(0).randbytes(16_000).translate(bytes(range(128, 256)) * 2)
+    ),
+    "parameters": lambda: _multipart(
+        *[b"Content-Type: a/b%b\n\nx" % _numbered(b";a*#N=" + b"%d" % n, 400) for n in range(1000)]
+    ),
+    "comments in parameters": lambda: _multipart(
+        *[b"Content-Type: a/b%d;%b\n\nx" % (n, b"(" * 3900) for n in range(1000)]
+    ),
+    "encoded-words in every field": lambda: _numbered(
+        b"X-#N: "
+        + "=?utf-8?q?\ufdfa?= ".encode() * 20
+        + "\ufdfa".encode() * 200
+        + b"\nReceived: "
+        + "\ufdfa".encode() * 260
+        + b"\n",
+        1000,
+    ),
+    "messages within encoded messages": lambda: _multipart(
+        *[_attached(_multipart(*[_attached(_many(_HTML, b"<p hidden>x"))] * 16))] * 20
+    ),
+    "a calendar of empty lines": lambda: b"Content-Type: text/calendar\n\n" + b"URL:\n" * _MEGA,
+}
+_GIANTS = {
+    "a 100 MB attachment": lambda: _multipart(_PLAIN + _DECOY, _image() * 14),
+    "100 MB of text": lambda: _multipart(_PLAIN + _DECOY * 1_360_000),
+    "100 MB of scattered spaces": lambda: _multipart(_PLAIN + _scattered_spaces()),
+    "100 MB of empty fields": lambda: b"a:\n" * 33_000_000,
+    "100 MB of folds": lambda: b" \r\n" * 33_000_000,
+    "100 MB after the costliest HTML": lambda: _multipart(
+        _long_class(), b"Content-Type: a/b\n\n" + _scattered_spaces()
+    ),
+}
+COSTLY = {name: lambda shape=shape: _SUBJECT + shape() for name, shape in _SHAPES.items()}
+GIANTS = {name: lambda shape=shape: _SUBJECT + shape() for name, shape in _GIANTS.items()}
+"""The same at the size limit, which is too slow to make in a test."""
