@@ -9,7 +9,7 @@ from nbmilter.mail.disguise import as_seen
 from nbmilter.mail.formats import Format
 from nbmilter.mail.header import message_header
 from nbmilter.mail.html import read_html
-from nbmilter.mail.links import find_addresses, list_addresses
+from nbmilter.mail.links import find_addresses, find_addresses_in_markup, list_addresses
 from nbmilter.mail.mime import FlowedPart, Part, find_parts, forwarded
 from nbmilter.mail.text import fair_share, first_and_last, normalise
 
@@ -19,7 +19,7 @@ MAX_DECODED_BYTES = 2**20
 MAX_READ_PARTS = 64
 MAX_TEXT = 8000
 MAX_MARKUP = 2000
-MAX_HIDDEN_TEXT = 200
+MAX_HIDDEN_TEXT = 40
 MAX_LINKS = 1000
 MAX_PART_NAMES = 600
 
@@ -60,9 +60,9 @@ def read_body(raw: bytes, parts: list[Part], disguises: Iterable[str] = ()) -> B
     texts, hidden, markup, addresses = [], "", "", []
     for source in readable:
         text, html = _wording(source, share)
-        addresses += find_addresses(text, is_markup=False)
+        addresses += find_addresses(text)
         if html:
-            addresses += find_addresses(html, is_markup=True)
+            addresses += find_addresses_in_markup(html, pages)
             page = read_html(html, pages)
             # If all seems hidden, it is likelier that a style was misjudged.
             text += page.text if page.text.strip() else page.hidden_text

@@ -15,6 +15,8 @@ from nbmilter.mail.references import resolve_references
 
 Style = dict[str, Any]
 """A value for each aspect that is set: see `css_values.PROPERTIES`."""
+Names = frozenset[str]
+"""What selectors know an element by: `p`, `.class`, `#id` and `*`."""
 
 _ATTRIBUTE = re.compile(
     r"""[\s/]*+([^\s/>=]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s>]*+)))?"""
@@ -30,7 +32,8 @@ _DEFAULTS = {
     **dict.fromkeys(["button", "select", "textarea", "mark", "svg"], _CONTROL),
 }
 _WITHOUT_OWN_BOX = frozenset(["a", "b", "em", "font", "i", "span", "strong", "td", "th", "u"])
-_COLOUR_ATTRIBUTES = {
+_STYLE_ATTRIBUTES: dict[str, Sequence[tuple[str, str]]] = {
+    **dict.fromkeys(["g", "text", "tspan"], (("display", "display"), ("opacity", "opacity"))),
     "font": [("color", "color")],
     "body": [("text", "color"), ("bgcolor", "background-color")],
     **{
@@ -41,7 +44,7 @@ _COLOUR_ATTRIBUTES = {
 _REVEALING = {"colour": UNKNOWN, "background": UNKNOWN, "font size": _USUAL_FONT.value}
 _REVEALING_WHEN_SET = ("image", "outlined", "inline")
 
-_LONGEST_COLOUR = 60
+_LONGEST_ATTRIBUTE = 60
 _LONGEST_CACHED_TAG = 1000
 _LONGEST_CACHED_SHEETS = 30_000
 # The work of each step, in about a microsecond.
@@ -60,10 +63,9 @@ class _Rule(NamedTuple):
 
 
 class _Tag(NamedTuple):
-    names: frozenset[str]
-    """What selectors know it by."""
+    names: Names
     defaults: tuple[Declaration, ...]
-    colour_attributes: tuple[str, ...]
+    presentation: tuple[str, ...]
     inline: tuple[str, ...]
 
 
@@ -111,13 +113,12 @@ class Cascade:
                     (element.nested_rules if compounds[1:] else element.rules).append(rule)
         return element
 
-    def style(self, element: Element, ancestors: Sequence[frozenset[str]]) -> Style:
-        """`ancestors` are the names of each, from the root down."""
+    def style(self, element: Element, ancestors: Sequence[Names], around: Names) -> Style:
+        """`ancestors` are the names of each, from the root down, and `around` is all of them."""
         tag, rules, nested_rules, styles = element
         nested: tuple[int, ...] = ()
         if nested_rules:
-            around = frozenset().union(*ancestors)
-            self.spend(len(nested_rules) + len(ancestors) + len(around) // 16)
+            self.spend(len(nested_rules))
             nested = tuple(
                 [
                     number
@@ -127,7 +128,7 @@ class Cascade:
                 ]
             )
         if nested not in styles:
-            declarations = [*tag.defaults, *self._read(tag.colour_attributes)]
+            declarations = [*tag.defaults, *self._read(tag.presentation)]
             for rule in sorted(rules + [nested_rules[n] for n in nested], key=attrgetter("rank")):
                 block = self._read(rule.declarations)
                 declarations += block if rule.is_sure else filter(None, map(_revealing, block))
@@ -136,9 +137,7 @@ class Cascade:
             styles[nested] = {aspect: value for aspect, value, _ in declarations}
         return styles[nested]
 
-    def _is_within(
-        self, selector: css.Selector, step: int, ancestors: Sequence[frozenset[str]]
-    ) -> bool:
+    def _is_within(self, selector: css.Selector, step: int, ancestors: Sequence[Names]) -> bool:
         """Whether the ancestors match the compounds from `step` on."""
         if step == len(selector.compounds):
             return True
@@ -167,7 +166,7 @@ def _index_rules(style_elements: tuple[str, ...]) -> dict[str, list[_Rule]]:
     """Each rule that matters, under one of the names that its subject must have."""
     rules: list[css.Rule] = []
     for element in style_elements:
-        tag, _, sheet = element.lower().removesuffix("</style>").partition(">")
+        tag, _, sheet = element.partition(">")
         rules += css.read_rules(sheet, _attributes(tag, "style").get("media", ""))
     index: dict[str, list[_Rule]] = {}
     for number, rule in enumerate(rules):
@@ -182,7 +181,7 @@ def _index_rules(style_elements: tuple[str, ...]) -> dict[str, list[_Rule]]:
 
 @functools.lru_cache(maxsize=4096)
 def _read_tag(source: str, name: str) -> _Tag:
-    attribute = _attributes(source.lower(), name).get
+    attribute = _attributes(source, name).get
     names = [
         name,
         "*",
@@ -201,24 +200,26 @@ def _read_tag(source: str, name: str) -> _Tag:
         defaults.append(_OWN_COLOUR)
     if name == "font" and attribute("size"):
         defaults.append(_USUAL_FONT)
-    colours = [
-        colour_attribute(css_name, value)
-        for key, css_name in _COLOUR_ATTRIBUTES.get(name, ())
+    presentation = [
+        as_declaration(css_name, value)
+        for key, css_name in _STYLE_ATTRIBUTES.get(name, ())
         if (value := attribute(key))
     ]
-    return _Tag(frozenset(names), tuple(defaults), tuple(colours), css.split_declarations(style))
+    return _Tag(
+        frozenset(names), tuple(defaults), tuple(presentation), css.split_declarations(style)
+    )
 
 
-def colour_attribute(css_name: str, value: str) -> str:
+def as_declaration(css_name: str, value: str) -> str:
     """The declaration that an attribute such as `bgcolor=ffffff` stands for."""
-    value = value.strip()[:_LONGEST_COLOUR]
+    value = value.strip().lower()[:_LONGEST_ATTRIBUTE]
     return f"{css_name}:{'#' if _BARE_HEX.fullmatch(value) else ''}{value}"
 
 
 def _attributes(tag: str, name: str) -> dict[str, str]:
     """Of two with one name, the first counts."""
     found = _ATTRIBUTE.findall(tag, len(name) + 1)
-    return {key: double or single or bare for key, double, single, bare in reversed(found)}
+    return {key.lower(): double or single or bare for key, double, single, bare in reversed(found)}
 
 
 def _revealing(declaration: Declaration) -> Declaration | None:

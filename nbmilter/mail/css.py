@@ -43,12 +43,12 @@ class Rule(NamedTuple):
 
 
 def split_declarations(block: str) -> tuple[str, ...]:
-    """Those that may matter. `block` is in lower case, like all CSS that this module takes."""
-    block = _without_comments(block)
+    """Those that may matter, in lower case. One that is too long gets a value that is unknown."""
+    block = _without_comments(block.lower())
     has_opaque = "(" in block or "'" in block or '"' in block or "\\" in block
     pieces = _DECLARATIONS.findall(block) if has_opaque else block.split(";")
     relevant = [
-        piece.strip()[:_MAX_DECLARATION]
+        piece.strip() if len(piece) <= _MAX_DECLARATION else f"{name[:_MAX_DECLARATION]}:unknown()"
         for piece in pieces
         if (name := piece.partition(":")[0].strip()) in PROPERTIES or "\\" in name
     ]
@@ -73,7 +73,7 @@ def read_rules(sheet: str, media: str = "") -> Iterator[Rule]:
 
 
 def _applies(at_rule: str) -> bool | None:
-    media = at_rule.removeprefix("@media").strip()
+    media = at_rule.lower().removeprefix("@media").strip()
     return None if media == "print" else bool(_EVERY_SCREEN.search(media))
 
 
@@ -95,7 +95,7 @@ def _selector(text: str) -> Selector | None:
     compounds: list[tuple[frozenset[str], bool]] = []
     specificity, is_sure = 0, True
     for combinator, compound in reversed(_COMPOUND.findall(text)):
-        simples = _SIMPLE_SELECTOR.findall(compound)
+        simples = [s if s[0] in ".#" else s.lower() for s in _SIMPLE_SELECTOR.findall(compound)]
         names = frozenset([each for each in simples if each[0] != ":" and each[-1] not in "?\\"])
         specificity += sum(
             [100 if each[0] == "#" else 1 if each[0].isalpha() else 10 for each in simples]

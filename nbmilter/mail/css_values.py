@@ -12,6 +12,7 @@ TRANSPARENT: Colour = (0, 0, 0, 0)
 CURRENT: Colour = (0,)
 """Stands for the colour of the element's text."""
 USUAL_FONT_SIZE = 16.0
+SMALLEST_FONT = 3
 
 _Tokens = Sequence[Any]
 _PIXELS = {
@@ -27,6 +28,7 @@ _PIXELS = {
 }
 _SHARES = {"em": 1, "ex": 0.5, "ch": 0.5, "%": 0.01}
 _INHERITING = ("inherit", "unset")
+_LEAST_CONTRAST = 0.04
 _FAINTEST = 0.05
 _OFF_SCREEN = -999
 
@@ -170,3 +172,22 @@ PROPERTIES: dict[str, dict[str, Callable[[_Tokens], Any]]] = {
     "-webkit-text-stroke": {"outlined": _is_drawn},
 }
 """For each property that matters, the aspects that it sets and how to read them."""
+
+
+def painted(colour: Colour, behind: Colour) -> Colour:
+    if not colour or colour[3] == 1:
+        return colour
+    if not behind:
+        return UNKNOWN
+    opacity = colour[3]
+    return (*[opacity * colour[n] + (1 - opacity) * behind[n] for n in range(3)], 1)
+
+
+def blends_in(colour: Colour, background: Colour) -> bool:
+    if not colour or colour[3] <= _LEAST_CONTRAST:
+        return bool(colour)
+    if not background:
+        return False
+    red, green, blue, opacity = colour
+    contrast = max(abs(red - background[0]), abs(green - background[1]), abs(blue - background[2]))
+    return contrast * opacity <= _LEAST_CONTRAST

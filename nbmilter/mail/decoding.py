@@ -24,11 +24,16 @@ _BYTE_ORDER_MARKS = {
 }
 _ANY_MARK = tuple(_BYTE_ORDER_MARKS)
 _LABEL_IN_MARKUP = re.compile(
-    rb"""<(?:meta\s[^<>]{0,200}?charset|\?xml\s[^<>]{0,50}?encoding)\s*=\s*["']?\s*([\w:.-]+)""",
-    re.IGNORECASE,
+    rb"""<!--.*?(?:-->|\Z)|<(?:meta\s[^<>]{0,200}?charset|\?xml\s[^<>]{0,50}?encoding)"""
+    rb"""\s*=\s*["']?\s*([\w:.-]+)""",
+    re.IGNORECASE | re.DOTALL,
 )
 _MARKUP_SEARCHED = 8192
-_BEYOND_ASCII = re.compile(rb"[\x80-\xff\x1b]")
+_PLAIN_ASCII = bytes(range(128)).replace(b"\x1b", b"")
+# Those that mailers use. With all that chardet knows, short texts come out as EBCDIC or DOS.
+_LIKELY_NAMES = """utf-8 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 koi8-r
+    iso8859-2 gb18030 big5 cp932 euc-jp cp949 iso2022_jp_2 iso2022_jp_ext"""
+_LIKELY_CODECS = _LIKELY_NAMES.split()
 _SAMPLE_BYTES = 400
 _SAMPLE_LEAD = 30
 
@@ -51,6 +56,7 @@ _WIDER_CODECS = {
     "euc-kr": "cp949",
     "gbk": "gb18030",
     "iso-2022-jp": "iso2022_jp_ext",
+    "iso2022_jp_2": "iso2022_jp_ext",
     "replacement": None,
     "shift_jis": "cp932",
     "x-user-defined": None,
@@ -85,8 +91,10 @@ def decode_text(content: bytes, charset: bytes, *, is_markup: bool = False) -> s
     """By the byte order mark, else the label, else the markup's own label, else as detected."""
     if (marked := decode_marked(content)) is not None:
         return marked
-    codec = _codec(charset[:_MAX_LABEL]) or (is_markup and _codec_in_markup(content))
-    return content.decode(codec or _detected_codec(content), "replace")
+    codec = _codec(charset[:_MAX_LABEL])
+    if not codec and (not content.isascii() or b"\x1b" in content):
+        codec = (is_markup and _codec_in_markup(content)) or _detected_codec(content)
+    return content.decode(codec or "ascii", "replace")
 
 
 def decode_labelled(content: bytes, charset: bytes) -> str:
@@ -103,21 +111,23 @@ def decode_marked(content: bytes) -> str | None:
 
 
 def _codec_in_markup(content: bytes) -> str | None:
-    label = _LABEL_IN_MARKUP.search(content, 0, _MARKUP_SEARCHED)
-    codec = _codec(label[1][:_MAX_LABEL]) if label else None
+    labels = (found[1] for found in _LABEL_IN_MARKUP.finditer(content, 0, _MARKUP_SEARCHED))
+    codec = _codec(next(filter(None, labels), b"")[:_MAX_LABEL])
     # HTML 13.2.3.2: a label that could be read as ASCII is not in UTF-16.
     return "utf-8" if codec and codec.startswith("utf-16") else codec
 
 
 def _detected_codec(content: bytes) -> str:
-    is_ascii = content.isascii() and b"\x1b" not in content
-    if is_ascii or not (first := _BEYOND_ASCII.search(content)):
-        return "ascii"
     import chardet  # Slow to import, and most mail declares its charset.
 
-    sample = content[max(0, first.start() - _SAMPLE_LEAD) : first.start() + _SAMPLE_BYTES]
-    name = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
-    return _codec((name or "").encode()) or "utf-8"
+    first = len(content) - len(content.lstrip(_PLAIN_ASCII))
+    sample = content[max(0, first - _SAMPLE_LEAD) : first + _SAMPLE_BYTES]
+    try:
+        detected = chardet.detect(sample, include_encodings=_LIKELY_CODECS, compat_names=False)
+    except RuntimeError:  # Python's iso2022_jp_2 codec fails so on some escapes.
+        return "utf-8"
+    name = detected["encoding"] or "utf-8"
+    return _WIDER_CODECS.get(name) or name
 
 
 @functools.lru_cache(maxsize=256)

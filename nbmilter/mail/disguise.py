@@ -10,7 +10,8 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from nbmilter.mail.text import beyond_ascii, clip_lines, compose, without_fillers
+from nbmilter.mail.blanks import beyond_ascii, without_fillers
+from nbmilter.mail.text import clip_lines, compose
 
 CAPITALS, LOOKALIKES, MARKS, FILLERS = (
     f"disguised_{kind}" for kind in ("capitals", "letters", "marks", "fillers")
@@ -33,12 +34,11 @@ _STYLED_NAME = re.compile(
 _CASELESS_ALPHABETS = ("LISU", "CANADIAN", "TIFINAGH")
 _EVERYDAY_LETTERS = re.compile("[А-яІіΑ-ω]")
 # Generators of small capitals borrow these, since fonts lack the real ones.
-_BORROWED_CAPITALS = {"ғ": "f", "ǫ": "q"}
+_BORROWED_CAPITALS = str.maketrans("ғǫ", "fq")
 # Marks that some languages write, though Unicode joins them to no letter.
 _UNJOINED_ACCENTS = "\u030d\u0329\u0358\u0361\u0483\u1dc4\u1dc5\u1dc6\u1dc7"
 _PHONETIC_ALPHABET = re.compile("[\u0262-\u02af]")
 _SHORTEST_SURE_WORD = 3
-_LONGEST_WORD = 60
 _NEARBY = 30
 
 
@@ -49,72 +49,65 @@ class Unmasked(NamedTuple):
 
 def as_seen(texts: list[str], limit: int) -> Unmasked:
     """A line for each text that is not blank, in NFKC and undisguised, in `limit` characters."""
-    lines, found = [], set()
+    lines, fillers = [], []
     for text in texts:
         line, has_fillers = without_fillers(text, limit)
-        lines += [line] if line else []
-        found |= {FILLERS} if has_fillers else set()
+        if line:
+            lines.append(line)
+        if has_fillers:
+            fillers = [FILLERS]
     text = clip_lines("\n".join(lines), limit)
     if text.isascii():
-        return Unmasked(text, [*found])
+        return Unmasked(text, fillers)
     text = clip_lines("\n".join([compose(line, limit) for line in text.split("\n")]), limit)
     text, disguises = unmask(text)
-    return Unmasked(text, [*disguises, *found])
+    return Unmasked(text, disguises + fillers)
 
 
 def unmask(text: str) -> Unmasked:
     """`text` is in NFKC."""
-    if text.isascii() or not _WORTH_A_LOOK.search(beyond_ascii(text)):
+    if not _WORTH_A_LOOK.search(beyond_ascii(text)):
         return Unmasked(text, [])
     outline = _outline(text)
     if not _SUSPECT.search(outline):
         return Unmasked(text, [])
     pieces, disguises, position = [], set(), 0
-    for word in _WORD.finditer(outline):
-        start, end = word.span()
-        if not text[start:end].isascii():
-            plain, found = _plain_word(
-                text[start:end], text[max(0, start - _NEARBY) : end + _NEARBY]
-            )
+    for found in _WORD.finditer(outline):
+        start, end = found.span()
+        if not (word := text[start:end]).isascii():
+            bare = _without_stray_marks(word)
+            plain, disguise = _in_plain_letters(bare, text[max(0, start - _NEARBY) : end + _NEARBY])
+            if len(bare) >= _SHORTEST_SURE_WORD:
+                disguises |= {MARKS if bare != word else "", disguise if plain != bare else ""}
             pieces += [text[position:start], plain]
-            disguises.update(found)
             position = end
-    if not disguises:
+    if not any(disguises):
         return Unmasked(text, [])
-    return Unmasked("".join(pieces) + text[position:], sorted(disguises))
+    lines = ("".join(pieces) + text[position:]).split("\n")
+    return Unmasked("\n".join([" ".join(line.split()) for line in lines]), sorted(disguises - {""}))
 
 
-def _plain_word(word: str, surroundings: str) -> tuple[str, list[str]]:
-    """The word as it looks, and the disguises that it is sure to wear."""
-    disguises = []
+def _without_stray_marks(word: str) -> str:
     outline = _outline(word)
-    if _MARK in outline or 3 * _ACCENT in outline:
-        if outline[0] in (_ACCENT, _MARK) and not outline.strip(_ACCENT + _MARK):
-            # On a letter of its own script, or struck through a space or a digit.
-            return word if _script(word[0]) != "COMBINING" else "", []
-        bare = "".join(
-            [c for c, kind in zip(word, outline, strict=True) if kind not in (_ACCENT, _MARK)]
-        )
-        if _is_stray(word, outline):
-            word = bare
-            outline = _outline(word)
-            disguises += [MARKS] if len(word) >= _SHORTEST_SURE_WORD else []
-    if len(word) > _LONGEST_WORD or not (_STYLED in outline or _FOREIGN in outline):
-        return word, disguises
+    if not outline.strip(_ACCENT + _MARK):
+        # Struck through a space or a digit, or else on a letter of its own script.
+        return "" if _script(word[0]) == "COMBINING" else word
+    if not _is_stray(word, outline):
+        return word
+    return "".join([c for c in word if _kind(c) not in (_ACCENT, _MARK)])
 
+
+def _in_plain_letters(word: str, surroundings: str) -> tuple[str, str]:
+    """The word as it looks, and its disguise unless it could be real."""
+    outline = _outline(word)
     if _STYLED in outline:
-        plain = _in_latin("".join([_BORROWED_CAPITALS.get(letter, letter) for letter in word]))
-        is_phonetic = len(_PHONETIC_ALPHABET.findall(word)) == outline.count(_STYLED) < len(word)
-        plain, disguise = (
-            plain if plain and (plain.isascii() or not is_phonetic) else word,
-            "" if is_phonetic else CAPITALS,
-        )
-    else:
-        plain = _in_one_script(word, outline, surroundings)
-        disguise = LOOKALIKES if _LATIN in outline else ""
-    if disguise and plain != word and len(word) >= _SHORTEST_SURE_WORD:
-        disguises.append(disguise)
-    return plain, disguises
+        plain = _in_latin(word.translate(_BORROWED_CAPITALS)) or word
+        if len(_PHONETIC_ALPHABET.findall(word)) == outline.count(_STYLED) < len(word):
+            return plain if plain.isascii() else word, ""
+        return plain, CAPITALS
+    if _FOREIGN in outline:
+        return _in_one_script(word, outline, surroundings), LOOKALIKES if _LATIN in outline else ""
+    return word, ""
 
 
 def _is_stray(word: str, outline: str) -> bool:
@@ -123,7 +116,7 @@ def _is_stray(word: str, outline: str) -> bool:
         return True
     return any(
         kind == _MARK and outline[at - 1] != _MARK and _script(word[at]) != _script(word[at - 1])
-        for at, kind in enumerate(outline[1:_LONGEST_WORD], 1)
+        for at, kind in enumerate(outline[1:], 1)
     )
 
 
@@ -134,7 +127,9 @@ def _in_one_script(word: str, outline: str, surroundings: str) -> str:
         return in_latin if in_latin and not _has_real_letters(surroundings) else word
     in_script = _in_script(word, script)
     if in_latin and in_script:
-        return in_script if _has_real_letters(surroundings) else in_latin
+        only_latin = sum(_kind(c) == _LATIN and not _twin_in(script, c) for c in surroundings)
+        only_foreign = sum(c in _real_letters() for c in surroundings)
+        return in_script if only_foreign > only_latin else in_latin
     # A Latin name may take an ending in the language around it, and a symbol may be Greek.
     is_symbol = script == "GREEK" and word[:-1].isupper() and word[-1].islower()
     if _INFLECTED.fullmatch(outline) and (is_symbol or _has_real_letters(surroundings)):

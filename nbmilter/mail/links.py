@@ -10,6 +10,7 @@ from nbmilter.mail.references import resolve_references
 from nbmilter.mail.text import first_and_last, normalise
 
 _MAX_ADDRESSES = 200
+_MAX_ODD_TARGETS = 20
 _MAX_ADDRESS = 120
 _MAX_HOST = 253
 _MAX_WRAPPINGS = 3
@@ -21,11 +22,23 @@ _ODD_TARGET = re.compile(
     r"""=(?<=[fFnNcC]=)["']?((?:[htpsHTPS]{0,5}&[#c]|(?i:https?):\\|//)[^"'\s<>]{1,300})"""
 )
 _WRAPPED = re.compile(
-    r"(?:https?:/{1,2}|/amp/s/|[?&;](?:url|u|q|domain|target|redirect\w{0,4})=(?=[\w-]+\.[\w.-]*[a-z]{2}(?:[/&\n]|$)))"
-    r"(?=([\w-][^\s&*]{3,}))",
+    r"(?:https?:/{1,2}|/amp/s/|=//"
+    r"|[?&;](?:url|domain|redirect)=(?=[\w-]+\.[\w.-]*[a-z]{2}(?:[/&\n]|$)))"
+    r"(?=([\w-][^\s&*]{3,300}))",
     re.IGNORECASE,
 )
-_MAY_WRAP = ("http", "HTTP", "aHR0c", "/amp/s/", "url=", "domain=", "%68")
+_MAY_WRAP = (
+    "http",
+    "HTTP",
+    "%68",
+    "aHR0c",
+    "/amp/s/",
+    "=//",
+    "=%2",
+    "url=",
+    "domain=",
+    "redirect=",
+)
 _BASE64_ADDRESS = re.compile(r"aHR0c[\w+/-]{10,}")
 _FROM_URL_SAFE = str.maketrans("-_", "+/")
 # Proofpoint writes - for %, and _ for /.
@@ -34,52 +47,59 @@ _FROM_PROOFPOINT = str.maketrans("-_", "%/")
 _AUTHORITY = re.compile(r"(?:[^/?#\\]*@)?(\[[\da-fA-F:.]+\]|[\w.%-]*?(?=__;)|[\w.%-]*)")
 
 
-def find_addresses(text: str, is_markup: bool) -> list[str]:
+def find_addresses(text: str) -> list[str]:
     """Without their schemes."""
-    addresses = _ADDRESS.findall(text)
-    if is_markup:
-        targets = resolve_references(" ".join(_ODD_TARGET.findall(text)[: _MAX_ADDRESSES // 10]))
-        addresses += _ADDRESS.findall(f" {targets}".replace("\\", "/").replace(" //", " ://"))
+    return _ADDRESS.findall(text)
+
+
+def find_addresses_in_markup(markup: str, pages: int) -> list[str]:
+    """`pages` is how many share the message's budget."""
+    addresses = find_addresses(markup)
+    if "&#" in (joined := " ".join(addresses)):
+        addresses = resolve_references(joined, pages).split()
+    if odd_targets := _ODD_TARGET.findall(markup)[:_MAX_ODD_TARGETS]:
+        targets = resolve_references(" " + " ".join(odd_targets), pages)
+        addresses += find_addresses(targets.replace("\\", "/").replace(" //", " ://"))
     return addresses
 
 
 def list_addresses(addresses: Iterable[str], limit: int) -> str:
     """Each once, in `limit` characters. If not all fit, one for each host comes first."""
-    outer = first_and_last(list(dict.fromkeys(addresses)), _MAX_ADDRESSES)
-    distinct = dict.fromkeys([_shortened(address) for address in _wrapped_in(outer) + outer])
-    listed = " ".join(distinct)
+    outer = list(dict.fromkeys(addresses))
+    if len(outer) > _MAX_ADDRESSES:
+        outer = first_and_last(_one_for_each_host(outer), _MAX_ADDRESSES)
+    found = _wrapped_in(outer) + outer
+    distinct = [each if len(each) <= _MAX_ADDRESS else _shortened(each) for each in found]
+    listed = " ".join(dict.fromkeys(distinct))
     if len(listed) > limit:
-        by_host = {host_of(address): address for address in reversed(distinct)}
-        firsts = list(by_host.values())[::-1]
-        if sum(map(len, firsts)) + len(firsts) > limit:
-            firsts = list(by_host)[::-1]
-        listed = " ".join(dict.fromkeys([*firsts, *distinct]))[: limit + 1].rpartition(" ")[0]
+        firsts = _one_for_each_host(distinct)
+        if len(" ".join(firsts)) > limit:
+            firsts = list(map(host_of, firsts))
+        listed = " ".join(dict.fromkeys(firsts + distinct))[: limit + 1].rpartition(" ")[0]
     return normalise(listed, limit)
+
+
+def _one_for_each_host(addresses: list[str]) -> list[str]:
+    return list({address.partition("/")[0]: address for address in addresses}.values())
 
 
 def _shortened(address: str) -> str:
     """A long name or password must not push out the host."""
-    if len(address) <= _MAX_ADDRESS:
-        return address
-    authority = _AUTHORITY.match(address)
-    assert authority
-    if authority.end() <= _MAX_ADDRESS:
-        return address[:_MAX_ADDRESS]
-    return authority[1][-_MAX_HOST:]
+    start = address[:_MAX_ADDRESS]
+    return start if "/" in start or "?" in start else host_of(address)[-_MAX_HOST:]
 
 
 def _wrapped_in(addresses: list[str]) -> list[str]:
     """Redirectors and link checkers carry the real address in their path or query."""
-    text = "\n".join(addresses)
-    hints = [hint for hint in _MAY_WRAP if hint in text]
-    if not hints:
+    joined = "\n".join(addresses)
+    wrappers = [each for hint in _MAY_WRAP if hint in joined for each in addresses if hint in each]
+    if not wrappers:
         return []
-    wrappers = dict.fromkeys([each for hint in hints for each in addresses if hint in each])
-    text = "\n".join(wrappers)[:_MAX_UNWRAPPED_TEXT]
+    text = "\n".join(dict.fromkeys(wrappers))[:_MAX_UNWRAPPED_TEXT]
     for _ in range(_MAX_WRAPPINGS):
         text = _PROOFPOINT.sub(lambda found: found[0].translate(_FROM_PROOFPOINT), text)
         text = _BASE64_ADDRESS.sub(_from_base64, unquote(text))
-    return [found[1][:_MAX_HOST] for found in islice(_WRAPPED.finditer(text), _MAX_ADDRESSES)]
+    return [found[1] for found in islice(_WRAPPED.finditer(text), _MAX_ADDRESSES)]
 
 
 def _from_base64(found: re.Match[str]) -> str:

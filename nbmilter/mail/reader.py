@@ -4,6 +4,7 @@ The wire copy and the delivered copy of a message give the same document and the
 """
 
 from nbmilter.mail import delivery
+from nbmilter.mail.blanks import without_fillers
 from nbmilter.mail.body import GTUBE, read_body, thrift_for
 from nbmilter.mail.decoding import decode_header, decode_shown_header
 from nbmilter.mail.disguise import FILLERS, Unmasked, unmask
@@ -12,7 +13,7 @@ from nbmilter.mail.fields import list_fields
 from nbmilter.mail.header import MAX_VALUE_BYTES, message_header
 from nbmilter.mail.identity import identity_of
 from nbmilter.mail.mime import MAX_PARTS, find_parts
-from nbmilter.mail.text import normalise, without_fillers
+from nbmilter.mail.text import normalise
 
 MAX_SUBJECT = 500
 MAX_MESSAGE_ID = 250
@@ -44,9 +45,10 @@ def _subjects(written: bytes, site: Site) -> tuple[str, Unmasked]:
     """The subject that the identity rests on, and the one that a person sees."""
     decoded = decode_header(written)
     subject = _untagged(decoded, site)
-    if decoded.isascii():
+    has_raw_bytes = "\ufffd" in decoded or "\x1b" in decoded
+    if decoded.isascii() and not has_raw_bytes:
         return subject, Unmasked(subject, [])
-    shown = decode_shown_header(written) if "\ufffd" in decoded else decoded
+    shown = decode_shown_header(written) if has_raw_bytes else decoded
     shown, has_fillers = without_fillers(shown, MAX_VALUE_BYTES)
     text, disguises = unmask(subject if shown == decoded.strip() else _untagged(shown, site))
     return subject, Unmasked(text, disguises + [FILLERS] * has_fillers)

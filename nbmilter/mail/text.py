@@ -12,28 +12,12 @@ from typing import TypeVar
 _Item = TypeVar("_Item")
 
 # Controls, Unicode's format characters (Cf), and the surrogates that UTF-8 cannot hold.
-_FORMATTING = (
+FORMATTING = (
     "\0-\b\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u0600-\u0605\u061c\u06dd\u070f\u0890\u0891\u08e2\u180e"
     "\u200b-\u200f\u202a-\u202e\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\U000110bd\U000110cd"
     "\U00013430-\U0001343f\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0001-\U000e007f"
 )
-# The rest of Unicode's Default_Ignorable_Code_Point, less those that are drawn as a gap.
-_IGNORABLE = (
-    "\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\ufe00-\ufe0f\ufff0-\ufff8\U000e0000-\U000e0fff"
-)
-_GAPS = "\u2800\u3164\uffa0\U0001d159"
-_INVISIBLE = re.compile(f"[{_FORMATTING}]+")
-_PRINTABLE_FILLER = re.compile(f"[{_IGNORABLE}{_GAPS}]")
-_ZERO_WIDTH = re.compile(f"[{_FORMATTING}{_IGNORABLE}]+")
-_GAP_BETWEEN_LETTERS = re.compile(
-    f"[{_GAPS}](?<=[A-Za-z].)(?<![A-Za-z]{{2}}.)(?=[A-Za-z](?![A-Za-z]))"
-)
-_FILLER_IN_WORD = re.compile(
-    f"[^\0-\xff](?<=[A-Za-z][{_FORMATTING}{_IGNORABLE}{_GAPS}])[^\0-\xff]{{0,9}}[A-Za-z]"
-)
-_CONTROLS_TO_NUL = bytes(code if chr(code).isprintable() else 0 for code in range(256))
-_ASCII = bytes(range(128))
-_SHORT = 100
+_INVISIBLE = re.compile(f"[{FORMATTING}]+")
 _SPACES = re.compile("   *")
 # Normalising a run of combining marks takes quadratic time, so it is done in pieces.
 _PIECE = 500
@@ -44,58 +28,24 @@ def normalise(text: str, limit: int) -> str:
 
     A message's identity rests on this, so its results must never change.
     """
-    short = _shorten(text, limit)
-    if not _is_printable(short):
-        short = _collapse(_INVISIBLE.sub("", text), limit)
-    return compose(short, limit)
-
-
-def without_fillers(text: str, limit: int) -> tuple[str, bool]:
-    """The text without all that is blank, and whether any of that was put inside words."""
-    short = _shorten(text, limit) if text.isascii() else _collapse(text, limit)
-    if _is_printable(short) and (
-        short.isascii() or not _PRINTABLE_FILLER.search(beyond_ascii(short))
-    ):
-        return short, False
-    is_disguise = len(_FILLER_IN_WORD.findall(short)) > 1
-    text = _ZERO_WIDTH.sub("", short if len(short) < limit else text)
-    if any(gap in text for gap in _GAPS):
-        text = _GAP_BETWEEN_LETTERS.sub("", text)
-        for gap in _GAPS:
-            text = text.replace(gap, " ")
-    return _collapse(text, limit), is_disguise
+    if len(text) <= limit:
+        # Quicker than splitting into words. Any rarer white space is not printable.
+        short = _SPACES.sub(" ", text.replace("\n", " ").replace("\t", " ")).strip()
+    else:
+        short = collapse(text, limit)
+    if not short.isprintable():
+        short = collapse(_INVISIBLE.sub("", text), limit)
+    return short if short.isascii() else compose(short, limit)
 
 
 def compose(text: str, limit: int) -> str:
     """NFKC, for a text whose white space is collapsed."""
-    if text.isascii():
-        return text
     pieces = [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
     composed = "".join([unicodedata.normalize("NFKC", piece) for piece in pieces])
-    return text if composed == text else _collapse(composed, limit)
+    return text if composed == text else collapse(composed, limit)
 
 
-def beyond_ascii(text: str) -> str:
-    """Those characters alone, which in most text are few and so are quick to search."""
-    return text.encode().translate(None, _ASCII).decode()
-
-
-def _is_printable(text: str) -> bool:
-    if text.isascii() and len(text) > _SHORT:
-        return b"\0" not in text.encode().translate(_CONTROLS_TO_NUL)
-    return text.isprintable()
-
-
-def _shorten(text: str, limit: int) -> str:
-    if len(text) > limit:
-        return _collapse(text, limit)
-    if len(text) > _SHORT:
-        # Quicker than splitting into words. Any rarer white space is not printable.
-        return _SPACES.sub(" ", text.replace("\n", " ").replace("\t", " ")).strip()
-    return " ".join(text.split())
-
-
-def _collapse(text: str, limit: int) -> str:
+def collapse(text: str, limit: int) -> str:
     """Equal to clip(" ".join(text.split()), limit), without splitting the middle of a long text."""
     if len(text) > 2 * limit:
         start = " ".join(text[: 3 * limit // 2].split())

@@ -54,7 +54,27 @@ def test_text_is_what_the_standard_parser_finds(source):
         '<body bgcolor="#ffffff"><p style="background: white; color:white">decoy</p>',
         '<style>.x { display:none }</style><p class="x">decoy</p>',
         '<p style="display:none">decoy<p>',
+        "<STYLE>@MEDIA ALL{P.Xy{DISPLAY:NONE}}</STYLE><P CLASS=Xy>decoy</P>",
         "<template>decoy</template>",
+        "<style>p#x, i{display:none}</style><p id=x>decoy</p><i>decoy</i>",
+        '<style>@media print{b{top:0}}/*}*/.x{opacity:0}</style><p class="a b c x">decoy</p>',
+        "<style>@media screen{div > p .x{opacity:0}}</style><div><p><b><i class=x>decoy</i></div>",
+        "<p class=x>decoy</p><style><!-- body .x{font:0/0 a} --></style>",
+        '<style>.x{display:none!important}</style><p class=x style="display:block">decoy</p>',
+        "<style>#y{display:none} .x{display:block}</style><p class=x id=y>decoy</p>",
+        '<p style="display:/**/n\\6f ne">decoy</p>',
+        "<p style = 'display&#58;none'>decoy</p>",
+        '<p style="color:transparent">decoy</p>',
+        '<p style="color:rgba(0,0,0,0)">decoy</p>',
+        '<p style="color:hsl(0,0%,100%)">decoy</p>',
+        '<div style="background:#036"><p style="color:rgb(0,51,102)">decoy</p></div>',
+        "<table bgcolor=000000><tr><td><font color=#010101>decoy</font></table>",
+        "<style>.x{color:red;background:red}</style><p class=x>decoy</p>",
+        '<p style="font-size:20%"><b style="font-size:.5em">decoy</b></p>',
+        '<p style="font-size:0"><b style="font-size:2em">decoy</b></p>',
+        '<p style="overflow:hidden;width:0">decoy</p>',
+        '<p style="position:absolute;clip:rect(0 0 0 0)">decoy</p>',
+        '<p style="transform:scale(0)">decoy</p>',
     ],
 )
 def test_hidden_text_is_set_apart(hidden):
@@ -73,10 +93,61 @@ def test_hidden_text_is_set_apart(hidden):
         '<img style="display:none"><input type="hidden">text',
         '<!-- <p style="display:none"> -->text',
         '<style>@media (max-width:9px) { .x { display:none } }</style><p class="x">text</p>',
+        '<p title="a hidden b" data-style="display:none" class="color:white">text</p>',
+        '<a href="https://a.example/?display:none">text</a>',
+        "<p style=\"font-family:'a;display:none;'\">text</p>",
+        '<p style="/*display:none*/ x-display:none; background:url(a;display:none;)">text</p>',
+        '<p style="display:none;display:block">text</p>',
+        '<p style="display:block" style="display:none">text</p>',
+        '<p style="display:none x; left:-9999px; height:0">text</p>',
+        '<p hidden style="display:block">text</p>',
+        '<p style="visibility:hidden"><b style="visibility:visible">text</b></p>',
+        '<p style="font-size:0"><font size=3>text</font></p>',
+        '<p style="font-size:0"><b style="font:bold large a">text</b></p>',
+        '<p style="color:white"><a href=x>text</a></p>',
+        '<p style="color:white;background:url(a.png)">text</p>',
+        '<p style="color:white;background:linear-gradient(red,blue)">text</p>',
+        '<p style="color:white;background:var(--a)">text</p>',
+        "<table background=a.png><tr><td><font color=white>text</table>",
+        "<div><table bgcolor=navy><tr><td></div><font color=white>text</table>",
+        "<style>body{background:black} p{color:white}</style><p>text",
+        '<style>.x{display:none}</style><p class=x style="display:block">text</p>',
+        "<style>.x{display:none} @media (width<9px){.x{display:block}}</style><p class=x>text",
+        "<style>b.x,.x.y,div .x,.x:hover,.x[a],.x::after,i+.x{opacity:0}</style><p class=x>text",
+        "<style>div > .x{display:none}</style><div><p><b class=x>text",
+        '<style media="print">p{display:none}</style><p>text',
+        '<style>/* p{display:none} */ a{content:"} p{display:none}"}</style><p>text',
+        '<style></style><script>"<style>p{display:none}"</script><p>text',
+        '<p style="display:none"><div>text</div>',
+        "<ul><li hidden><li>text</ul>",
+        "<table><tr><td hidden><b><td>text</table>",
+        "<STYLE>.X{display:none}</STYLE><p class=x>text",
+        f'<p style="display:none;display:{" " * 400}block">text',
+        "<table bgcolor=black><font color=black>text</font></table>",
+        "<table hidden><tr>text</table>",
+        "<scripted>text</scripted>",
     ],
 )
 def test_text_that_only_looks_hidden_is_seen(source):
     assert seen(source) == "text"
+
+
+def test_beyond_the_budget_of_work_text_is_seen():
+    costly = "".join(f'<i style="opacity:1.{number}">.</i>' for number in range(5000))
+    assert seen(f"<p hidden>decoy</p>{costly}<p hidden>text</p>") == "." * 5000 + " text"
+
+
+TOKENS = """<style> </style> <p </p> <td> <table> </table> <li> > style=" " ' { } ( ) [ ] ; : , . *
+    /* */ \\ @media color: background: font: font-size: opacity: clip:rect( rgb( lab( color( hsl( 0
+    1e999 -1 % em #fff none inherit currentcolor !important p x bgcolor= class=x / \0"""
+CSS = [*TOKENS.split(), " "]
+
+
+@given(st.lists(st.sampled_from(CSS), max_size=40).map("".join))
+def test_no_style_takes_away_the_text_before_it(source):
+    assert (
+        read_html(f"first<p style='{source}'>a<style>{source}</style>{source}").text[:5] == "first"
+    )
 
 
 def test_a_reference_with_thousands_of_digits_is_read():

@@ -1,5 +1,7 @@
 """A message reads the same on the wire, in the milter and in a mailbox."""
 
+import hashlib
+
 import pytest
 
 from nbmilter.mail.document import Site
@@ -83,3 +85,10 @@ def test_a_tag_added_to_a_message_without_subject_is_ignored():
 def test_another_sender_subject_date_id_or_body_is_another_message(changed):
     other = SENT.replace(changed, changed + b"2", 1)
     assert read_message(other, SITE).identity != read_message(SENT, SITE).identity
+
+
+@pytest.mark.parametrize("spaces", [b" \t>\r\n", b""])
+def test_a_large_body_is_digested_like_a_small_one(spaces):
+    body = (b"a" * 200 + b"\n" + (b"b" + spaces) * 100) * 4000
+    digested = b"\n" * 4 + body.translate(None, b" \t>\r\n")
+    assert read_message(b"\n" + body, SITE).identity == hashlib.sha256(digested).digest()[:16]

@@ -4,6 +4,7 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbmilter.mail.blanks import without_fillers
 from nbmilter.mail.text import clip, clip_lines, fair_share, normalise
 
 
@@ -20,6 +21,11 @@ def test_normalise_matches_its_definition(text):
 @given(st.text("abc \n", min_size=30), st.integers(1, 40))
 def test_skipping_the_middle_of_a_long_text_changes_nothing(text, limit):
     assert normalise(text, limit) == clip(plain_normalise(text), limit)
+
+
+@given(st.text("aé会 \n\r\t\0\x1c\x7f\x85\xa0\u2003\u200b\ud800"), st.integers(1, 300))
+def test_blanks_are_removed_alike_from_short_and_long_text(text, times):
+    assert without_fillers(text * times, 10**6)[0] == normalise(text * times, 10**6)
 
 
 def test_every_format_character_is_removed():
