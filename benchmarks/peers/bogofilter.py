@@ -36,6 +36,9 @@ class Bogofilter:
             if paths := [entry.path for entry in entries if entry.is_spam == is_spam]:
                 self._run(option, paths=paths)
 
+    def unlearn(self, entry: Entry) -> None:
+        self._run("-S" if entry.is_spam else "-N", paths=[entry.path])
+
     def scores(self, paths: list[Path]) -> list[float]:
         return [float(line.split()[-1]) for line in self._run("-TT", paths=paths).splitlines()]
 

@@ -1,7 +1,7 @@
 """What every classifier offers. Scores are finite log-odds of spam."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -33,6 +33,20 @@ class Learned(NamedTuple):
     weight: Weight
 
 
+class Credit(NamedTuple):
+    """The terms on which a lesson is learned."""
+
+    share: float = 1.0
+    """Of the weight that it would otherwise get."""
+    is_guarded: bool = False
+    """It hardly moves the features that the other class is known to have."""
+    is_self_taught: bool = False
+
+
+Cells = Mapping[str, tuple[NDArray[Any], NDArray[Any]]]
+"""By array: indexes, and the rows that are there."""
+
+
 class Model(Protocol):
     def assess(self, document: Document) -> Assessment: ...
 
@@ -51,3 +65,27 @@ class Learner(Model, Protocol):
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None: ...
 
     def subtract(self, document: Document, is_spam: bool, weight: Weight) -> None: ...
+
+
+@runtime_checkable
+class BulkModel(Protocol):
+    def assess_all(self, documents: Iterable[Document]) -> list[Assessment]:
+        """The same as one at a time, and quicker."""
+
+
+@runtime_checkable
+class GuardedLearner(Learner, Protocol):
+    """A learner that can take a lesson in part, and tell which cells of its arrays it changed."""
+
+    learning_only: ClassVar[frozenset[str]]
+    """The arrays that scoring does not read."""
+
+    def learn_on_credit(
+        self, document: Document, is_spam: bool, credit_at: Callable[[float], Credit]
+    ) -> Learned:
+        """`credit_at` is given the document's log-odds before the lesson."""
+
+    def note_changes(self) -> None: ...
+
+    def changed_cells(self) -> Cells | None:
+        """Since `note_changes`. None if that was not called, or if most of the model changed."""

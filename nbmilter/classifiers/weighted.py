@@ -2,19 +2,27 @@
 
 A lesson adds to its features' counts as much as the model had yet to learn from it (Su, Zhang, Ling
 and Matwin, 2008), so correlated features are not counted many times over. Counts are integers, and
-a slot's log-ratio is a function of its two counts alone: subtracting a lesson restores every score.
+a slot's log-ratio is a function of its own counts alone: subtracting a lesson restores every score.
 docs/model.md gives the formulas and the reasons for the constants.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.protocol import Arrays, Assessment, Evidence, Learned, Weight
+from nbmilter.classifiers.protocol import (
+    Arrays,
+    Assessment,
+    Cells,
+    Credit,
+    Evidence,
+    Learned,
+    Weight,
+)
 from nbmilter.classifiers.weighted_evidence import strongest_phrases
 from nbmilter.features.groups import (
     GROUPS,
@@ -32,7 +40,7 @@ from nbmilter.features.groups import (
 from nbmilter.features.hashing import Positions
 from nbmilter.mail.document import Document
 
-REVISION = 1
+REVISION = 2
 """Raise it when features or scoring change, so that snapshots are rebuilt from the journal."""
 DEFAULT_FEATURES = ("words", "ngrams")
 
@@ -40,6 +48,10 @@ COUNT_UNIT = 1024
 """A count of one whole message."""
 _RATIO_UNIT = 1024
 _SMOOTHING = 1.0 * COUNT_UNIT
+_COUNT_ARRAYS = ("counts", "guarded_counts")
+_GUARD = np.array([0.5, 15.0]) / COUNT_UNIT
+"""How strongly a slot's count of the other class holds back guarded ham, and guarded spam."""
+_MOST_NOTED_LESSONS = 1000
 
 _INFLUENCE = {
     Group("headers", "words"): 2.8,
@@ -66,7 +78,9 @@ _SUSPICION = 2.8
 _MARGIN = 2.8
 """A lesson scored right by less than these log-odds still gets over half its weight."""
 _ERROR_GAIN = 1.25
-_OWN_ERROR_SHARE = 0.3
+_ERROR_SHARES = {False: (0.7, 0.3), True: (0.1, 0.6)}
+"""The model's error and the group's own. Of its own verdicts, the model learns nearly only by its
+groups teaching each other (Blum and Mitchell, 1998), which does not feed on itself."""
 _OWN_ERROR_GAIN = 28.0
 _TYPICAL_GROUP_SIZE = 200
 _SIZE_EXPONENT = 0.3
@@ -88,10 +102,15 @@ class _Scores(NamedTuple):
 
 
 class WeightedBayes:
+    """A weight has an amount for each group, and then, for a guarded lesson, as many again."""
+
+    learning_only: ClassVar[frozenset[str]] = frozenset(_COUNT_ARRAYS)
+
     def __init__(self, features: tuple[str, ...], arrays: Arrays) -> None:
         self._kinds = features
         self._arrays = arrays
         self._log_ratios = arrays["log_ratios"]
+        self._changed: list[tuple[str, Positions]] | None = None
 
     @classmethod
     def empty(cls, features: tuple[str, ...]) -> Self:
@@ -99,7 +118,7 @@ class WeightedBayes:
 
     @classmethod
     def restore(cls, features: tuple[str, ...], arrays: Arrays) -> Self:
-        """Copies nothing. Scoring needs neither `counts` nor writable arrays."""
+        """Copies nothing. Scoring needs neither the counts nor writable arrays."""
         return cls(features, arrays)
 
     def arrays(self) -> Arrays:
@@ -115,17 +134,37 @@ class WeightedBayes:
         return list(map(self._assess, features, [_distinct(each.keys) for each in features]))
 
     def learn(self, document: Document, is_spam: bool) -> Learned:
+        return self.learn_on_credit(document, is_spam, lambda _: Credit())
+
+    def learn_on_credit(
+        self, document: Document, is_spam: bool, credit_at: Callable[[float], Credit]
+    ) -> Learned:
         keys, _ = _distinct(Features(document, self._kinds).keys)
         scores = self._score(keys)
-        weight = _lesson_weight(scores, is_spam)
+        weight = _lesson_weight(scores, is_spam, credit_at(scores.log_odds))
         self._count(keys, is_spam, weight)
         return Learned(scores.log_odds, weight)
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
-        self._count(_distinct(Features(document, self._kinds).keys)[0], is_spam, weight)
+        if any(weight):
+            self._count(_distinct(Features(document, self._kinds).keys)[0], is_spam, weight)
 
     def subtract(self, document: Document, is_spam: bool, weight: Weight) -> None:
         self.add(document, is_spam, tuple(-amount for amount in weight))
+
+    def note_changes(self) -> None:
+        self._changed = []
+
+    def changed_cells(self) -> Cells | None:
+        if self._changed is None:
+            return None
+        cells = {}
+        for name in (*_COUNT_ARRAYS, "log_ratios"):
+            if found := [each for array, each in self._changed if name in (array, "log_ratios")]:
+                indexes = np.sort(np.concatenate(found))
+                indexes = indexes.take(first_of_each(indexes))
+                cells[name] = indexes, self._arrays[name].take(indexes, axis=0)
+        return cells
 
     def _assess(self, features: Features, distinct: tuple[Keys, Positions]) -> Assessment:
         keys, firsts = distinct
@@ -152,31 +191,43 @@ class WeightedBayes:
 
     def _count(self, keys: Keys, is_spam: bool, weight: Weight) -> None:
         """A slot is counted once, however many passages have it."""
+        if not any(weight):
+            return
         slot_then_passage = keys << PASSAGE_BITS | keys >> np.uint32(SLOT_BITS)
         slot_then_passage.sort()
         slots = slot_then_passage >> PASSAGE_BITS
         firsts = first_of_each(slots)
         passages = slot_then_passage.take(firsts) & (2**PASSAGE_BITS - 1)
-        indexes = slots.take(firsts).astype(np.intp)
+        amounts = np.array(weight[-len(GROUPS) :], np.int32).repeat(MAX_PASSAGES).take(passages)
+        counted = amounts.nonzero()[0]
+        indexes = slots.take(firsts.take(counted)).astype(np.intp)
         # With a slot's two counts as one number, numpy fetches and stores them much faster.
-        counts = self._arrays["counts"].view(np.int64).ravel()
-        taken = counts.take(indexes)
-        pairs = taken.view(np.int32).reshape(-1, 2)
-        pairs[:, int(is_spam)] += np.array(weight, np.int32).repeat(MAX_PASSAGES).take(passages)
-        counts[indexes] = taken
-        self._log_ratios[indexes] = _log_ratios(pairs).astype(np.int16)
+        tables = [self._arrays[name].view(np.int64).ravel() for name in _COUNT_ARRAYS]
+        taken = [table.take(indexes) for table in tables]
+        plain, guarded = pairs = [each.view(np.int32).reshape(-1, 2) for each in taken]
+        is_guarded = len(weight) > len(GROUPS)
+        pairs[is_guarded][:, int(is_spam)] += amounts.take(counted)
+        tables[is_guarded][indexes] = taken[is_guarded]
+        counts = plain + guarded / (1 + _GUARD * plain[:, ::-1]) if taken[True].any() else plain
+        self._log_ratios[indexes] = _log_ratios(counts).astype(np.int16)
+        if self._changed is not None:
+            self._changed.append((_COUNT_ARRAYS[is_guarded], indexes))
+            if len(self._changed) > _MOST_NOTED_LESSONS:
+                self._changed = None
 
 
 def arrays_of(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> dict[str, NDArray[Any]]:
     """A model's arrays, given the ham and spam counts of the slots that have any."""
-    counts = np.zeros((2**SLOT_BITS, 2), np.int32)
-    log_ratios = np.zeros(2**SLOT_BITS, np.int16)
-    counts[slots] = pairs
-    log_ratios[slots] = _log_ratios(pairs)
-    return {"counts": counts, "log_ratios": log_ratios}
+    arrays: dict[str, NDArray[Any]] = {
+        name: np.zeros((2**SLOT_BITS, 2), np.int32) for name in _COUNT_ARRAYS
+    }
+    arrays["log_ratios"] = np.zeros(2**SLOT_BITS, np.int16)
+    arrays["counts"][slots] = pairs
+    arrays["log_ratios"][slots] = _log_ratios(pairs)
+    return arrays
 
 
-def _log_ratios(pairs: NDArray[np.int32]) -> NDArray[np.float64]:
+def _log_ratios(pairs: NDArray[Any]) -> NDArray[np.float64]:
     """log(spam / ham), shrunk where the counts are small or nearly equal."""
     ham, spam = pairs[:, 0] + _SMOOTHING, pairs[:, 1] + _SMOOTHING
     confidence = np.abs(spam - ham) / (spam + ham)
@@ -204,19 +255,20 @@ def _mean_by_attention(passages: list[_Passage]) -> float:
     return sum([share * leaning for share, (_, leaning) in shares])
 
 
-def _lesson_weight(scores: _Scores, is_spam: bool) -> Weight:
+def _lesson_weight(scores: _Scores, is_spam: bool, credit: Credit) -> Weight:
     """For each group, the model's error mixed with its own, so that each can stand alone."""
     sign = 1 if is_spam else -1
     joint_error = _error((sign * scores.log_odds - _MARGIN) * _ERROR_GAIN)
+    joint_share, own_share = _ERROR_SHARES[credit.is_self_taught]
     weight = [0] * len(GROUPS)
     for group, passages in scores.passages.items():
         own_error = _error(sign * math.tanh(scores.leanings[group]) * _OWN_ERROR_GAIN)
-        error = (1 - _OWN_ERROR_SHARE) * joint_error + _OWN_ERROR_SHARE * own_error
+        error = joint_share * joint_error + own_share * own_error
         size = sum([size for size, _ in passages])
         # A feature says more about a short message than about a long one.
         emphasis = (_TYPICAL_GROUP_SIZE / (size + _IMAGINED_FEATURES)) ** _SIZE_EXPONENT
-        weight[group] = math.ceil(COUNT_UNIT * error * emphasis)
-    return tuple(weight)
+        weight[group] = round(COUNT_UNIT * error * emphasis * credit.share)
+    return (*[0] * len(GROUPS), *weight) if credit.is_guarded else tuple(weight)
 
 
 def _error(log_odds_of_truth: float) -> float:

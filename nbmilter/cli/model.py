@@ -1,19 +1,32 @@
 """`model`: history, undo and backups."""
 
+import contextlib
 import itertools
+import shutil
+import sys
+import tempfile
+import time
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any, cast
 
 import click
 
 from nbmilter.cli.common import config_option, json_option, local_time, print_json, printable
 from nbmilter.cli.training import current_author, open_keeper
+from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning import undo
 from nbmilter.learning.ageing import apply_retention
-from nbmilter.store.backup import verify_backup, write_backup
+from nbmilter.policy import user_key
+from nbmilter.store.backup import stream_backup, verify_backup, write_backup
+from nbmilter.store.damage import set_aside_if_damaged
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import Version
+from nbmilter.store.records import TEACHERS, Teacher, Version
+from nbmilter.store.votes import TeacherRecord
+
+_STANDARD_STREAM = Path("-")
 
 
 @click.group("model")
@@ -22,7 +35,7 @@ def model_command() -> None:
 
 
 def _describe(version: Version, journal: Journal) -> dict[str, object]:
-    restored = next(journal.versions("id = ?", version.restores), None)
+    restored = journal.version_with_id(version.restores)
     shown = ("time", "kind", "origin", "host", "user", "spam", "ham", "forgotten")
     return {
         "version": version.number,
@@ -31,29 +44,45 @@ def _describe(version: Version, journal: Journal) -> dict[str, object]:
     }
 
 
+def _has_journal(config: Config) -> bool:
+    return (config.state_dir / Journal.FILE_NAME).exists()
+
+
 def _lessons(count: int) -> str:
     return "1 lesson" if count == 1 else f"{count} lessons"
 
 
-def _report(journal: Journal, version: Version, outcome: str, as_json: bool) -> None:
+def _report(
+    journal: Journal, version: Version, outcome: str, as_json: bool, before: int | None = None
+) -> None:
     if as_json:
         print_json(_describe(version, journal))
         return
     spam, ham = journal.counts()
     click.echo(f"{outcome} Version {version.number} holds {spam} spam and {ham} ham.")
-    click.echo(f"To undo this: nbmilter model rollback {version.number - 1}")
+    click.echo(f"To undo this: nbmilter model rollback {before or version.number - 1}")
 
 
 @model_command.command("history")
 @click.option("--user", metavar="NAME", help="Only what this user did.")
 @click.option("--limit", type=click.IntRange(1), help="Only the newest so many.")
+@click.option("--auto", "shows_auto", is_flag=True, help="Also those of self-teaching and traps.")
 @json_option
 @config_option
-def history_command(user: str | None, limit: int | None, as_json: bool, config: Config) -> None:
+def history_command(
+    user: str | None, limit: int | None, as_json: bool, config: Config, shows_auto: bool = False
+) -> None:
     """List the versions, oldest first."""
-    with Journal(config.state_dir) as journal, journal.reading():
-        versions = journal.versions("? IS NULL OR user = ? COLLATE NOCASE", user, user)
-        rows = [_describe(each, journal) for each in itertools.islice(versions, limit)][::-1]
+    rows = []
+    if _has_journal(config):
+        with Journal(config.state_dir) as journal, journal.reading():
+            versions = (
+                each
+                for each in journal.versions()
+                if shows_auto or each.kind != "auto"
+                if user is None or user_key(config, each.user or "") == user_key(config, user)
+            )
+            rows = [_describe(each, journal) for each in itertools.islice(versions, limit)][::-1]
     if as_json:
         print_json(rows)
         return
@@ -72,6 +101,28 @@ def history_command(user: str | None, limit: int | None, as_json: bool, config: 
         click.echo(printable(layout.format_map(row | shown)))
 
 
+@model_command.command("teachers")
+@json_option
+@config_option
+def teachers_command(as_json: bool, config: Config) -> None:
+    """List each teacher's votes, and how many of them the site doubts or disputes."""
+    records = []
+    if _has_journal(config):
+        with Journal(config.state_dir) as journal, journal.reading():
+            records = journal.votes.by_teacher()
+    records.sort(key=lambda each: (-each.doubted, TEACHERS.index(each.teacher), each.name))
+    rows: list[dict[str, Any]] = [
+        each._asdict() | {"name": each.name or each.teacher} for each in records
+    ]
+    if as_json:
+        print_json(rows)
+        return
+    layout = "{teacher:7} {spam:>7} {ham:>7} {doubted:>8} {disputed:>9}  {latest:19}  {name}"
+    click.echo(layout.format_map({name: name.upper() for name in TeacherRecord._fields}))
+    for row in rows:
+        click.echo(printable(layout.format_map(row | {"latest": local_time(row["latest"])})))
+
+
 @model_command.command("rollback")
 @click.argument("version", type=int, required=False)
 @json_option
@@ -83,22 +134,79 @@ def rollback_command(version: int | None, as_json: bool, config: Config) -> None
         _report(keeper.journal, made, f"Returned to version {restored}.", as_json)
 
 
+def _is_a_user(config: Config, name: str) -> bool:
+    with Journal(config.state_dir) as journal:
+        names = {name, user_key(config, name)}
+        return any(journal.latest_lessons_of(each, 1) for each in names)
+
+
+def _read_moment(_context: object, _option: object, text: str | None) -> float | None:
+    if text is None:
+        return None
+    text = text.strip().lower().removesuffix("ago").strip()
+    midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    if text in ("today", "yesterday"):
+        return (midnight - timedelta(days=text == "yesterday")).timestamp()
+    with contextlib.suppress(ValueError):
+        return time.time() - values.duration(text)
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(text.upper()).timestamp()
+    raise click.BadParameter(f"{text!r} is not understood; write 2h, 3d or 2026-01-31T09:00, say")
+
+
 @model_command.command("undo")
 @click.argument("batch", type=int, required=False, metavar="[VERSION]")
-@click.option("--user", metavar="NAME", help="Take back all that this user taught.")
+@click.option("--user", metavar="NAME", help="Take back this user's votes.")
+@click.option(
+    "--since",
+    metavar="WHEN",
+    callback=_read_moment,
+    help="Only votes since then: a time ago (2h, 3d), today, yesterday, or a date and time.",
+)
+@click.option("--auto", "teacher", flag_value="auto", help="Take back what it taught itself.")
+@click.option("--traps", "teacher", flag_value="trap", help="Take back what the traps taught.")
 @json_option
 @config_option
-def undo_command(batch: int | None, user: str | None, as_json: bool, config: Config) -> None:
-    """Take back one batch, or one user's lessons, and keep all others."""
-    if (batch is None) == (user is None):
-        raise click.UsageError("give either the VERSION of a batch or --user NAME")
+def undo_command(
+    batch: int | None,
+    user: str | None,
+    as_json: bool,
+    config: Config,
+    since: float | None = None,
+    teacher: Teacher | None = None,
+) -> None:
+    """Take back one batch, one teacher's votes or the latest votes, and keep all others."""
+    if (batch is None) == (user is None and since is None and teacher is None):
+        raise click.UsageError(
+            "give either the VERSION of a batch, or any of --user NAME, --auto, --traps and --since"
+        )
+    if user in ("auto", "trap", "admin") and not _is_a_user(config, user):
+        user, teacher = None, cast(Teacher, user)  # As `model teachers` names them.
     with open_keeper(config) as keeper:
         if batch is not None:
             made = undo.undo_batch(keeper, batch, current_author())
         else:
-            made = undo.undo_user(keeper, user or "", current_author())
+            made = undo.undo_votes(
+                keeper, current_author(), user=user, teacher=teacher, since=since
+            )
         outcome = f"Took back {_lessons(made.spam + made.ham + made.forgotten)}."
         _report(keeper.journal, made, outcome, as_json)
+
+
+@model_command.command("expire")
+@json_option
+@config_option
+def expire_command(as_json: bool, config: Config) -> None:
+    """Expire all that `retention` says is due, however much that is."""
+    with open_keeper(config) as keeper:
+        before = keeper.journal.head().version
+        expired = apply_retention(keeper, current_author()) if before else 0
+    if as_json:
+        print_json({"expired": expired})
+    elif expired:
+        click.echo(f"{_lessons(expired)} expired.\nTo undo this: nbmilter model rollback {before}")
+    else:
+        click.echo("Nothing is due to expire.")
 
 
 @model_command.command("rebuild")
@@ -109,18 +217,27 @@ def rebuild_command(as_json: bool, config: Config) -> None:
     with open_keeper(config) as keeper:
         if not keeper.journal.head().version:
             raise UserError(f"nothing has been learned in {config.state_dir}")
-        expired = apply_retention(keeper)
+        before = keeper.journal.head().version
+        expired = apply_retention(keeper, current_author())
         made = keeper.journal.version(keeper.reweigh(current_author()).info.head.version)
         assert made is not None
-        _report(keeper.journal, made, f"Rebuilt; {_lessons(expired)} expired.", as_json)
+        _report(keeper.journal, made, f"Rebuilt; {_lessons(expired)} expired.", as_json, before)
 
 
 @model_command.command("export")
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
 @json_option
 @config_option
 def export_command(file: Path, as_json: bool, config: Config) -> None:
-    """Write a backup. It holds the text of learned mail, so keep it private."""
+    """Write a backup. It holds the text of learned mail, so keep it private.
+
+    With - as the FILE, it goes to standard output.
+    """
+    if file == _STANDARD_STREAM:
+        with Journal(config.state_dir) as journal:
+            stream_backup(journal, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
     if file.exists() and not file.is_file():
         raise UserError(f"{file} is not a regular file")
     with Journal(config.state_dir) as journal:
@@ -132,12 +249,22 @@ def export_command(file: Path, as_json: bool, config: Config) -> None:
 
 
 @model_command.command("import")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument(
+    "file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+)
 @json_option
 @config_option
 def import_command(file: Path, as_json: bool, config: Config) -> None:
-    """Replace all lessons with those of a backup."""
-    lessons = verify_backup(file)
-    with open_keeper(config) as keeper:
+    """Replace all lessons with those of a backup, which may be - for standard input."""
+    with contextlib.ExitStack() as stack:
+        if file == _STANDARD_STREAM:  # It is read twice: to check it, and to import it.
+            copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="standard-input-"))
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+            copy.flush()
+            file = Path(copy.name)
+        lessons = verify_backup(file)
+        if aside := set_aside_if_damaged(config.state_dir):
+            click.echo(f"The journal was damaged, and is now {aside}.", err=True)
+        keeper = stack.enter_context(open_keeper(config))
         made = undo.import_backup(keeper, file, current_author())
         _report(keeper.journal, made, f"Imported {_lessons(lessons)}.", as_json)

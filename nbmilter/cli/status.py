@@ -6,6 +6,7 @@ import click
 
 from nbmilter.cli.common import config_option, json_option, local_time, print_json
 from nbmilter.config.schema import Config
+from nbmilter.learning.ageing import describe_waiting
 from nbmilter.learning.status import read_status
 
 
@@ -31,3 +32,5 @@ def status_command(as_json: bool, config: Config) -> None:
     }
     for label, value in lines.items():
         click.echo(f"{label + ':':12}{value}")
+    if status.expiry_waiting:
+        click.echo(describe_waiting(status.expiry_waiting))

@@ -15,8 +15,11 @@ from nbmilter.store.journal import Author, Journal
 
 
 def current_author(user: str | None = None) -> Author:
+    """The admin, unless a user is named."""
+    if user:
+        return Author("cli", user, is_user=True)
     with contextlib.suppress(KeyError):  # In a container the user id may have no name.
-        user = user or os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+        user = os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
     return Author("cli", user)
 
 
@@ -24,7 +27,7 @@ author_option = click.option(
     "--user",
     "author",
     metavar="NAME",
-    help="Who is teaching, for `model history`. Default: you.",
+    help="Vote as this user, and not as the admin.",
     callback=lambda _context, _option, user: current_author(user),
 )
 

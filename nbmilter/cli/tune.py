@@ -69,6 +69,11 @@ def tune_command(budget: float, as_json: bool, config: Config) -> None:
         f"With {advice.confidence:.0%} confidence, at most {advice.false_positive_bound:.3%} of "
         "ham like yours will."
     )
+    if advice.is_floor:
+        click.echo(
+            f"This is the floor for such a budget. Your lessons alone would allow "
+            f"{advice.data_threshold}, but ham of a new kind scores near even odds."
+        )
     if advice.may_be_biased:
         click.echo("Much of this ham looks like reported mistakes, so the advice is too cautious.")
     click.echo(f"\n{snippet}")

@@ -20,7 +20,7 @@ class ReplicationThread(threading.Thread):
         self._parent = parent
         self._next_report = self._next_compaction = 0.0
         self.is_mid_batch = False
-        """A long read is under way, and a model of only part of it would be lopsided."""
+        """A long read is under way, so it is too early to judge or re-weight the model."""
 
     def run(self) -> None:
         while True:
@@ -52,7 +52,7 @@ class ReplicationThread(threading.Thread):
                 while replicator.receive():
                     self.is_mid_batch = True
                 self.is_mid_batch = False
-                if row[CLUSTER_PENDING] and replicator.send():
+                if replicator.send():
                     continue
                 if not row[CLUSTER_CONNECTED]:
                     parent.log.info("cluster_connected")

@@ -1,11 +1,15 @@
 """Writes a worker's lessons to the journal, off the event loop."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from nbmilter.daemon.link import Parent
+from nbmilter.errors import UserError
+from nbmilter.learning.automatic import AutomaticLesson, lesson_in, record_automatic
 from nbmilter.learning.teaching import (
     Lesson,
+    as_voter,
     lesson_identity,
     record_corrections,
     record_forgetting,
@@ -15,19 +19,48 @@ from nbmilter.scanner import Scan, Scanner
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.journal import Author, Journal
 
+_FLUSH_SECONDS = 1.0
+_MOST_WAITING = 300
+"""So many a second at most, which the trainer can keep up with. The rest is not learned."""
+_PAUSE_AFTER_FAULT_SECONDS = 30
+
 
 class Teacher:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._journal = KeptOpen(Journal, parent.config.state_dir)
+        self._waiting: list[AutomaticLesson] = []
+        self._flusher: asyncio.Task[None] | None = None
+        self._paused_until = 0.0
 
     async def close(self) -> None:
+        if self._flusher:
+            await self._flusher
         self._thread.shutdown()
         self._journal.close()
 
     def notice(self, scan: Scan, envelope: Envelope) -> None:
         """Called on the event loop for each message, after its reply has gone."""
+        lesson = lesson_in(self._parent.config, scan, envelope)
+        if lesson and len(self._waiting) < _MOST_WAITING and time.monotonic() > self._paused_until:
+            self._waiting.append(lesson)
+            if self._flusher is None or self._flusher.done():
+                self._flusher = asyncio.create_task(self._flush())
+
+    async def _flush(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(_FLUSH_SECONDS)
+            batch, self._waiting = self._waiting, []
+            try:
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._write, batch)
+            except (UserError, OSError) as error:
+                self._paused_until = time.monotonic() + _PAUSE_AFTER_FAULT_SECONDS
+                self._parent.report_error("store", f"automatic lessons are not kept: {error}")
+
+    def _write(self, batch: list[AutomaticLesson]) -> None:
+        with self._journal as journal:
+            record_automatic(journal, batch)
 
     async def teach(
         self, scanner: Scanner, raw: bytes, is_spam: bool | None, user: str | None
@@ -40,7 +73,7 @@ class Teacher:
         return changed
 
     def _commit(self, scanner: Scanner, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
-        author = Author("spamd", user)
+        author = as_voter(scanner.config, Author("spamd", user))
         with self._journal as journal:
             if is_spam is None:
                 summary = record_forgetting(journal, [lesson_identity(raw, scanner.site)], author)

@@ -10,41 +10,57 @@ import threading
 import time
 from collections.abc import Callable
 
+from nbmilter.daemon.counters import RELOADS
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.replication import ReplicationThread
 from nbmilter.errors import UserError
-from nbmilter.learning.ageing import apply_retention
+from nbmilter.learning.ageing import apply_retention, describe_waiting
+from nbmilter.learning.automatic import drop_excess
 from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.self_check import check_lessons, describe_decline, findings_of
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
+from nbmilter.store.health import store_health, stored_health
 from nbmilter.store.journal import Journal
 from nbmilter.store.lookback import Lookback
 from nbmilter.store.quarantine import Quarantine
-from nbmilter.store.snapshot import SNAPSHOT_NAME
+from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError
+from nbmilter.store.snapshot_file import SnapshotFile
 
 _TICK_SECONDS = 0.1
-_PUBLISH_EVERY_SECONDS = 0.5
+_PUBLISH_EVERY_SECONDS = 0.25
 _RETRY_SECONDS = 3
 _HOUSEKEEPING_SECONDS = 3600
+_DROPPED_BEFORE_HOUSEKEEPING = 5000
 _QUIET_SECONDS = 3
 # In a cluster the server that made the last change re-weights. The others step in if it does not.
 _QUIET_AFTER_REMOTE_SECONDS = 600
 _LONGEST_DRIFT_SECONDS = 3600
-_REPAIR_DELAY_SECONDS = 0.3
+_CHECK_EVERY_SECONDS = 20
+_CHECKS_IN_A_BURST = 5
+"""A quiet site is checked soon after each change, and a busy one pays for few checks."""
+_DRIFT_CHECK_PAUSE = 500
+"""Times as long as the check took."""
 
 
 class Trainer:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
         self._journal = KeptOpen(Journal, parent.config.state_dir)
+        self._file = SnapshotFile(parent.config.state_dir / SNAPSHOT_NAME)
         self._job: threading.Thread | None = None
         self._replication = ReplicationThread(parent)
         self._settled: object = None
         """The journal, snapshot and settings as they were when last found in step."""
+        self._damaged: object = None
+        self._checked: object = None
         self._next_publish = self._next_job = self._next_housekeeping = self._next_shadow = 0.0
+        self._next_check = self._next_drift_check = 0.0
+        self._dropped = 0
         self._changed_at = time.monotonic()
         self._drifting_since: float | None = self._changed_at
+        self._taught_by_people: object = None
 
     def run(self) -> None:
         parent = self._parent
@@ -62,59 +78,114 @@ class Trainer:
                 self._next_publish = time.monotonic() + _RETRY_SECONDS
 
     def _step(self) -> None:
-        if self._replication.is_mid_batch:
-            return
         if time.monotonic() < self._next_job:
             self._journal.close()  # A job failed, and this connection may be why: see KeptOpen.
         with self._journal as journal:
-            keeper = Keeper(self._parent.config, journal)
-            if self._is_in_step(keeper):
+            keeper = Keeper(self._parent.config, journal, file=self._file)
+            if self._bring_in_step(keeper) and not self._replication.is_mid_batch:
+                self._check_itself(keeper)
                 self._start_upkeep(keeper)
 
-    def _is_in_step(self, keeper: Keeper) -> bool:
-        """Publish what can be published at once, and start a job for what cannot."""
-        head, path = keeper.journal.head(), keeper.config.state_dir / SNAPSHOT_NAME
-        state = (head, file_state(path), keeper.config.model)
+    def _bring_in_step(self, keeper: Keeper) -> bool:
+        """Publish what can be published at once. False if a job has to do the rest."""
+        config, journal, path = keeper.config, keeper.journal, self._file.path
+        head = journal.head()
+        state = (head, file_state(path), config.model, config.learning, config.retention)
         if state == self._settled or (head.version == 0 and not path.exists()):
             return True
-        self._changed_at = time.monotonic()
-        self._drifting_since = self._drifting_since or self._changed_at
+        self._note_drift(journal)
+        self._dropped += drop_excess(config, journal)
         if snapshot := keeper.catch_up(keeper.wanted_recipe()):
             if snapshot.info.head == head and file_state(path) == state[1]:
                 self._settled = state
             else:
-                self._next_publish = self._changed_at + _PUBLISH_EVERY_SECONDS
-            return False
-        if path.exists() and not keeper.published():
-            time.sleep(_REPAIR_DELAY_SECONDS)  # Let the supervisor see the damage, and report it.
-        self._start(Keeper.update, wait=1)
+                self._next_publish = time.monotonic() + _PUBLISH_EVERY_SECONDS
+            return True
+        self._report_damage()
+        self._start(Keeper.update, wait=0 if keeper.held() else 1)
         keeper.catch_up()  # Until the new model is ready, the old one goes on learning.
         self._next_publish = time.monotonic() + _TICK_SECONDS
         return False
+
+    def _note_drift(self, journal: Journal) -> None:
+        """Self-teaching never pauses, and is no reason to re-weight."""
+        taught = journal.latest_version_by_people()
+        if taught != self._taught_by_people:
+            self._taught_by_people, self._changed_at = taught, time.monotonic()
+            self._drifting_since = self._drifting_since or self._changed_at
+
+    def _report_damage(self) -> None:
+        state = file_state(self._file.path)
+        if state is None or state == self._damaged:
+            return
+        try:
+            self._file.refresh()
+        except SnapshotError as error:
+            self._damaged = state
+            self._parent.row.count(RELOADS, "model", "error")
+            self._parent.log.error("reload_failed", what="model", detail=f"{error}; rebuilding it")
+
+    def _check_itself(self, keeper: Keeper) -> None:
+        now, journal = time.monotonic(), keeper.journal
+        if now < self._next_check or journal.head() == self._checked:
+            return
+        if not (snapshot := keeper.held()):
+            return
+        earliest = now - _CHECKS_IN_A_BURST * _CHECK_EVERY_SECONDS
+        self._next_check = max(self._next_check, earliest) + _CHECK_EVERY_SECONDS
+        self._checked, before = snapshot.info.head, stored_health(journal)
+        health = check_lessons(journal, snapshot)
+        if findings_of(health) != findings_of(before):
+            with journal.writing():
+                store_health(journal, **findings_of(health))
+            keeper.catch_up()
+        if health.has_declined and not before.has_declined:
+            self._parent.log.warning(
+                "model_declined", detail=describe_decline(health), undo=health.cure
+            )
 
     def _start_upkeep(self, keeper: Keeper) -> None:
         now = time.monotonic()
         if now < self._next_job or (self._job and self._job.is_alive()):
             return
-        if now >= self._next_housekeeping:
-            self._next_housekeeping = now + _HOUSEKEEPING_SECONDS
-            self._start(_keep_house)
+        if now >= self._next_housekeeping or self._dropped > _DROPPED_BEFORE_HOUSEKEEPING:
+            self._next_housekeeping, self._dropped = now + _HOUSEKEEPING_SECONDS, 0
+            self._start(self._keep_house)
         elif self._is_time_to_check_drift(keeper.journal, now):
             self._drifting_since = None
-            self._start(Keeper.reweigh_if_drifted)
+            self._start(self._reweigh_if_drifted)
         elif now >= self._next_shadow and keeper.config.shadow.sample:
             self._next_shadow = now + _QUIET_SECONDS
             self._start(self._refresh_shadow)
 
     def _is_time_to_check_drift(self, journal: Journal, now: float) -> bool:
-        if self._drifting_since is None:
+        if self._drifting_since is None or now < self._next_drift_check:
             return False
-        latest = journal.version(journal.head().version)
+        latest = journal.latest_version_by_people()
         if latest is None or latest.kind in ("rollback", "import"):
             return False  # The admin asked for exactly this model.
         quiet = _QUIET_AFTER_REMOTE_SECONDS if latest.is_remote else _QUIET_SECONDS
         is_overdue = now - self._drifting_since > _LONGEST_DRIFT_SECONDS
         return is_overdue or now - self._changed_at > quiet
+
+    def _reweigh_if_drifted(self, keeper: Keeper) -> None:
+        started = time.thread_time()
+        has_drifted = keeper.has_drifted()
+        pause = _DRIFT_CHECK_PAUSE * (time.thread_time() - started)
+        self._next_drift_check = time.monotonic() + pause
+        if has_drifted:
+            keeper.reweigh_if_drifted()
+
+    def _keep_house(self, keeper: Keeper) -> None:
+        config = keeper.config
+        if config.quarantine.keep:
+            Quarantine(config.state_dir).purge(config.quarantine.keep)
+        if not config.lookback.messages:
+            Lookback.delete(config.state_dir)
+        if keeper.journal.head().version:
+            apply_retention(keeper)
+            if waiting := stored_health(keeper.journal).expiry_waiting:
+                self._parent.log.warning("expiry_waiting", detail=describe_waiting(waiting))
 
     def _refresh_shadow(self, keeper: Keeper) -> None:
         if not shadow_is_current(keeper):
@@ -150,16 +221,6 @@ class Trainer:
         else:
             return True
         return False
-
-
-def _keep_house(keeper: Keeper) -> None:
-    config = keeper.config
-    if config.quarantine.keep:
-        Quarantine(config.state_dir).purge(config.quarantine.keep)
-    if not config.lookback.messages:
-        Lookback.delete(config.state_dir)
-    if keeper.journal.head().version:
-        apply_retention(keeper)
 
 
 def main() -> None:

@@ -3,16 +3,29 @@
 from collections.abc import Iterator
 
 from nbmilter.config.schema import Config
-from nbmilter.doctor.finding import Finding, problem
+from nbmilter.doctor.finding import Finding, problem, warning
 from nbmilter.doctor.postfix import Postfix
 from nbmilter.doctor.routes import Route
 from nbmilter.errors import UserError
+from nbmilter.learning.ageing import describe_waiting, expiry_waiting
+from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.self_check import check_lessons, describe_decline
 from nbmilter.learning.status import read_status
+from nbmilter.store.health import Health
+from nbmilter.store.journal import Journal
 
 
 def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    ages = {
+        "retention.max_age": config.retention.max_age,
+        "quarantine.keep": config.quarantine.keep,
+    }
+    for key in (key for key, seconds in ages.items() if seconds and seconds < 3600):
+        message = f"{key} is under an hour: 6m is six minutes."
+        yield warning("short-retention", message, "For months, write 6mo.")
     try:
         status = read_status(config)
+        yield from _check_lessons(config) if status.version else ()
     except (UserError, OSError) as error:
         yield problem(
             "model-unreadable",
@@ -28,3 +41,16 @@ def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
             f"ham, of {config.model.min_messages} each.",
             "nbmilter learn --spam JUNK_FOLDER --ham INBOX",
         )
+
+
+def _check_lessons(config: Config) -> Iterator[Finding]:
+    with Journal(config.state_dir) as journal:
+        served = Keeper(config, journal).published()
+        health = check_lessons(journal, served) if served else Health()
+        waiting = expiry_waiting(journal, config.retention)
+    if health.has_declined:
+        look = "Look at `nbmilter model teachers` and `nbmilter model history`"
+        fix = f"{look}, then: {health.cure}" if health.cure else f"{look}."
+        yield problem("model-declined", describe_decline(health), fix)
+    if waiting:
+        yield problem("expiry-waiting", describe_waiting(waiting), "nbmilter model expire")

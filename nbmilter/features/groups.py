@@ -151,7 +151,7 @@ def _lower_in_place(text: str, encoded: bytes) -> bytes:
     return lowered if len(lowered) == len(encoded) else encoded
 
 
-def first_of_each(ordered: Keys) -> Positions:
+def first_of_each(ordered: Keys | Positions) -> Positions:
     """Where each run of equal keys starts."""
     is_first = np.empty(len(ordered), np.bool_)
     is_first[:1] = True

@@ -14,10 +14,11 @@ import numpy as np
 
 from nbmilter.classifiers import registry
 from nbmilter.errors import UserError
-from nbmilter.learning.keeper import Keeper
-from nbmilter.learning.order import replay_order
+from nbmilter.learning.keeper import Keeper, current_info
+from nbmilter.learning.order import weighing_order
 from nbmilter.learning.recipe import StoredExamples
 from nbmilter.policy import probability_of
+from nbmilter.store.records import NOT_ITSELF
 
 CONFIDENCE = 0.95
 _LOWEST_ADVICE = 0.5
@@ -41,6 +42,10 @@ class Advice:
     spam_caught: float
     may_be_biased: bool
     """The lessons look like reported mistakes, not like a fair sample of the mail."""
+    data_threshold: float = 0.0
+    """What the known ham alone would allow."""
+    is_floor: bool = False
+    """The advice is higher than that, to leave a margin for new kinds of ham."""
 
 
 def ham_needed(budget: float) -> int:
@@ -67,9 +72,10 @@ def advise(keeper: Keeper, budget: float) -> Advice:
     ham, spam = (sorted(map(probability_of, scores[is_spam])) for is_spam in (False, True))
     allowed = bisect.bisect(range(len(ham)), budget, key=lambda k: upper_bound(k, len(ham))) - 1
     if allowed < 0:
-        raise TooLittleHam(budget, len(ham), keeper.journal.counts()[1])
+        raise TooLittleHam(budget, len(ham), keeper.journal.counts(NOT_ITSELF)[1])
     floor = max(_LOWEST_ADVICE, round(1 - _DOUBT_PER_BUDGET * budget, 10))
-    threshold = max(_round_number_above(ham[-allowed - 1]), floor)
+    by_data = _round_number_above(ham[-allowed - 1])
+    threshold = max(by_data, floor)
     false_positives = _count_from(threshold, ham)
     return Advice(
         threshold=threshold,
@@ -81,6 +87,8 @@ def advise(keeper: Keeper, budget: float) -> Advice:
         spam_messages=len(spam),
         spam_caught=_count_from(threshold, spam) / max(len(spam), 1),
         may_be_biased=_count_from(0.5, ham) > 0.1 * len(ham),
+        data_threshold=by_data,
+        is_floor=floor > by_data,
     )
 
 
@@ -100,22 +108,23 @@ def _scores_before_learning(keeper: Keeper, budget: float) -> dict[bool, list[fl
     scores: dict[bool, list[float]] = {True: [], False: []}
     if not keeper.journal.head().version:
         return scores
-    with keeper.bulk_lock():
-        recipe = keeper.update().info.recipe
-        lessons = replay_order(keeper.journal.lessons())
-        if recipe.on_starter and keeper.journal.counts()[1] >= ham_needed(budget):
-            raise UserError(
-                "the starter model still serves, and its scores say little about the site's own; "
-                f"teach at least {keeper.config.model.min_messages} of both spam and ham first"
-            )
-        if registry.learns_singly(recipe.settings):
+    recipe, journal = current_info(keeper.config).recipe, keeper.journal
+    if recipe.on_starter and journal.counts(NOT_ITSELF)[1] >= ham_needed(budget):
+        raise UserError(
+            "the starter model still serves, and its scores say little about the site's own; "
+            f"teach at least {keeper.config.model.min_messages} of both spam and ham first"
+        )
+    with journal.reading():
+        # What the filter taught itself was chosen for its score, and so proves nothing.
+        lessons = weighing_order(each for each in journal.lessons() if each.teacher in NOT_ITSELF)
+        if any(recipe.scheme in lesson.weighings for lesson in lessons):
             # The first lessons were scored by a model that knew next to nothing.
             warm_up = min(_MOST_WARM_UP, int(_WARM_UP_SHARE * len(lessons)))
             for lesson in lessons[warm_up:]:
                 if weighing := lesson.weighings.get(recipe.scheme):
                     scores[bool(lesson.is_spam)].append(weighing.log_odds_before)
-        else:
-            examples, half = StoredExamples(keeper.journal, lessons), len(lessons) // 2
+        elif lessons:
+            examples, half = StoredExamples(journal, lessons), len(lessons) // 2
             model = registry.train(recipe.settings, examples[:half])
             for document, is_spam in examples[half:]:
                 scores[is_spam].append(model.assess(document).log_odds)

@@ -3,41 +3,84 @@
 import time
 
 from nbmilter.config.schema import RetentionSettings
+from nbmilter.learning.automatic import drop_excess
 from nbmilter.learning.keeper import Keeper
+from nbmilter.store import settling
+from nbmilter.store.health import store_health, stored_health
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import prune
-from nbmilter.store.records import Entry
+from nbmilter.store.records import PEOPLE, Vote
 
-_LESSON = "superseded_by IS NULL AND is_spam"
+_MOST_IN_A_DAY = 0.2
+"""A larger share of people's lessons is more likely a typing error or a wrong clock than age."""
+_DAY = 86400
 
 
-def apply_retention(keeper: Keeper) -> int:
-    """Expire what is due, publish, and delete what nothing needs. Returns the lessons expired."""
+def apply_retention(keeper: Keeper, confirmed_by: Author | None = None) -> int:
+    """Expire what is due, publish, and delete what nothing needs. Returns the lessons expired.
+
+    A large share expires only if the admin has confirmed it.
+    """
     journal, retention = keeper.journal, keeper.config.retention
     with keeper.bulk_lock():
         with journal.writing():
-            if due := _due(journal, retention):
-                version = journal.begin_version("expire", Author("retention"))
-                journal.append(lesson.tombstone(version) for lesson in due)
+            due = _due(journal, retention)
+            waiting = 0 if confirmed_by else _too_many(journal, due)
+            if waiting != stored_health(journal).expiry_waiting:
+                store_health(journal, expiry_waiting=waiting)
+            if waiting:
+                due = []
+            _expire(journal, due, confirmed_by or Author("retention"))
+        drop_excess(keeper.config, journal)
         if due:
             keeper.reweigh_if_drifted()
         # Subtracting a lesson needs its text, so the model goes first.
-        prune(journal, keeper.update().info.head.position, retention.history)
-    return len(due)
+        head = keeper.update().info.head
+        prune(journal, head.position, retention.history, head.vote)
+    return len({vote.identity for vote in due})
 
 
-def _due(journal: Journal, retention: RetentionSettings) -> list[Entry]:
+def expiry_waiting(journal: Journal, retention: RetentionSettings) -> int:
+    """The lessons that are due, if they are too many to go without the admin's word."""
+    with journal.reading():
+        return _too_many(journal, _due(journal, retention))
+
+
+def describe_waiting(lessons: int) -> str:
+    return (
+        f"{lessons} lessons are due to expire, which is a large share, so they are kept for now. "
+        "Check `retention` (6m is six minutes, 6mo six months) and the clock. "
+        "If it is meant, run `nbmilter model expire`."
+    )
+
+
+def _expire(journal: Journal, due: list[Vote], author: Author) -> None:
+    if peoples := [vote for vote in due if vote.teacher in PEOPLE]:
+        version = journal.begin_version("expire", author)
+        settling.cast(journal, [vote.withdrawn(version) for vote in peoples], version)
+    if automatic := [vote for vote in due if vote.teacher not in PEOPLE]:
+        version = journal.auto_version()
+        settling.cast(journal, [vote.withdrawn(version) for vote in automatic], version)
+
+
+def _too_many(journal: Journal, due: list[Vote]) -> int:
+    lessons = len({vote.identity for vote in due if vote.teacher in PEOPLE})
+    lately = journal.expired_unasked_since(time.time() - _DAY)
+    is_large = lessons + lately > _MOST_IN_A_DAY * (sum(journal.counts(PEOPLE)) + lately)
+    return lessons if is_large else 0
+
+
+def _due(journal: Journal, retention: RetentionSettings) -> list[Vote]:
     cutoff = time.time() - retention.max_age if retention.max_age else 0.0
-    due = list(journal.entries(f"{_LESSON} IS NOT NULL AND taught < ?", cutoff))
-    spam, ham = journal.counts()
-    old_spam = sum(bool(lesson.is_spam) for lesson in due)
-    spam, remaining = spam - old_spam, spam + ham - len(due)
-    excess = remaining - (retention.max_messages or remaining)
+    due = journal.votes.cast_before(cutoff) if cutoff > 0 else []
+    if not retention.max_messages or sum(journal.counts(PEOPLE)) <= retention.max_messages:
+        return due
+    spam, ham = (journal.oldest_lessons(is_spam, cutoff) for is_spam in (True, False))
+    excess = len(spam) + len(ham) - retention.max_messages
     if excess > 0:
         # Each class gives up its share, or the mailbox that was taught first would go whole.
-        excess_spam = round(excess * spam / remaining)
-        # Within a day's lessons the mail's own date decides, since a mailbox has no useful order.
-        oldest = f"{_LESSON} = ? AND taught >= ? ORDER BY CAST(taught / 86400 AS INT), arrived"
-        for is_spam, count in ((True, excess_spam), (False, excess - excess_spam)):
-            due += journal.entries(f"{oldest}, taught, identity LIMIT ?", is_spam, cutoff, count)
+        excess_spam = round(excess * len(spam) / (len(spam) + len(ham)))
+        for identity in spam[:excess_spam] + ham[: excess - excess_spam]:
+            votes = journal.votes.on(identity)
+            due += [each for each in votes if each.is_spam is not None and each.taught >= cutoff]
     return due

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from nbmilter.classifiers import registry
-from nbmilter.classifiers.protocol import Learner
-from nbmilter.learning.order import replay_order
+from nbmilter.classifiers.protocol import GuardedLearner, Learner
+from nbmilter.learning.credit import REMEMBERED_LESSONS, Judge, Past
+from nbmilter.learning.order import weighing_order
 from nbmilter.learning.progress import Progress, silent, tracked
+from nbmilter.learning.pupil import Pupil
 from nbmilter.learning.recipe import model_info
-from nbmilter.mail.document import Document
-from nbmilter.scanner import TAUGHT_ARRAYS, taught_array, taught_key
+from nbmilter.store import settling
 from nbmilter.store.journal import Change, Journal
-from nbmilter.store.records import Entry, Version, Weighing
+from nbmilter.store.members import MEMBER_ARRAYS, Members
+from nbmilter.store.patches import Patch
+from nbmilter.store.records import PEOPLE, Entry, Version, Vote
 from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 
 UNRECORDED = ""
@@ -25,6 +28,11 @@ def recorded(lesson: Entry, version: Version) -> Entry:
     return lesson.written_by(version)._replace(batch=version.id)
 
 
+def recorded_votes(batch: Iterable[Entry], version: Version) -> list[Vote]:
+    """In an order in which any part is a fair sample, as other servers read it part by part."""
+    return [recorded(lesson, version).as_vote() for lesson in weighing_order(batch)]
+
+
 class Draft:
     """Holds the journal as of `position`, except where a proposal stands in for a message.
 
@@ -34,91 +42,121 @@ class Draft:
     def __init__(self, journal: Journal, recipe: Recipe, learner: Learner, position: int) -> None:
         self._journal = journal
         self._recipe = recipe
-        self._learner = learner
+        self._pupil = Pupil(learner, Judge(self._recall))
         self._position = position
-        self._taught: dict[bool, set[int]] = {True: set(), False: set()}
+        self._vote_position = 0
         self._proposals: dict[bytes, Entry] = {}
 
     @classmethod
-    def continuing(cls, journal: Journal, snapshot: Snapshot) -> Self:
+    def continuing(cls, journal: Journal, snapshot: Snapshot, *, in_place: bool = False) -> Self:
         info = snapshot.info
-        arrays = {name: array.copy() for name, array in snapshot.arrays.items()}
-        taught = {label: set(arrays.pop(name).tolist()) for label, name in TAUGHT_ARRAYS.items()}
+        arrays = {
+            name: array if in_place else array.copy()
+            for name, array in snapshot.arrays.items()
+            if name not in MEMBER_ARRAYS
+        }
         learner = registry.restore_learner(info.recipe.settings, arrays)
+        if in_place and isinstance(learner, GuardedLearner):
+            learner.note_changes()
         draft = cls(journal, info.recipe, learner, info.head.position)
-        draft._taught = taught
+        draft._vote_position = info.head.vote
+        draft._pupil.members = Members(snapshot.arrays)
+        draft._pupil.known = {True: info.spam_messages, False: info.ham_messages}
         return draft
 
     def replay(self, lessons: Sequence[Entry], progress: Progress) -> None:
         """Start a generation: weigh every lesson anew."""
-        self._weigh_all(lessons, len(lessons), progress)
+        self._pupil.judge = Judge()
+        self._weigh_all(lessons, sum(lesson.teacher in PEOPLE for lesson in lessons), progress)
 
     def apply(self, changes: Iterable[Change], progress: Progress = silent) -> None:
         """Follow changes, using the weights they come with and weighing the lessons without."""
-        unweighed = []
+        scheme, unweighed = self._recipe.scheme, []
         for before, after in tracked(changes, "Updating", progress):
             if proposal := self._proposals.get(after.identity):
-                if proposal.stamp in (UNRECORDED, after.stamp):
+                if proposal.stamp == UNRECORDED or proposal.is_same_lesson(after):
                     continue
                 before = self._proposals.pop(after.identity)
             if before and before.is_spam is not None:
-                self._subtract(before)
+                self._pupil.subtract(
+                    before, self._journal.document(before), before.weighings[scheme]
+                )
             if after.is_spam is None:
                 continue
-            if self._recipe.scheme in after.weighings:
-                self._add(after)
+            if scheme in after.weighings:
+                self._pupil.add(after, self._journal.document(after), after.weighings[scheme])
             else:
                 unweighed.append(after)
         self._weigh_all(unweighed, 0, progress)
 
-    def commit(self, version: Version | None) -> ModelInfo:
-        """Record the proposals, as part of `version` if given. Call it inside `writing()`."""
-        self.apply(self._journal.changes_since(self._position))
-        if self._proposals:
-            revision = self._journal.new_stamp()
-            self._journal.append(
-                _finished(proposal, version, revision) for proposal in self._proposals.values()
-            )
+    def commit(self, version: Version | None, batch: Sequence[Entry] = ()) -> ModelInfo:
+        """Record the proposals, as part of `version` if given. Call it inside `writing()`.
+
+        `batch` has the votes from which the unrecorded proposals follow.
+        """
+        self._follow()
+        self._record(version)
+        if version and batch:
+            # Those who voted meanwhile, or who disagree, may change some lessons once more.
+            settling.cast(self._journal, recorded_votes(batch, version), version)
+            self._journal.count_votes(batch)
+            self._follow()
+            self._record(version)
         return model_info(self._journal, self._recipe)
 
     def advance(self, progress: Progress = silent) -> None:
         """Follow the journal to its head."""
         with self._journal.reading():
-            changes = self._journal.changes_since(self._position)
-            self._position = self._journal.head().position
-            self.apply(changes, progress)
+            self._follow(progress)
 
     def snapshot(self, info: ModelInfo) -> Snapshot:
-        taught = {name: taught_array(self._taught[label]) for label, name in TAUGHT_ARRAYS.items()}
-        return Snapshot(info, {**self._learner.arrays(), **taught})
+        return self._pupil.snapshot(info)
+
+    def patch(self, info: ModelInfo) -> Patch | None:
+        """What has changed in a draft that continues in place, if its classifier can tell."""
+        learner = self._pupil.learner
+        cells = learner.changed_cells() if isinstance(learner, GuardedLearner) else None
+        return None if cells is None else Patch(info, cells, self._pupil.members.changes())
+
+    def _follow(self, progress: Progress = silent) -> None:
+        changes, head = self._journal.changes_since(self._position), self._journal.head()
+        self._pupil.members.follow_votes(*self._journal.votes.of_users_since(self._vote_position))
+        self._position, self._vote_position = head.position, head.vote
+        self.apply(changes, progress)
+
+    def _record(self, version: Version | None) -> None:
+        if self._proposals:
+            revision = self._journal.new_stamp()
+            self._journal.append(
+                _finished(proposal, version, revision) for proposal in self._proposals.values()
+            )
+            self._proposals.clear()
+            self._position = self._journal.head().position
 
     def _weigh_all(
         self, lessons: Iterable[Entry], generation_size: int, progress: Progress
     ) -> None:
-        waiting = tracked(replay_order(lessons), "Learning", progress)
+        scheme, waiting = (
+            self._recipe.scheme,
+            tracked(weighing_order(lessons), "Learning", progress),
+        )
         while chunk := list(itertools.islice(waiting, _READ_TOGETHER)):
             documents = [self._journal.document(lesson) for lesson in chunk]
             for lesson, document in zip(chunk, documents, strict=True):
-                self._weigh(lesson, document, generation_size)
+                others = {name: each for name, each in lesson.weighings.items() if name != scheme}
+                weighing = self._pupil.learn(lesson, document, generation_size)
+                self._proposals[lesson.identity] = lesson._replace(
+                    weighings={**others, scheme: weighing}
+                )
 
-    def _weigh(self, lesson: Entry, document: Document, generation_size: int) -> None:
-        is_spam = bool(lesson.is_spam)
-        before, weight = self._learner.learn(document, is_spam)
-        weighing = {self._recipe.scheme: Weighing(before, weight, generation_size)}
-        self._proposals[lesson.identity] = lesson._replace(
-            weighings={**lesson.weighings, **weighing}
-        )
-        self._taught[is_spam].add(taught_key(lesson.identity))
-
-    def _add(self, lesson: Entry) -> None:
-        is_spam, weight = bool(lesson.is_spam), lesson.weighings[self._recipe.scheme].weight
-        self._learner.add(self._journal.document(lesson), is_spam, weight)
-        self._taught[is_spam].add(taught_key(lesson.identity))
-
-    def _subtract(self, lesson: Entry) -> None:
-        is_spam, weight = bool(lesson.is_spam), lesson.weighings[self._recipe.scheme].weight
-        self._learner.subtract(self._journal.document(lesson), is_spam, weight)
-        self._taught[is_spam].discard(taught_key(lesson.identity))
+    def _recall(self, lesson: Entry) -> list[Past]:
+        latest = self._journal.latest_lessons_of(lesson.user, REMEMBERED_LESSONS)
+        return [
+            Past.of(each, weighing.log_odds_before)
+            for each in reversed(latest)
+            if each.teacher == lesson.teacher and (each.is_single or each.teacher == "user")
+            if (weighing := each.weighings.get(self._recipe.scheme))
+        ]
 
 
 def _finished(proposal: Entry, version: Version | None, revision: str) -> Entry:

@@ -17,7 +17,7 @@ from nbmilter.learning.order import replay_order
 from nbmilter.learning.progress import Progress
 from nbmilter.learning.recipe import DEFAULT_SETTINGS, StoredExamples
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import Entry
+from nbmilter.store.records import NOT_ITSELF, Entry
 
 _FEWEST_OF_EACH_CLASS = 10
 _MOST_HELD_OUT = 400
@@ -37,9 +37,9 @@ class HarmfulBatch(UserError):
 
 
 def check_batch(journal: Journal, batch: Sequence[Entry], progress: Progress) -> None:
-    if min(journal.counts()) < _FEWEST_OF_EACH_CLASS:
+    if min(journal.counts(NOT_ITSELF)) < _FEWEST_OF_EACH_CLASS:
         return
-    known = replay_order(journal.lessons())
+    known = replay_order(each for each in journal.lessons() if each.teacher in NOT_ITSELF)
     held_out = known[-min(_MOST_HELD_OUT, len(known) // 3) :]
     held_identities = {lesson.identity for lesson in held_out}
     rest = known[: -len(held_out)]
@@ -64,7 +64,7 @@ def check_batch(journal: Journal, batch: Sequence[Entry], progress: Progress) ->
 
     rates = [_error_rates(held_out, mistakes) for mistakes in (before, after)]
     rise = (sum(rates[1]) - sum(rates[0])) / 2
-    if rise >= _CLEAR_RISE and _sign_test(len(after - before), len(before - after)) < _SIGNIFICANCE:
+    if rise >= _CLEAR_RISE and sign_test(len(after - before), len(before - after)) < _SIGNIFICANCE:
         (ham_before, spam_before), (ham_after, spam_after) = rates
         raise HarmfulBatch(
             f"this batch would harm the model, so nothing was learned. In a trial on the "
@@ -103,7 +103,7 @@ def _error_rates(tests: Sequence[Entry], mistakes: set[bytes]) -> tuple[float, f
     return rate(False), rate(True)
 
 
-def _sign_test(broken: int, mended: int) -> float:
-    """The chance of so many broken verdicts if the batch were as likely to mend as to break."""
-    changed = broken + mended
-    return sum(math.comb(changed, count) for count in range(broken, changed + 1)) / (1 << changed)
+def sign_test(wins: int, losses: int) -> float:
+    """The chance of so many wins or more, if a win were as likely as a loss."""
+    trials = wins + losses
+    return sum(math.comb(trials, count) for count in range(wins, trials + 1)) / (1 << trials)

@@ -7,6 +7,7 @@ calls most mail spam, so the classes are spread evenly through each other.
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from nbmilter.learning.credit import is_beyond_doubt
 from nbmilter.store.records import Entry
 
 T = TypeVar("T")
@@ -24,8 +25,23 @@ def interleaved(spam: Sequence[T], ham: Sequence[T]) -> list[T]:
 
 def replay_order(lessons: Iterable[Entry]) -> list[Entry]:
     """Oldest mail first. It depends on the lessons alone, not on the order they were taught in."""
-    by_age = sorted(lessons, key=lambda lesson: (lesson.arrived, lesson.identity))
+    return _classes_interleaved(sorted(lessons, key=lambda each: (each.arrived, each.identity)))
+
+
+def weighing_order(lessons: Iterable[Entry]) -> list[Entry]:
+    """The admin's batches first. The others follow as they were taught, so that each is doubted
+    by a model that knows at least what it knew then.
+    """
+    batches: list[Entry] = []
+    others: list[Entry] = []
+    for lesson in lessons:
+        (batches if is_beyond_doubt(lesson) else others).append(lesson)
+    others.sort(key=lambda lesson: (lesson.taught, lesson.arrived, lesson.identity))
+    return replay_order(batches) + _classes_interleaved(others)
+
+
+def _classes_interleaved(lessons: Sequence[Entry]) -> list[Entry]:
     return interleaved(
-        [lesson for lesson in by_age if lesson.is_spam],
-        [lesson for lesson in by_age if not lesson.is_spam],
+        [lesson for lesson in lessons if lesson.is_spam],
+        [lesson for lesson in lessons if not lesson.is_spam],
     )

@@ -9,12 +9,13 @@ from typing import overload
 
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Learner
-from nbmilter.classifiers.weighted import DEFAULT_FEATURES
+from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.config.schema import ClassifierSettings, ModelSettings
 from nbmilter.learning.order import replay_order
 from nbmilter.mail.document import Example
-from nbmilter.scanner import TAUGHT_ARRAYS, taught_array, taught_key
+from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Head, Journal
+from nbmilter.store.members import Members
 from nbmilter.store.records import Entry
 from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 from nbmilter.store.starter import STARTER_REVISION, load_starter
@@ -48,27 +49,37 @@ def fresh_learner(recipe: Recipe) -> Learner | None:
 
 
 def starter_snapshot() -> Snapshot:
-    nothing_taught = {name: taught_array([]) for name in TAUGHT_ARRAYS.values()}
     info = ModelInfo(starter_recipe(), Head(), created=0.0)
-    return Snapshot(info, {**load_starter(), **nothing_taught})
+    return Snapshot(info, {**load_starter(), **Members().arrays()}, WeightedBayes.learning_only)
 
 
 def model_info(journal: Journal, recipe: Recipe) -> ModelInfo:
     """Describes a model that holds the whole journal. Call it inside a transaction."""
-    mistakes = (journal.fact(name, 0) for name in ("false_positives", "false_negatives"))
-    return ModelInfo(recipe, journal.head(), time.time(), *journal.counts(), *mistakes)
+    spam, ham = journal.counts()
+    return ModelInfo(
+        recipe,
+        journal.head(),
+        time.time(),
+        spam,
+        ham,
+        journal.fact("false_positives", 0),
+        journal.fact("false_negatives", 0),
+        journal.votes_cast(),
+        journal.doubted(),
+        stored_health(journal),
+    )
 
 
 def retrained_snapshot(journal: Journal, recipe: Recipe) -> Snapshot:
+    members = Members()
     with journal.reading():
         info = model_info(journal, recipe)
         lessons = replay_order(journal.lessons())
         model = registry.train(recipe.settings, StoredExamples(journal, lessons))
-    taught = {
-        name: taught_array(taught_key(each.identity) for each in lessons if each.is_spam == is_spam)
-        for is_spam, name in TAUGHT_ARRAYS.items()
-    }
-    return Snapshot(info, {**model.arrays(), **taught})
+        members.follow_votes(*journal.votes.of_users_since(0))
+    for lesson in lessons:
+        members.note_lesson(lesson, +1)
+    return Snapshot(info, {**model.arrays(), **members.arrays()}, WeightedBayes.learning_only)
 
 
 class StoredExamples(Sequence[Example]):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbmilter.config.schema import Config
-from nbmilter.learning.keeper import current_snapshot
+from nbmilter.learning.keeper import current_info
 from nbmilter.store.files import daemon_is_running
 from nbmilter.store.journal import Journal
 from nbmilter.store.snapshot import SNAPSHOT_NAME
@@ -25,10 +25,13 @@ class Status:
     model_bytes: int
     journal_bytes: int
     daemon_running: bool
+    doubted_votes: int = 0
+    expiry_waiting: int = 0
+    """Lessons that are due to expire, and wait for `model expire`."""
 
 
 def read_status(config: Config) -> Status:
-    info = current_snapshot(config).info
+    info = current_info(config)
     return Status(
         model=info.name,
         version=info.head.version,
@@ -42,6 +45,8 @@ def read_status(config: Config) -> Status:
         model_bytes=_size(config.state_dir / SNAPSHOT_NAME),
         journal_bytes=_size(config.state_dir / Journal.FILE_NAME),
         daemon_running=daemon_is_running(config.state_dir),
+        doubted_votes=info.doubted_votes,
+        expiry_waiting=info.health.expiry_waiting,
     )
 
 

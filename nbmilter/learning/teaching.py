@@ -1,24 +1,27 @@
-"""Learning and forgetting messages."""
+"""Learning and forgetting messages: each is one teacher's vote."""
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nbmilter.config.schema import Config
 from nbmilter.learning import ageing, gate
-from nbmilter.learning.draft import UNRECORDED, recorded
+from nbmilter.learning.draft import UNRECORDED, recorded_votes
 from nbmilter.learning.keeper import LARGE_BATCH, Keeper
 from nbmilter.learning.progress import tracked
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.mail.document import Message, Site
 from nbmilter.mail.reader import arrival_time, read_message
 from nbmilter.mail.spamassassin import unwrap_report
-from nbmilter.policy import Envelope, decide
+from nbmilter.policy import Envelope, decide, user_key
 from nbmilter.scanner import Scanner, ServedModel, site_of
+from nbmilter.store import settling
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import drop_unused_documents
-from nbmilter.store.records import Entry
+from nbmilter.store.records import PEOPLE, Entry, voter_name
 
 _DOCUMENTS_PER_COMMIT = 100
 
@@ -40,6 +43,7 @@ class _Reading(NamedTuple):
     message: Message
     is_spam: bool
     arrived: float
+    voter: Author
 
 
 @dataclass
@@ -58,38 +62,47 @@ class Summary:
         return self.spam + self.ham + self.forgotten
 
 
-def learn(keeper: Keeper, lessons: Iterable[Lesson], author: Author, *, force: bool) -> Summary:
+def as_voter(config: Config, author: Author) -> Author:
+    """A user votes under one name, whichever of their logins and addresses is given."""
+    if author.teacher == "user" and author.user:
+        return author._replace(user=user_key(config, author.user))
+    return author
+
+
+def learn(
+    keeper: Keeper, lessons: Iterable[Lesson | UserLesson], author: Author, *, force: bool
+) -> Summary:
     """Learn all of the lessons or none, and publish the model."""
     remaining = iter(lessons)
     first = list(itertools.islice(remaining, LARGE_BATCH))
     if len(first) == LARGE_BATCH:
         return _learn_in_bulk(keeper, itertools.chain(first, remaining), author, force)
-    scanner = Scanner(keeper.config, ServedModel(keeper.published() or starter_snapshot()))
+    scanner = Scanner(keeper.config, ServedModel(keeper.held() or starter_snapshot()))
     summary = record_corrections(keeper.journal, scanner, first, author)
     keeper.update()
     return summary
 
 
 def record_corrections(
-    journal: Journal, scanner: Scanner, lessons: Sequence[Lesson], author: Author
+    journal: Journal, scanner: Scanner, lessons: Sequence[Lesson | UserLesson], author: Author
 ) -> Summary:
-    """Commit a few lessons at once. They get their weights when the model next catches up."""
-    readings = [_read(lesson, scanner.site) for lesson in lessons]
+    """Commit a few votes at once. Their lessons get weights when the model next catches up."""
+    readings = [_read(lesson, scanner.config, author) for lesson in lessons]
     mistaken = {
         reading.message.identity
         for reading in readings
         if _is_called_spam(scanner, reading.message) != reading.is_spam
     }
     with journal.writing():
-        staged = _stage(journal, readings, author)
+        staged = _stage(journal, readings, time.time(), is_single=True)
         batch, summary = _news_among(journal, staged)
         if batch:
-            version = journal.begin_version("learn", author)
-            journal.append(recorded(lesson, version) for lesson in batch)
+            version = journal.begin_version("learn", as_voter(scanner.config, author))
+            settling.cast(journal, recorded_votes(batch, version), version)
+            journal.count_votes(batch)
         for lesson in batch:
             if lesson.identity in mistaken:
-                tally = "false_negatives" if lesson.is_spam else "false_positives"
-                journal.set_fact(tally, journal.fact(tally, 0) + 1)
+                journal.count_up("false_negatives" if lesson.is_spam else "false_positives")
     return summary
 
 
@@ -99,7 +112,7 @@ def _is_called_spam(scanner: Scanner, message: Message) -> bool:
 
 
 def _learn_in_bulk(
-    keeper: Keeper, lessons: Iterator[Lesson], author: Author, force: bool
+    keeper: Keeper, lessons: Iterator[Lesson | UserLesson], author: Author, force: bool
 ) -> Summary:
     journal = keeper.journal
     with keeper.bulk_lock():
@@ -108,7 +121,7 @@ def _learn_in_bulk(
             if len(batch) >= LARGE_BATCH and not force:
                 gate.check_batch(journal, batch, keeper.progress)
             if batch:
-                keeper.add_batch(batch, author)
+                keeper.add_batch(batch, as_voter(keeper.config, author))
         finally:
             drop_unused_documents(journal)
         ageing.apply_retention(keeper)
@@ -118,31 +131,36 @@ def _learn_in_bulk(
 
 
 def stage_batch(
-    keeper: Keeper, lessons: Iterable[Lesson], author: Author
+    keeper: Keeper, lessons: Iterable[Lesson | UserLesson], author: Author
 ) -> tuple[list[Entry], Summary]:
     """Store the lessons' text, and return those that are news. The caller holds the bulk lock.
 
     Transactions are short, so that memory stays small and corrections get their turn.
     """
-    site = site_of(keeper.config)
     staged: list[Entry] = []
-    readings = (_read(lesson, site) for lesson in tracked(lessons, "Reading", keeper.progress))
+    given, now = tracked(lessons, "Reading", keeper.progress), time.time()
+    readings = (_read(lesson, keeper.config, author) for lesson in given)
     while chunk := list(itertools.islice(readings, _DOCUMENTS_PER_COMMIT)):
         with keeper.journal.writing():
-            staged += _stage(keeper.journal, chunk, author)
+            staged += _stage(keeper.journal, chunk, now, is_single=False)
     return _news_among(keeper.journal, staged)
 
 
-def _read(lesson: Lesson, site: Site) -> _Reading:
+def _read(lesson: Lesson | UserLesson, config: Config, author: Author) -> _Reading:
     raw = unwrap_report(lesson.raw)
-    message = read_message(raw, site)
+    message = read_message(raw, site_of(config))
     arrived = arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
         arrived = 0.0  # Replayed first, in an order that does not depend on when it was taught.
-    return _Reading(message, lesson.is_spam, arrived)
+    if isinstance(lesson, UserLesson):
+        author = Author(author.origin, lesson.user, is_user=True)
+    return _Reading(message, lesson.is_spam, arrived, as_voter(config, author))
 
 
-def _stage(journal: Journal, readings: Sequence[_Reading], author: Author) -> list[Entry]:
+def _stage(
+    journal: Journal, readings: Sequence[_Reading], now: float, *, is_single: bool
+) -> list[Entry]:
+    """Each vote as the lesson that it would make alone."""
     packed = [reading.message.document.pack() for reading in readings]
     return [
         Entry(
@@ -150,29 +168,42 @@ def _stage(journal: Journal, readings: Sequence[_Reading], author: Author) -> li
             is_spam=reading.is_spam,
             document=journal.store_document(text),
             arrived=reading.arrived,
-            taught=time.time(),
-            user=author.user,
+            taught=now,
+            user=reading.voter.user,
             batch=UNRECORDED,
             weighings={},
             stamp=UNRECORDED,
             revision=UNRECORDED,
+            teacher=reading.voter.teacher,
+            is_single=is_single,
         )
         for reading, text in zip(readings, packed, strict=True)
     ]
 
 
 def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry], Summary]:
-    """The lessons that change something. Of two for one message, the later counts."""
+    """The votes that change something. A teacher who gives both labels at once casts neither."""
+    by_message: dict[bytes, dict[object, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    for lesson in staged:
+        by_message[lesson.identity][lesson.as_vote().key].append(lesson)
     batch, summary = [], Summary()
-    for lesson in {lesson.identity: lesson for lesson in staged}.values():
-        known = journal.current(lesson.identity)
-        label = known.is_spam if known else None
-        if label != lesson.is_spam:
-            batch.append(lesson)
-            summary.relabelled += label is not None
+    for identity, by_voter in by_message.items():
+        held = {vote.key: vote for vote in journal.votes.on(identity) if vote.teacher in PEOPLE}
+        labels: dict[object, bool | None] = {key: vote.is_spam for key, vote in held.items()}
+        has_both = False
+        for key, given in by_voter.items():
+            if len({lesson.is_spam for lesson in given}) > 1:
+                has_both = True
+                continue
+            lesson, before = given[-1], labels.get(key)
+            summary.unchanged += len(given) - (before != lesson.is_spam)
+            if before != lesson.is_spam:
+                batch.append(lesson)
+                summary.relabelled += before is not None
+                labels[key] = lesson.is_spam
+        summary.conflicts += has_both or set(labels.values()) >= {True, False}
     summary.spam = sum(bool(lesson.is_spam) for lesson in batch)
     summary.ham = len(batch) - summary.spam
-    summary.unchanged = len(staged) - len(batch)
     return batch, summary
 
 
@@ -180,7 +211,7 @@ def forget(keeper: Keeper, raws: Iterable[bytes], author: Author) -> Summary:
     site = site_of(keeper.config)
     reading = tracked(raws, "Reading", keeper.progress)
     identities = [lesson_identity(raw, site) for raw in reading]
-    summary = record_forgetting(keeper.journal, identities, author)
+    summary = record_forgetting(keeper.journal, identities, as_voter(keeper.config, author))
     if summary.forgotten >= LARGE_BATCH:
         keeper.reweigh_if_drifted()
     keeper.update()
@@ -192,10 +223,18 @@ def lesson_identity(raw: bytes, site: Site) -> bytes:
 
 
 def record_forgetting(journal: Journal, identities: Sequence[bytes], author: Author) -> Summary:
+    """The admin withdraws every vote on these messages, and a user only their own."""
+    own = "user", voter_name("user", author.user)
     with journal.writing():
-        entries = map(journal.current, dict.fromkeys(identities))
-        known = [entry for entry in entries if entry and entry.is_spam is not None]
-        if known:
+        votes = [
+            vote
+            for identity in dict.fromkeys(identities)
+            for vote in journal.votes.on(identity)
+            if vote.is_spam is not None
+            if author.teacher == "admin" or (vote.teacher, vote.name) == own
+        ]
+        if votes:
             version = journal.begin_version("forget", author)
-            journal.append(lesson.tombstone(version) for lesson in known)
-    return Summary(forgotten=len(known), unchanged=len(identities) - len(known))
+            settling.cast(journal, [vote.withdrawn(version) for vote in votes], version)
+    forgotten = len({vote.identity for vote in votes})
+    return Summary(forgotten=forgotten, unchanged=len(identities) - forgotten)

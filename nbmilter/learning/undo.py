@@ -1,16 +1,18 @@
 """Going back. Each of these is a new version, so each can itself be rolled back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import LARGE_BATCH, Keeper
-from nbmilter.store.backup import read_backup
+from nbmilter.policy import user_key
+from nbmilter.store import settling
+from nbmilter.store.backup import read_records
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import oldest_version
-from nbmilter.store.records import Entry, Version
+from nbmilter.store.records import PEOPLE, Entry, Teacher, Version, Vote
 
-_LEARNING_KINDS = ("learn", "forget", "undo", "import")
+_LEARNING_KINDS = ("learn", "forget", "undo", "import", "expire")
 
 
 def version_before_latest_batch(journal: Journal) -> int:
@@ -18,7 +20,7 @@ def version_before_latest_batch(journal: Journal) -> int:
     version = journal.version(journal.head().version)
     while version and version.kind not in _LEARNING_KINDS:
         if version.kind == "rollback":
-            version = next(journal.versions("id = ?", version.restores), None)
+            version = journal.version_with_id(version.restores)
         else:
             version = journal.version(version.number - 1)
     if version is None:
@@ -27,7 +29,7 @@ def version_before_latest_batch(journal: Journal) -> int:
 
 
 def roll_back(keeper: Keeper, number: int | None, author: Author) -> tuple[int, Version]:
-    """Restore a version's lessons and weights. Returns its number, and the version this made."""
+    """Restore a version's votes and weights. Returns its number, and the version this made."""
     journal = keeper.journal
     with keeper.bulk_lock():
         with journal.writing():
@@ -38,84 +40,155 @@ def roll_back(keeper: Keeper, number: int | None, author: Author) -> tuple[int, 
                 raise UserError(f"version {number} is not on record; choose {oldest} to {newest}")
             target = journal.version(number)
             version = journal.begin_version("rollback", author, target.id if target else "")
-            changed = journal.entries("superseded_by IS NULL AND version > ?", number)
-            wanted = {
-                entry.identity: _newest(journal, entry, lambda past: past.version <= number)
-                for entry in changed
-                if not entry.expired
+            # Automatic lessons that made room for others are gone for good.
+            changed = [
+                vote
+                for vote in journal.votes.changed_after(number)
+                if vote.teacher in PEOPLE or not vote.expired
+            ]
+            _check_restorable(journal, changed, number)
+            then = {
+                vote: _newest(journal, vote, lambda past: past.version <= number)
+                for vote in changed
             }
-            _restore(journal, wanted, version)
+            _restore(journal, then, version, _weighed_at(journal, number))
         keeper.update()
     return number, journal.version(version.number) or version
 
 
+def _check_restorable(journal: Journal, changed: Iterable[Vote], number: int) -> None:
+    lost = [
+        vote.version
+        for vote in changed
+        if vote.expired and vote.is_format_1 and len(journal.votes.past(vote.key)) == 1
+    ]
+    if lost and number:
+        raise UserError(
+            f"version {number} cannot be restored: release 0.1.0 deleted the text of {len(lost)} "
+            f"lessons when they expired. Choose version {max(lost)} or later, or import a backup"
+        )
+
+
+def _weighed_at(journal: Journal, number: int) -> dict[bytes, Entry]:
+    found = {}
+    for entry in journal.changed_after(number):
+        earlier = (past for past in journal.past(entry.identity) if past.version <= number)
+        if then := next(earlier, None):
+            found[entry.identity] = then
+    return found
+
+
 def undo_batch(keeper: Keeper, number: int, author: Author) -> Version:
     batch = keeper.journal.version(number)
-    if batch is None or batch.kind not in ("learn", "forget"):
-        raise UserError(f"version {number} is not a learn or forget batch; see `model history`")
-    return _take_back(keeper, lambda entry: entry.batch == batch.id, f"batch {number}", author)
+    if batch is None or batch.kind not in ("learn", "forget", "expire"):
+        raise UserError(
+            f"version {number} is not a learn, forget or expire batch; see `model history`"
+        )
+    return _take_back(keeper, lambda vote: vote.batch == batch.id, f"batch {number}", author)
 
 
 def undo_user(keeper: Keeper, user: str, author: Author) -> Version:
-    def is_theirs(entry: Entry) -> bool:
-        return (entry.user or "").casefold() == user.casefold()
+    return undo_votes(keeper, author, user=user)
 
-    return _take_back(keeper, is_theirs, f"user {user!r}", author)
+
+def undo_votes(
+    keeper: Keeper,
+    author: Author,
+    *,
+    user: str | None = None,
+    teacher: Teacher | None = None,
+    since: float | None = None,
+) -> Version:
+    """Take back the votes that meet all of the conditions that are given."""
+    key = None if user is None else user_key(keeper.config, user)
+
+    def is_unwanted(vote: Vote) -> bool:
+        # Expiry and an earlier undo are nobody's word.
+        is_anyones = not vote.expired and (vote.is_spam is not None or vote.user is not None)
+        return (
+            is_anyones
+            and teacher in (None, vote.teacher)
+            and vote.taught >= (since or 0)
+            and (key is None or user_key(keeper.config, vote.user or "") == key)
+        )
+
+    whose = f"user {user!r}" if user is not None else "that kind" if teacher else "that period"
+    return _take_back(keeper, is_unwanted, whose, author)
 
 
 def _take_back(
-    keeper: Keeper, is_unwanted: Callable[[Entry], bool], whose: str, author: Author
+    keeper: Keeper, is_unwanted: Callable[[Vote], bool], whose: str, author: Author
 ) -> Version:
-    """Each message gets back the label it had before, if any. Later lessons on it stand."""
+    """Each such vote gives way to the one that it replaced, if any. All others stand."""
     journal = keeper.journal
     with keeper.bulk_lock():
+        with journal.reading():  # Most of the time goes here, where no one has to wait for it.
+            unwanted = list(filter(is_unwanted, journal.votes.current()))
         with journal.writing():
-            wanted = {
-                entry.identity: _newest(journal, entry, lambda past: not is_unwanted(past))
-                for entry in journal.entries("superseded_by IS NULL AND NOT expired")
-                if is_unwanted(entry)
+            before = {
+                vote: _newest(journal, vote, lambda past: not is_unwanted(past))
+                for vote in unwanted
+                if vote in journal.votes.on(vote.identity)
             }
             version = journal.begin_version("undo", author)
-            if not _restore(journal, wanted, version):
-                raise UserError(f"no lesson of {whose} is in effect; see `model history`")
-        if len(wanted) >= LARGE_BATCH:
-            keeper.reweigh_if_drifted()
+            if not _restore(journal, before, version):
+                raise UserError(f"no lesson of {whose} is in effect; see `model teachers`")
+        if len(before) >= LARGE_BATCH:
+            _recover(keeper, before)
         keeper.update()
     return journal.version(version.number) or version
+
+
+def _recover(keeper: Keeper, undone: Iterable[Vote]) -> None:
+    """Lessons that were weighed in one go with wrong ones still lean against them."""
+    scheme = keeper.wanted_recipe().scheme
+    lessons = (each for vote in undone for each in keeper.journal.past(vote.identity)[1:2])
+    believed = [each.weighings[scheme] for each in lessons if scheme in each.weighings]
+    if sum(each.generation_size > 0 and not each.is_doubted for each in believed) >= LARGE_BATCH:
+        keeper.reweigh()
+    else:
+        keeper.reweigh_if_drifted()
 
 
 def import_backup(keeper: Keeper, path: Path, author: Author) -> Version:
-    """Replace every lesson with those of a backup that `verify_backup` has accepted."""
+    """Replace every vote with those of a backup that `verify_backup` has accepted."""
     journal = keeper.journal
     with keeper.bulk_lock():
         with journal.writing():
-            wanted: dict[bytes, Entry | None] = {each.identity: None for each in journal.lessons()}
-            for lesson, packed in read_backup(path):
-                journal.store_document(packed)
-                wanted[lesson.identity] = lesson
+            votes, lessons = {}, {}
+            for record, packed in read_records(path):
+                if packed is not None:
+                    journal.store_document(packed)
+                if isinstance(record, Vote):
+                    votes[record.key] = record
+                else:
+                    lessons[record.identity] = record
             version = journal.begin_version("import", author)
-            _restore(journal, wanted, version)
+            wanted = {vote: votes.pop(vote.key, None) for vote in journal.votes.standing()}
+            _restore(journal, wanted, version, lessons, added=votes.values())
         keeper.update()
     return journal.version(version.number) or version
 
 
-def _newest(journal: Journal, entry: Entry, matches: Callable[[Entry], bool]) -> Entry | None:
-    return next(filter(matches, journal.past(entry.identity)), None)
+def _newest(journal: Journal, vote: Vote, matches: Callable[[Vote], bool]) -> Vote | None:
+    return next(filter(matches, journal.votes.past(vote.key)), None)
 
 
-def _restore(journal: Journal, wanted: Mapping[bytes, Entry | None], version: Version) -> int:
-    """Make each message's entry say what the wanted one says. Returns how many changed."""
-    entries = []
-    for identity, target in wanted.items():
-        current = journal.current(identity)
+def _restore(
+    journal: Journal,
+    wanted: Mapping[Vote, Vote | None],
+    version: Version,
+    weighed: Mapping[bytes, Entry] | None = None,
+    added: Iterable[Vote] = (),
+) -> int:
+    """Make each current vote say what the wanted one says. Returns how many changed."""
+    votes = [vote.written_by(version) for vote in added]
+    for current, target in wanted.items():
         if target is None or target.is_spam is None:
-            if current and current.is_spam is not None:
-                # It is nobody's lesson, so taking back the admin's lessons does not revive it.
-                entries.append(current.tombstone(version)._replace(user=None))
-        elif current is None or (current.batch, current.is_spam) != (target.batch, target.is_spam):
-            entries.append(target.written_by(version))
-        elif current.weighings != target.weighings:
-            # Only the weights go back, and that must not beat a correction on another server.
-            entries.append(target.written_by(version)._replace(stamp=current.stamp))
-    journal.append(entries)
-    return len(entries)
+            if current.is_spam is not None:
+                # It is nobody's word, so taking back the admin's lessons does not revive it.
+                votes.append(current.withdrawn(version)._replace(user=None))
+        elif (current.batch, current.is_spam) != (target.batch, target.is_spam):
+            votes.append(target.written_by(version))
+    settling.cast(journal, votes, version, weighed)
+    return len(votes)

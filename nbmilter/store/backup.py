@@ -1,38 +1,50 @@
-"""A backup file: every current lesson with its text and weights.
+"""A backup file: every current lesson with its text and weights, and every vote.
 
-It is JSON lines: a header, one line per lesson, and last the SHA-256 of all before it.
+It is JSON lines: a header, one line per lesson, one per vote, and last the SHA-256 of all before
+it. A vote has text only where that is not its lesson's. Format 1 has no votes.
 """
 
 import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 from nbmilter.errors import UserError
+from nbmilter.store import format_1
 from nbmilter.store.files import replacing
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import Entry, entry_from_json, entry_to_json
+from nbmilter.store.records import Entry, Vote, entry_from_json, entry_to_json, vote_from_json
 
-FORMAT = 1
+FORMAT = 2
 _KIND = "nbmilter backup"
 _LONGEST_LINE = 2**22
 
 
 def write_backup(journal: Journal, path: Path) -> int:
     """Returns the number of lessons. Learning may go on meanwhile."""
+    with replacing(path) as file:
+        return stream_backup(journal, file)
+
+
+def stream_backup(journal: Journal, file: IO[bytes]) -> int:
     checksum = hashlib.sha256()
-    with replacing(path) as file, journal.reading():
 
-        def write(record: object) -> None:
-            line = json.dumps(record).encode() + b"\n"
-            checksum.update(line)
-            file.write(line)
+    def write(record: object) -> None:
+        line = json.dumps(record).encode() + b"\n"
+        checksum.update(line)
+        file.write(line)
 
-        lessons = journal.lessons()
-        write({"kind": _KIND, "format": FORMAT, "lessons": len(lessons)})
+    with journal.reading():
+        lessons, votes = journal.lessons(), list(journal.votes.standing())
+        write({"kind": _KIND, "format": FORMAT, "lessons": len(lessons), "votes": len(votes)})
         for lesson in lessons:
             write(entry_to_json(lesson, journal.packed_document(lesson)))
-        write({"sha256": checksum.hexdigest()})
+        written = {lesson.document for lesson in lessons}
+        for vote in votes:
+            packed = None if vote.document in written else journal.packed_document(vote)
+            write(entry_to_json(vote, packed))
+    write({"sha256": checksum.hexdigest()})
     return len(lessons)
 
 
@@ -42,8 +54,15 @@ def verify_backup(path: Path) -> int:
 
 
 def read_backup(path: Path) -> Iterator[tuple[Entry, bytes]]:
+    """The lessons among `read_records`."""
+    for record, packed in read_records(path):
+        if isinstance(record, Entry) and packed is not None:
+            yield record, packed
+
+
+def read_records(path: Path) -> Iterator[tuple[Entry | Vote, bytes | None]]:
     """Damage may only show at the end, so act on nothing until this is exhausted."""
-    checksum = hashlib.sha256()
+    checksum, texts = hashlib.sha256(), set()
     with path.open("rb") as file:
 
         def read_line() -> bytes:
@@ -52,21 +71,30 @@ def read_backup(path: Path) -> Iterator[tuple[Entry, bytes]]:
             return line
 
         try:
-            for _ in range(_lessons_announced(read_line(), path)):
+            header = _read_header(read_line(), path)
+            for _ in range(int(str(header.get("lessons")))):
                 lesson, packed = entry_from_json(json.loads(read_line()))
                 if packed is None:
                     raise ValueError("a lesson has no text")
+                texts.add(lesson.document)
                 yield lesson, packed
+                if header["format"] == 1:
+                    yield format_1.as_vote(lesson, None), None
+            for _ in range(int(str(header.get("votes", 0)))):
+                vote, packed = vote_from_json(json.loads(read_line()))
+                if packed is None and vote.document not in texts:
+                    raise ValueError("a vote has no text")
+                yield vote, packed
             if json.loads(file.read(_LONGEST_LINE)) != {"sha256": checksum.hexdigest()}:
                 raise ValueError("the checksum does not match")
         except ValueError as error:
             raise UserError(f"{path} is damaged or incomplete; nothing was imported") from error
 
 
-def _lessons_announced(line: bytes, path: Path) -> int:
+def _read_header(line: bytes, path: Path) -> dict[str, Any]:
     if not line.startswith(json.dumps({"kind": _KIND}).encode()[:-1]):
         raise UserError(f"{path} is not a backup made by `nbmilter model export`")
-    header = json.loads(line)
-    if header.get("format") != FORMAT:
+    header: dict[str, Any] = json.loads(line)
+    if header.get("format") not in (1, FORMAT):
         raise UserError(f"{path} was made by a newer nbmilter; upgrade this one to import it")
-    return int(str(header.get("lessons")))
+    return header

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar, Generic, Self, TypeVar
 
@@ -17,12 +17,19 @@ class StoreError(UserError):
     pass
 
 
+Migration = Callable[[sqlite3.Connection], None]
+"""Takes a database from one format to the next. It runs inside a transaction."""
+
+
 class Database:
     """One connection, for one thread at a time."""
 
     FILE_NAME: ClassVar[str]
     FORMAT: ClassVar[int]
     SCHEMA: ClassVar[str]
+    """Of format 1. A new file is migrated like an old one, so the two cannot differ."""
+    MIGRATIONS: ClassVar[dict[int, Migration]] = {}
+    """By the format that each one makes."""
     SYNCHRONOUS: ClassVar[str]
 
     def __init__(self, state_dir: Path) -> None:
@@ -45,11 +52,21 @@ class Database:
     def _prepare(self) -> None:
         if self._format() == 0:
             self._create()
-        if self._format() != self.FORMAT:
+        if self._format() > self.FORMAT:
             raise StoreError(f"{self.path} was written by a newer nbmilter; upgrade this one")
         self.sql.execute(f"PRAGMA synchronous = {self.SYNCHRONOUS}")
         self.sql.execute("PRAGMA secure_delete = ON")
         self.sql.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
+        if self._format() < self.FORMAT:
+            self._migrate()
+
+    def _migrate(self) -> None:
+        """A step and its new number are one transaction, so a crash leaves one format whole."""
+        with locked(self.state_dir / "create.lock"):
+            for made in range(self._format() + 1, self.FORMAT + 1):
+                with self.writing():
+                    self.MIGRATIONS[made](self.sql)
+                    self.sql.execute(f"PRAGMA user_version = {made}")
 
     def _format(self) -> int:
         return int(self.sql.execute("PRAGMA user_version").fetchone()[0])
@@ -60,7 +77,7 @@ class Database:
             if self._format() == 0:
                 self.sql.executescript(
                     "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
-                    f"BEGIN IMMEDIATE; {self.SCHEMA}; PRAGMA user_version = {self.FORMAT}; COMMIT"
+                    f"BEGIN IMMEDIATE; {self.SCHEMA}; PRAGMA user_version = 1; COMMIT"
                 )
 
     @classmethod

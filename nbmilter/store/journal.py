@@ -1,27 +1,38 @@
-"""The journal: every lesson and its history. Models are derived from it and from nothing else.
+"""The journal: every vote, lesson and their history. Models are derived from nothing else.
 
-Entries are only appended. An identity's current entry is the one that nothing has superseded.
+Teachers cast votes (`votes.py`), and an entry is the lesson that follows from a message's votes
+(`settling.py`). Both are only appended: the current one is that which nothing has superseded.
 Methods that change the journal must be called inside `writing()`.
 """
 
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 from nbmilter.mail.document import Document
-from nbmilter.store.database import Database
+from nbmilter.store.database import Database, Migration
+from nbmilter.store.format_1 import add_votes
 from nbmilter.store.records import (
+    TEACHERS,
     Entry,
+    Teacher,
     Version,
     VersionKind,
+    Vote,
     document_digest,
     weighings_from_json,
 )
+from nbmilter.store.votes import Votes
 
 _ENTRY_COLUMNS = ", ".join(Entry._fields)
+_VERSION_COLUMNS = ", ".join(Version._fields)
+_LESSON = "superseded_by IS NULL AND is_spam IS NOT NULL"
 _CLOCK_DIGITS = 14
+_AUTO_VERSION_SECONDS = 3600
 
 
 class Head(NamedTuple):
@@ -31,11 +42,19 @@ class Head(NamedTuple):
     mark: str = ""
     """The revision at that position, which tells this journal from a replaced one."""
     version: int = 0
+    vote: int = 0
+    """The position of the latest vote."""
 
 
 class Author(NamedTuple):
     origin: str
     user: str | None = None
+    is_user: bool = False
+    """Whether a command speaks for a user, and not for the admin."""
+
+    @property
+    def teacher(self) -> Teacher:
+        return "user" if self.is_user or self.origin == "spamd" else "admin"
 
 
 class Change(NamedTuple):
@@ -45,7 +64,8 @@ class Change(NamedTuple):
 
 class Journal(Database):
     FILE_NAME = "journal.sqlite3"
-    FORMAT = 1
+    FORMAT = 2
+    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: add_votes}
     SYNCHRONOUS = "FULL"
     SCHEMA = """
         CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
@@ -69,12 +89,31 @@ class Journal(Database):
         CREATE INDEX by_successor ON entries (superseded_by, is_spam, is_shared)
     """
 
+    @cached_property
+    def votes(self) -> Votes:
+        return Votes(self.sql)
+
     def fact(self, name: str, default: Any) -> Any:
         row = self.sql.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
         return row[0] if row else default
 
     def set_fact(self, name: str, value: int | str) -> None:
         self.sql.execute("REPLACE INTO facts VALUES (?, ?)", [name, value])
+
+    def count_up(self, name: str, by: int = 1) -> None:
+        self.set_fact(name, self.fact(name, 0) + by)
+
+    def count_votes(self, lessons: Iterable[Entry]) -> None:
+        """Tally votes as they are first cast on this server."""
+        kinds = Counter((lesson.teacher, lesson.is_spam) for lesson in lessons)
+        for (teacher, is_spam), count in kinds.items():
+            self.count_up(f"votes {teacher} {'spam' if is_spam else 'ham'}", count)
+
+    def votes_cast(self) -> dict[str, int]:
+        """By teacher and label, with a space between."""
+        return dict(
+            self.sql.execute("SELECT substr(name, 7), value FROM facts WHERE name GLOB 'votes *'")
+        )
 
     def new_stamp(self) -> str:
         """Later than every stamp seen, and than any made earlier on a server with the same time."""
@@ -86,10 +125,11 @@ class Journal(Database):
         self.set_fact("clock", max(self.fact("clock", 0), int(stamp[:_CLOCK_DIGITS], 16)))
 
     def head(self) -> Head:
-        position, version = self.sql.execute(
-            "SELECT (SELECT max(position) FROM entries), (SELECT max(number) FROM versions)"
+        position, version, vote = self.sql.execute(
+            "SELECT (SELECT max(position) FROM entries), (SELECT max(number) FROM versions),"
+            " (SELECT seq FROM sqlite_sequence WHERE name = 'votes')"
         ).fetchone()
-        return Head(position or 0, self._mark(position), version or 0)
+        return Head(position or 0, self._mark(position), version or 0, vote or 0)
 
     def _mark(self, position: int | None) -> str:
         query = "SELECT revision FROM entries WHERE position = ?"
@@ -99,13 +139,20 @@ class Journal(Database):
     def continues(self, head: Head) -> bool:
         """Whether every change since `head` is still on record."""
         is_kept = head.position >= int(self.fact("pruned_position", 0))
-        return is_kept and self._mark(head.position) == head.mark
+        has_votes = int(self.fact("pruned_vote", 0)) <= head.vote <= self.head().vote
+        return is_kept and has_votes and self._mark(head.position) == head.mark
 
-    def counts(self) -> tuple[int, int]:
-        """Spam and ham lessons."""
-        count = "SELECT count(*) FROM entries WHERE superseded_by IS NULL AND is_spam ="
-        spam, ham = self.sql.execute(f"SELECT ({count} 1), ({count} 0)").fetchone()
+    def counts(self, teachers: Container[Teacher] = TEACHERS) -> tuple[int, int]:
+        """Spam and ham lessons, of those that these teachers decided."""
+        rows = self.sql.execute("SELECT teacher, is_spam, lessons FROM tallies").fetchall()
+        spam, ham = (
+            sum(count for teacher, label, count in rows if label == is_spam and teacher in teachers)
+            for is_spam in (True, False)
+        )
         return spam, ham
+
+    def doubted(self) -> int:
+        return int(self.sql.execute("SELECT total(doubted) FROM tallies").fetchone()[0])
 
     def entries(self, condition: str, *arguments: object) -> Iterator[Entry]:
         rows = self.sql.execute(
@@ -117,10 +164,61 @@ class Journal(Database):
                 is_spam=None if entry.is_spam is None else bool(entry.is_spam),
                 weighings=weighings_from_json(json.loads(row[Entry._fields.index("weighings")])),
                 expired=bool(entry.expired),
+                backers=tuple(json.loads(row[Entry._fields.index("backers")])),
+                is_single=bool(entry.is_single),
             )
 
     def lessons(self) -> list[Entry]:
-        return list(self.entries("superseded_by IS NULL AND is_spam IS NOT NULL"))
+        return list(self.entries(_LESSON))
+
+    def latest_lessons(self, count: int) -> list[Entry]:
+        """Newest first."""
+        return list(self.entries(f"{_LESSON} ORDER BY taught DESC LIMIT ?", count))
+
+    def latest_lessons_of(self, user: str | None, count: int) -> list[Entry]:
+        """A person's, newest first."""
+        condition = (
+            "superseded_by IS NULL AND teacher IN ('admin', 'user') AND user IS ? COLLATE NOCASE"
+            " AND +is_spam IS NOT NULL ORDER BY taught DESC LIMIT ?"
+        )
+        return list(self.entries(condition, user, count))
+
+    def sample_lessons(self, is_spam: bool, count: int) -> list[Entry]:
+        """A steady random sample of those that are neither self-taught nor doubted."""
+        condition = (
+            "+superseded_by IS NULL AND +is_spam = ? AND teacher != 'auto' AND NOT is_doubted"
+            " ORDER BY identity LIMIT ?"
+        )
+        return list(self.entries(condition, is_spam, count))
+
+    def oldest_lessons(self, is_spam: bool, since: float) -> list[bytes]:
+        """The identities of people's lessons, oldest first.
+
+        Within a day the mail's own date decides, since a mailbox has no useful order.
+        """
+        query = (
+            f"SELECT identity FROM entries WHERE {_LESSON} AND is_spam = ? AND taught >= ?"
+            " AND +teacher IN ('admin', 'user')"
+            " ORDER BY CAST(taught / 86400 AS INT), arrived, taught, identity"
+        )
+        return [identity for (identity,) in self.sql.execute(query, [is_spam, since])]
+
+    def expired_unasked_since(self, moment: float) -> int:
+        recent = self.versions("kind = 'expire' AND user IS NULL AND recorded > ?", moment)
+        return sum(version.forgotten for version in recent)
+
+    def changed_after(self, version: int) -> list[Entry]:
+        return list(self.entries("superseded_by IS NULL AND version > ?", version))
+
+    def drift(self, scheme: str) -> int:
+        """People's lessons that were added or removed since a scheme's last re-weighting."""
+        alone, together, generation_size = self.sql.execute(
+            "SELECT total(size = 0), total(size > 0), coalesce(max(size), 0) FROM ("
+            "SELECT json_extract(weighings, ?) AS size FROM entries"
+            f" WHERE {_LESSON} AND +teacher IN ('admin', 'user'))",
+            [f'$."{scheme}"[2]'],
+        ).fetchone()
+        return int(alone + abs(generation_size - together))
 
     def past(self, identity: bytes) -> list[Entry]:
         """Every entry kept for a message, newest first."""
@@ -128,6 +226,10 @@ class Journal(Database):
 
     def current(self, identity: bytes) -> Entry | None:
         return next(self.entries("identity = ? ORDER BY position DESC LIMIT 1", identity), None)
+
+    def entry_at(self, identity: bytes, position: int) -> Entry | None:
+        condition = "identity = ? AND position <= ? ORDER BY position DESC LIMIT 1"
+        return next(self.entries(condition, identity, position), None)
 
     def changes_since(self, position: int) -> list[Change]:
         # The unary plus steers SQLite to the index that reads only what changed.
@@ -137,34 +239,30 @@ class Journal(Database):
         return [Change(before.get(entry.identity), entry) for entry in after]
 
     def append(self, entries: Iterable[Entry]) -> None:
-        """Make each the current entry of its message, and count it in its version."""
-        insert = f"INSERT INTO entries ({_ENTRY_COLUMNS}) VALUES ({_slots(Entry._fields)})"
+        """Make each the current entry of its message."""
+        columns = (*Entry._fields, "is_doubted")
+        insert = f"INSERT INTO entries ({', '.join(columns)}) VALUES ({_slots(columns)})"
         for entry in entries:
-            previous = self.sql.execute(
-                "SELECT position, stamp FROM entries WHERE identity = ? "
-                "ORDER BY position DESC LIMIT 1",
-                [entry.identity],
-            ).fetchone()
-            row = entry._asdict() | {"weighings": json.dumps(entry.weighings)}
-            position = self.sql.execute(insert, list(row.values())).lastrowid
-            if previous:
-                supersede = "UPDATE entries SET superseded_by = ? WHERE position = ?"
-                self.sql.execute(supersede, [position, previous[0]])
-            if not previous or previous[1] != entry.stamp:
-                tally = {True: "spam", False: "ham", None: "forgotten"}[entry.is_spam]
-                count = f"UPDATE versions SET {tally} = {tally} + 1 WHERE number = ?"
-                self.sql.execute(count, [entry.version])
+            texts = {name: json.dumps(getattr(entry, name)) for name in ("weighings", "backers")}
+            # The weighing made last comes last.
+            is_doubted = any(each.is_doubted for each in list(entry.weighings.values())[-1:])
+            row = [*(entry._asdict() | texts).values(), is_doubted]
+            self.sql.execute(
+                "UPDATE entries SET superseded_by = ?1"
+                " WHERE identity = ?2 AND +superseded_by IS NULL AND position < ?1",
+                [self.sql.execute(insert, row).lastrowid, entry.identity],
+            )
 
     def store_document(self, packed: bytes) -> bytes:
         digest = document_digest(packed)
         self.sql.execute("INSERT OR IGNORE INTO documents VALUES (?, ?)", [digest, packed])
         return digest
 
-    def packed_document(self, entry: Entry) -> bytes:
+    def packed_document(self, entry: Entry | Vote) -> bytes:
         query = "SELECT packed FROM documents WHERE digest = ?"
         return bytes(self.sql.execute(query, [entry.document]).fetchone()[0])
 
-    def document(self, entry: Entry) -> Document:
+    def document(self, entry: Entry | Vote) -> Document:
         return Document.unpack(self.packed_document(entry))
 
     def begin_version(
@@ -177,14 +275,32 @@ class Journal(Database):
             )
         )
 
+    def auto_version(self) -> Version:
+        """The version for automatic lessons. It stays open for an hour, or until the next one."""
+        condition = "number = (SELECT max(number) FROM versions) AND kind = 'auto' AND recorded > ?"
+        latest = next(self.versions(condition, time.time() - _AUTO_VERSION_SECONDS), None)
+        if latest is None:
+            return self.begin_version("auto", Author("daemon"))
+        return latest._replace(id=self.new_stamp(), time=time.time())
+
     def add_version(self, version: Version) -> Version:
-        insert = f"INSERT INTO versions VALUES (NULL, {_slots(Version._fields[1:])})"
-        return version._replace(number=self.sql.execute(insert, version[1:]).lastrowid or 0)
+        """`recorded` is by this server's clock, whenever and wherever the version was made."""
+        columns = (*Version._fields[1:], "recorded")
+        insert = f"INSERT INTO versions ({', '.join(columns)}) VALUES ({_slots(columns)})"
+        number = self.sql.execute(insert, [*version[1:], time.time()]).lastrowid
+        return version._replace(number=number or 0)
 
     def versions(self, condition: str = "1", *arguments: object) -> Iterator[Version]:
         """Newest first."""
-        query = f"SELECT * FROM versions WHERE {condition} ORDER BY number DESC"
+        query = f"SELECT {_VERSION_COLUMNS} FROM versions WHERE {condition} ORDER BY number DESC"
         return map(Version._make, self.sql.execute(query, arguments).fetchall())
+
+    def latest_version_by_people(self) -> Version | None:
+        latest = "SELECT number FROM versions WHERE kind != 'auto' ORDER BY number DESC LIMIT 1"
+        return next(self.versions(f"number = ({latest})"), None)
+
+    def version_with_id(self, version_id: str | None) -> Version | None:
+        return next(self.versions("id = ?", version_id), None)
 
     def version(self, number: int) -> Version | None:
         return next(self.versions("number = ?", number), None)

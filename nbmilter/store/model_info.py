@@ -1,11 +1,13 @@
 """What a snapshot says about its model, and that as JSON."""
 
 import dataclasses
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from nbmilter.config.schema import ClassifierSettings, SubstringSettings
 from nbmilter.store.blocks import SnapshotError
+from nbmilter.store.health import Health
 from nbmilter.store.journal import Head
 
 
@@ -28,6 +30,9 @@ class ModelInfo:
     ham_messages: int = 0
     false_positives: int = 0
     false_negatives: int = 0
+    votes_cast: Mapping[str, int] = field(default_factory=dict)
+    doubted_votes: int = 0
+    health: Health = field(default_factory=Health)
 
     @property
     def name(self) -> str:
@@ -43,7 +48,7 @@ def info_from_json(info: dict[str, Any]) -> ModelInfo:
         settings = info["recipe"]["settings"]
         settings["substrings"] = SubstringSettings(**settings["substrings"])
         recipe = Recipe(**info["recipe"] | {"settings": ClassifierSettings(**settings)})
-        info.update(recipe=recipe, head=Head(*info["head"]))
+        info.update(recipe=recipe, head=Head(*info["head"]), health=Health(**info["health"]))
         return ModelInfo(**info)
     except (KeyError, TypeError) as error:
         raise SnapshotError("made with settings that this version does not know") from error

@@ -1,13 +1,19 @@
 """The journal's records, and the JSON form in which backups and the cluster carry them."""
 
 import base64
+import contextlib
 import hashlib
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple, get_args
 
 from nbmilter.classifiers.protocol import Weight
 
-VersionKind = Literal["learn", "forget", "undo", "rollback", "rebuild", "import", "expire"]
+VersionKind = Literal["learn", "forget", "undo", "rollback", "rebuild", "import", "expire", "auto"]
+Teacher = Literal["admin", "user", "trap", "auto"]
+"""In order of precedence. All who run commands without `--user` are the one admin."""
+TEACHERS: tuple[Teacher, ...] = get_args(Teacher)
+PEOPLE: tuple[Teacher, ...] = ("admin", "user")
+NOT_ITSELF: tuple[Teacher, ...] = (*PEOPLE, "trap")
 
 
 class Weighing(NamedTuple):
@@ -16,15 +22,66 @@ class Weighing(NamedTuple):
     log_odds_before: float
     weight: Weight
     generation_size: int
-    """How many lessons were re-weighted together, or 0 for a lesson weighed on its own."""
+    """How many people's lessons were re-weighted together, or 0 for one weighed on its own."""
+    belief: float = 1.0
+    """The share of its weight that doubt left it."""
+    is_report: bool = False
+    """Whether it also speaks for copies of its message."""
+
+    @property
+    def is_doubted(self) -> bool:
+        return self.belief < 0.5
+
+
+class Vote(NamedTuple):
+    """One teacher's word on one message. That teacher's next vote on it replaces this one."""
+
+    identity: bytes
+    teacher: Teacher
+    name: str
+    """Tells users apart. Empty for the other teachers."""
+    is_spam: bool | None
+    """None once it is withdrawn."""
+    document: bytes | None
+    arrived: float
+    taught: float
+    user: str | None
+    """Who cast or withdrew it, as they were named."""
+    batch: str
+    """The id of the version in which it was cast."""
+    is_single: bool
+    """Cast on its own, as a correction is, and not with a whole mailbox."""
+    stamp: str
+    """Orders one teacher's votes on a message across servers."""
+    expired: bool = False
+    is_format_1: bool = False
+    version: int = 0
+
+    @property
+    def key(self) -> tuple[bytes, Teacher, str]:
+        return self.identity, self.teacher, self.name
+
+    def written_by(self, version: "Version") -> "Vote":
+        """The same content, as a newer word than any before."""
+        return self._replace(stamp=version.id, is_format_1=False, version=version.number)
+
+    def withdrawn(self, version: "Version") -> "Vote":
+        return self.written_by(version)._replace(
+            is_spam=None,
+            document=None,
+            taught=version.time,
+            user=version.user,
+            batch=version.id,
+            expired=version.kind in ("expire", "auto"),
+        )
 
 
 class Entry(NamedTuple):
-    """All that is known of one message. A newer entry for the same identity replaces it whole."""
+    """The site's lesson on one message, as its votes decide. A newer entry replaces it whole."""
 
     identity: bytes
     is_spam: bool | None
-    """None is a tombstone: the message was forgotten, or it expired."""
+    """None is a tombstone: no vote is left, or users disagree."""
     document: bytes | None
     """The digest of the stored text."""
     arrived: float
@@ -35,12 +92,25 @@ class Entry(NamedTuple):
     weighings: Mapping[str, Weighing]
     """By scheme. Those of other schemes are kept, so that going back to one is exact."""
     stamp: str
-    """Orders lessons across servers: a logical clock, then a tie-breaker."""
+    """That of the deciding vote: a logical clock, then a tie-breaker."""
     revision: str
     """Orders the weighings of one lesson, so that a re-weighting never beats a correction."""
     expired: bool = False
     version: int = 0
     """The local number of the version that wrote it."""
+    teacher: Teacher = "admin"
+    backers: tuple[str, ...] = ()
+    """The names of the first few users who agree on it."""
+    is_single: bool = False
+
+    def is_same_lesson(self, other: "Entry") -> bool:
+        """Whether the weights of one are right for the other."""
+        names = ("is_spam", "document", "batch", "teacher", "backers")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
+
+    def as_vote(self) -> Vote:
+        shared = {name: getattr(self, name) for name in Vote._fields if name in self._fields}
+        return Vote(name=voter_name(self.teacher, self.user), **shared)
 
     def written_by(self, version: "Version") -> "Entry":
         """The same content, as a newer word on the message than any before."""
@@ -54,7 +124,7 @@ class Entry(NamedTuple):
             user=version.user,
             batch=version.id,
             weighings={},
-            expired=version.kind == "expire",
+            expired=version.kind in ("expire", "auto"),
         )
 
 
@@ -76,18 +146,25 @@ class Version(NamedTuple):
     forgotten: int = 0
 
 
+def voter_name(teacher: Teacher, user: str | None) -> str:
+    return (user or "").casefold() if teacher == "user" else ""
+
+
 def document_digest(packed: bytes) -> bytes:
     return hashlib.sha256(packed).digest()[:16]
 
 
 def weighings_from_json(stored: Mapping[str, Any]) -> dict[str, Weighing]:
-    return {
-        scheme: Weighing(float(before), tuple(map(int, weight)), int(size))
-        for scheme, (before, weight, size) in stored.items()
-    }
+    return {scheme: _weighing(*values) for scheme, values in stored.items()}
 
 
-def entry_to_json(entry: Entry, packed: bytes | None) -> dict[str, Any]:
+def _weighing(before: Any, weight: Any, size: Any, belief: Any = 1, is_report: Any = 0) -> Weighing:
+    return Weighing(
+        float(before), tuple(map(int, weight)), int(size), float(belief), bool(is_report)
+    )
+
+
+def entry_to_json(entry: Entry | Vote, packed: bytes | None) -> dict[str, Any]:
     record = entry._asdict()
     del record["version"]
     return record | {
@@ -99,24 +176,56 @@ def entry_to_json(entry: Entry, packed: bytes | None) -> dict[str, Any]:
 
 def entry_from_json(record: Mapping[str, Any]) -> tuple[Entry, bytes | None]:
     """The entry and its packed text, if that came with it. Raises ValueError if malformed."""
-    try:
-        is_lesson = record["is_spam"] is not None
+    with _refusing_malformed():
         entry = Entry(
-            identity=bytes.fromhex(record["identity"]),
-            is_spam=bool(record["is_spam"]) if is_lesson else None,
-            document=bytes.fromhex(record["document"]) if is_lesson else None,
-            arrived=float(record["arrived"]),
-            taught=float(record["taught"]),
-            user=record["user"] and str(record["user"]),
-            batch=str(record["batch"]),
             weighings=weighings_from_json(record["weighings"]),
-            stamp=str(record["stamp"]),
-            revision=str(record["revision"]),
-            expired=bool(record["expired"]),
+            revision=_stamp(record["revision"]),
+            backers=tuple(map(str, record.get("backers", ()))),
+            **_shared_fields(record),
         )
-        packed = record["text"] and base64.b64decode(record["text"])
+        return entry, _text(record, entry.document)
+
+
+def vote_from_json(record: Mapping[str, Any]) -> tuple[Vote, bytes | None]:
+    """As `entry_from_json`."""
+    with _refusing_malformed():
+        name, is_format_1 = str(record["name"]), bool(record["is_format_1"])
+        vote = Vote(name=name, is_format_1=is_format_1, **_shared_fields(record))
+        return vote, _text(record, vote.document)
+
+
+def _shared_fields(record: Mapping[str, Any]) -> dict[str, Any]:
+    has_label = record["is_spam"] is not None
+    return {
+        "identity": bytes.fromhex(record["identity"]),
+        "is_spam": bool(record["is_spam"]) if has_label else None,
+        "document": bytes.fromhex(record["document"]) if has_label else None,
+        "arrived": float(record["arrived"]),
+        "taught": float(record["taught"]),
+        "user": record["user"] and str(record["user"]),
+        "batch": str(record["batch"]),
+        "stamp": _stamp(record["stamp"]),
+        "expired": bool(record["expired"]),
+        "teacher": TEACHERS[TEACHERS.index(record.get("teacher", "admin"))],
+        "is_single": bool(record.get("is_single")),
+    }
+
+
+def _stamp(text: str) -> str:
+    int(text, 16)
+    return text
+
+
+def _text(record: Mapping[str, Any], digest: bytes | None) -> bytes | None:
+    packed = base64.b64decode(record["text"]) if record["text"] else None
+    if packed is not None and document_digest(packed) != digest:
+        raise ValueError("a lesson's text does not match its digest")
+    return packed
+
+
+@contextlib.contextmanager
+def _refusing_malformed() -> Iterator[None]:
+    try:
+        yield
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"a lesson is malformed: {error!r}") from error
-    if packed is not None and document_digest(packed) != entry.document:
-        raise ValueError("a lesson's text does not match its digest")
-    return entry, packed

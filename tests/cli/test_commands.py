@@ -60,7 +60,7 @@ def test_explain_keeps_a_terminals_escapes_out(run):
 
 def test_history_rollback_and_undo(run):
     run("learn --spam spam --ham ham")
-    run("learn --user eve --ham spam/000001.eml")
+    run("learn --user eve --ham -", make_message(100, True))
     history = json.loads(run("model history --json"))
     assert [(row["version"], row["spam"], row["ham"]) for row in history] == [
         (1, 30, 30),
@@ -68,7 +68,7 @@ def test_history_rollback_and_undo(run):
     ]
     assert "eve" in run("model history")
     assert "30 spam and 30 ham" in run("model rollback")
-    assert "29 spam and 31 ham" in run("model rollback 2")
+    assert "30 spam and 31 ham" in run("model rollback 2")
     assert "30 spam and 30 ham" in run("model undo --user eve")
     assert "Version 6" in run("model rebuild")
 

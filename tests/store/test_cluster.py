@@ -1,6 +1,7 @@
 """Replication step by step, so that each race is certain to happen."""
 
 import contextlib
+import json
 import shutil
 import subprocess
 import tempfile
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from nbmilter.config.schema import ClusterSettings, ModelSettings
 from nbmilter.errors import UserError
 from nbmilter.learning import undo
+from nbmilter.learning.ageing import apply_retention
 from nbmilter.store.cluster import ClusterError, Replicator
 from tests.support.redis import PASSWORD, Redis
 from tests.support.requirements import need_program
@@ -75,6 +77,69 @@ def test_the_later_word_on_a_message_wins(pair):
     second.learn(lessons([50], True, label=False))
     converge(first, second)
     assert first.journal.counts() == (14, 16)
+
+
+def test_users_who_vote_on_different_servers_all_count(pair):
+    first, second = pair
+    first.vote("ann", 50, True)
+    second.vote("bob", 50, False)
+    converge(first, second)
+    assert first.journal.counts() == (15, 15)
+    undo.undo_user(second.keeper, "ann", ADMIN)
+    converge(first, second)
+    assert first.journal.counts() == (15, 16)
+
+
+def test_a_server_that_joins_with_old_lessons_leaves_todays_history(
+    pair, server, tmp_path, monkeypatch
+):
+    first, _ = pair
+    with monkeypatch.context() as past:
+        past.setattr(time, "time", lambda now=time.time: now() - 40 * 86400)
+        joiner = Node(tmp_path / "c", server.url)
+        joiner.learn(lessons([60], True))
+    converge(joiner, first)
+    apply_retention(first.keeper)
+    undo.roll_back(first.keeper, 0, ADMIN)
+    assert first.journal.counts() == (0, 0)
+
+
+def test_an_idle_server_reads_only_a_small_event(pair, client):
+    ((_, last),) = client.xrevrange(STREAM, count=1)
+    assert len(last[b"event"]) < 300
+
+
+def released_event(origin, lessons):
+    """As release 0.1.0 sends lessons."""
+    version = {
+        "id": lessons[0]["batch"],
+        "time": 1e9,
+        "kind": "learn",
+        "origin": origin,
+        "host": "old",
+    }
+    event = {"version": version | {"user": None, "restores": None}, "entries": lessons}
+    return {"format": 1, "event": json.dumps(event)}
+
+
+def test_a_mixed_cluster_loses_nothing(tmp_path, server, client):
+    released = Path(__file__).parent / "released" / "1"
+    old = list(map(json.loads, (released / "backup.jsonl").read_text().splitlines()[1:-1]))
+    new = Node(tmp_path / "new", server.url)
+    client.xadd(STREAM, released_event("cli", old[:10]))
+    new.vote("ann", 70, True)
+    converge(new)
+    assert sum(new.journal.counts()) == 11
+    # A server of 0.1.0 stops at the first new event. It sends the rest once it is upgraded.
+    shutil.copytree(released, tmp_path / "upgraded")
+    upgraded = Node(tmp_path / "upgraded", server.url)
+    converge(upgraded, new)
+    assert new.journal.counts() == (13, 12)
+
+    forgotten = old[0] | {"is_spam": None, "text": None, "stamp": upgraded.journal.new_stamp()}
+    client.xadd(STREAM, released_event("spamd", [forgotten | {"user": "bob@example.org"}]))
+    converge(upgraded, new)
+    assert sum(new.journal.counts()) == 24
 
 
 def test_a_reweighting_does_not_revive_a_lesson_forgotten_meanwhile(pair):
@@ -143,7 +208,7 @@ def test_a_malformed_event_is_skipped_but_a_newer_one_is_waited_for(pair, client
     client.xadd(STREAM, {"format": 1, "event": "{"})
     first.exchange()
     assert len(first.complaints) == 1
-    client.xadd(STREAM, {"format": 2, "event": "{}"})
+    client.xadd(STREAM, {"format": 3, "event": "{}"})
     for _ in range(2):
         with pytest.raises(ClusterError, match="newer"):
             first.exchange()
@@ -168,7 +233,9 @@ def test_tls(tmp_path):
     assert second.journal.counts() == (1, 0)
 
 
-ACTIONS = st.sampled_from(["spam", "ham", "forget", "rollback", "reweigh", "exchange", "flush"])
+ACTIONS = st.sampled_from(
+    ["spam", "ham", "ann", "bob", "cy", "forget", "rollback", "reweigh", "exchange", "flush"]
+)
 
 
 @settings(max_examples=8)
@@ -183,6 +250,8 @@ def test_three_nodes_converge_after_any_sequence(server, steps):
             node = nodes[index]
             if action in ("spam", "ham"):
                 node.learn(lessons([number], True, label=action == "spam"))
+            elif action in ("ann", "bob", "cy"):
+                node.vote(action, 4 + number % 2, index + number != 3)
             elif action == "forget":
                 node.forget(lessons([number], True))
             elif action == "rollback":

@@ -1,10 +1,15 @@
 """What each release stored still opens, whole. Never regenerate these files: add a folder."""
 
+import contextlib
 import shutil
+import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from nbmilter.store.journal import Journal
 from nbmilter.store.quarantine import Quarantine
 from tests.support.daemon import Daemon
 from tests.support.mail import make_message
@@ -45,3 +50,57 @@ def test_past_verdicts_and_quarantined_mail_are_found(site):
         ("user@example.org",),
         make_message(30, True),
     )
+
+
+def test_lessons_become_the_votes_of_those_who_taught_them(site):
+    teachers = {
+        each["name"]: (each["spam"], each["ham"]) for each in site.json("model", "teachers")
+    }
+    assert set(teachers) == {"admin", "user@example.org"}
+    assert [sum(column) for column in zip(*teachers.values(), strict=True)] == [12, 12]
+    site.run("model", "undo", "--user", "user@example.org")
+    assert lessons_in(site) == (11, 12)
+
+
+_KILLED_MIGRATION = """
+import os, pathlib, sqlite3, sys
+from nbmilter.store.journal import Journal
+migrate, left = Journal.MIGRATIONS[2], iter(range(int(sys.argv[2])))
+def killed(sql):
+    sql.execute("PRAGMA cache_size = 1")  # So that half-made pages reach the disk.
+    sql.set_trace_callback(lambda _: next(left, None) is None and os.kill(os.getpid(), 9))
+    migrate(sql)
+Journal.MIGRATIONS[2] = killed
+Journal(pathlib.Path(sys.argv[1]))
+"""
+
+
+def test_a_migration_that_is_killed_leaves_format_1_whole(site):
+    def contents():
+        with contextlib.closing(sqlite3.connect(site.state_dir / Journal.FILE_NAME)) as sql:
+            return sql.execute("PRAGMA user_version").fetchone(), list(sql.iterdump())
+
+    before = contents()
+    for statements in (3, 40, 90):
+        command = [sys.executable, "-c", _KILLED_MIGRATION, site.state_dir, str(statements)]
+        assert subprocess.run(command).returncode == -9
+        assert contents() == before
+    assert lessons_in(site) == (12, 12)
+
+
+def test_a_daemon_of_the_old_release_can_no_longer_acknowledge_a_lesson(site):
+    with contextlib.closing(sqlite3.connect(site.state_dir / Journal.FILE_NAME)) as old:
+        names = [row[1] for row in old.execute("PRAGMA table_info(entries)")][1:]
+        Journal(site.state_dir).close()
+        with pytest.raises(sqlite3.IntegrityError, match="restart"):
+            old.execute(
+                f"INSERT INTO entries ({','.join(names)}) SELECT {','.join(names)} FROM entries"
+            )
+
+
+def test_a_rollback_to_lessons_whose_text_the_old_release_deleted_fails(site):
+    with contextlib.closing(sqlite3.connect(site.state_dir / Journal.FILE_NAME)) as old, old:
+        gone = "identity IN (SELECT identity FROM entries WHERE is_spam IS NULL)"
+        old.execute(f"DELETE FROM entries WHERE is_spam IS NOT NULL AND {gone}")
+        old.execute("UPDATE entries SET expired = 1 WHERE is_spam IS NULL")
+    assert "cannot be restored" in site.run("model", "rollback", 2, check=False).stderr

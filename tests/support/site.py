@@ -32,12 +32,22 @@ class LocalSite:
     def learn(self, batch, user="admin", force=False):
         return teaching.learn(self.keeper, batch, Author("test", user), force=force)
 
+    def vote(self, user, message, is_spam):
+        """As `spamc -L` does. A number stands for that made-up spam."""
+        raw = make_message(message, True) if isinstance(message, int) else message
+        return teaching.learn(
+            self.keeper, [Lesson(raw, is_spam)], Author("spamd", user), force=False
+        )
+
     def forget(self, batch):
         return teaching.forget(self.keeper, [lesson.raw for lesson in batch], ADMIN)
 
-    def verdicts(self, raws):
-        scanner = Scanner(self.config, ServedModel(current_snapshot(self.config)))
-        return [scanner.scan(raw, Envelope()).verdict for raw in raws]
+    def scanner(self):
+        return Scanner(self.config, ServedModel(current_snapshot(self.config)))
+
+    def verdicts(self, raws, user=None):
+        scanner = self.scanner()
+        return [scanner.scan(raw, Envelope(user=user)).verdict for raw in raws]
 
     def scores(self):
         return [verdict.log_odds for verdict in self.verdicts(PROBES)]

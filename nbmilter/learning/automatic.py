@@ -1,0 +1,88 @@
+"""Lessons that no person gives: the filter's own sure verdicts, and mail to traps."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nbmilter import policy
+from nbmilter.config.schema import Config
+from nbmilter.learning.draft import recorded
+from nbmilter.mail.document import Message
+from nbmilter.policy import Envelope
+from nbmilter.scanner import Scan
+from nbmilter.store import settling
+from nbmilter.store.journal import Journal
+from nbmilter.store.records import PEOPLE, TEACHERS, Entry, Teacher
+
+_SURE_OF_HAM = -2.2
+_SURE_OF_SPAM = 3.0
+
+
+class AutomaticLesson(NamedTuple):
+    message: Message
+    is_spam: bool
+    teacher: Teacher
+
+
+def lesson_in(config: Config, scan: Scan, envelope: Envelope) -> AutomaticLesson | None:
+    """What a message that was just filtered has to teach."""
+    own, verdict = scan.own_log_odds, scan.verdict
+    if scan.message is None or scan.assessment is None or scan.message.is_gtube:
+        return None
+    if policy.trapped(config, envelope):
+        return AutomaticLesson(scan.message, True, "trap")
+    if not config.learning.auto or own is None or verdict.rule:
+        return None
+    # The model itself must be sure, and nothing else may have spoken against it.
+    if verdict.category == "spam" and min(own, verdict.log_odds) > _SURE_OF_SPAM:
+        return AutomaticLesson(scan.message, True, "auto")
+    if verdict.category == "ham" and max(own, verdict.log_odds) < _SURE_OF_HAM:
+        return AutomaticLesson(scan.message, False, "auto")
+    return None
+
+
+def record_automatic(journal: Journal, lessons: Sequence[AutomaticLesson]) -> None:
+    """A message on which this teacher or a higher one has ever spoken is left alone."""
+    packed = {lesson.message.identity: lesson.message.document.pack() for lesson in lessons}
+    with journal.writing():
+        news = {
+            (lesson.message.identity, lesson.teacher): lesson
+            for lesson in lessons
+            if all(
+                TEACHERS.index(vote.teacher) > TEACHERS.index(lesson.teacher)
+                for vote in journal.votes.on(lesson.message.identity)
+            )
+        }
+        if not news:
+            return
+        version, entries = journal.auto_version(), []
+        for message, is_spam, teacher in news.values():
+            text, now = journal.store_document(packed[message.identity]), time.time()
+            entry = Entry(message.identity, is_spam, text, now, now, None, "", {}, "", "")
+            entries.append(recorded(entry._replace(teacher=teacher), version))
+        settling.cast(journal, [entry.as_vote() for entry in entries], version)
+        journal.count_votes(entries)
+
+
+def drop_excess(config: Config, journal: Journal) -> int:
+    """Automatic lessons get only the room that people's leave. The larger class gives way."""
+    if not any(_excess(config, journal).values()):
+        return 0
+    with journal.writing():
+        oldest = [
+            vote
+            for is_spam, count in _excess(config, journal).items()
+            for vote in journal.votes.oldest_automatic(is_spam, count)
+        ]
+        version = journal.auto_version()
+        settling.cast(journal, [vote.withdrawn(version) for vote in oldest], version)
+    return len(oldest)
+
+
+def _excess(config: Config, journal: Journal) -> dict[bool, int]:
+    room = config.learning.max_automatic
+    if most := config.retention.max_messages:
+        room = min(room, max(most - sum(journal.counts(PEOPLE)), 0))
+    held = {is_spam: journal.votes.count_automatic(is_spam) for is_spam in (True, False)}
+    spam_kept = min(held[True], max(room // 2, room - held[False]))
+    return {True: held[True] - spam_kept, False: max(held[False] - (room - spam_kept), 0)}

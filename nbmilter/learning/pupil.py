@@ -1,0 +1,68 @@
+"""A classifier together with all else that a model keeps of its lessons. No I/O."""
+
+from nbmilter.classifiers.mailings import Reporters, Saying, report_numbers, reporters_of
+from nbmilter.classifiers.protocol import Credit, GuardedLearner, Learner
+from nbmilter.features.sketch import sketch_of
+from nbmilter.learning.credit import Judge, Ruling, is_personal
+from nbmilter.mail.document import Document
+from nbmilter.store.members import REPORTS, Members
+from nbmilter.store.records import Entry, Weighing
+from nbmilter.store.snapshot import ModelInfo, Snapshot
+
+
+class Pupil:
+    """What `learn` or `add` did, `subtract` takes back exactly."""
+
+    def __init__(self, learner: Learner, judge: Judge) -> None:
+        self.learner = learner
+        self.judge = judge
+        self.members = Members()
+        self.known = {True: 0, False: 0}
+        self._guarded = learner if isinstance(learner, GuardedLearner) else None
+
+    def learn(self, lesson: Entry, document: Document, generation_size: int = 0) -> Weighing:
+        is_spam, ruling = bool(lesson.is_spam), Ruling(Credit())
+
+        def credit_at(log_odds: float) -> Credit:
+            nonlocal ruling
+            reporters = self._reporters(document) if is_personal(lesson) else Reporters()
+            ruling = self.judge.rule(lesson, log_odds, self.known, reporters)
+            return ruling.credit
+
+        if self._guarded:
+            before, weight = self._guarded.learn_on_credit(document, is_spam, credit_at)
+        else:
+            before, weight = self.learner.learn(document, is_spam)
+        belief = round(ruling.belief, 3)
+        weighing = Weighing(before, weight, generation_size, belief, ruling.is_report)
+        self._note(lesson, document, weighing, +1)
+        return weighing
+
+    def add(self, lesson: Entry, document: Document, weighing: Weighing) -> None:
+        self.learner.add(document, bool(lesson.is_spam), weighing.weight)
+        self._note(lesson, document, weighing, +1)
+
+    def subtract(self, lesson: Entry, document: Document, weighing: Weighing) -> None:
+        self.learner.subtract(document, bool(lesson.is_spam), weighing.weight)
+        self._note(lesson, document, weighing, -1)
+
+    def snapshot(self, info: ModelInfo) -> Snapshot:
+        arrays = {**self.learner.arrays(), **self.members.arrays()}
+        if self._guarded:
+            return Snapshot(info, arrays, self._guarded.learning_only)
+        return Snapshot(info, arrays)
+
+    def _reporters(self, document: Document) -> Reporters:
+        reports = self.members.array(REPORTS)
+        return reporters_of(sketch_of(document), reports) if len(reports) else Reporters()
+
+    def _note(self, lesson: Entry, document: Document, weighing: Weighing, by: int) -> None:
+        is_spam = bool(lesson.is_spam)
+        self.known[is_spam] += by
+        self.members.note_lesson(lesson, by)
+        if weighing.is_report:
+            spam: Saying = "the admin's spam" if lesson.teacher == "admin" else "spam"
+            sketch = sketch_of(document)
+            for name in lesson.backers or ("",):
+                numbers = report_numbers(sketch, lesson.identity, name, spam if is_spam else "ham")
+                self.members.change(REPORTS, numbers, by)

@@ -1,0 +1,102 @@
+"""The journal's table of votes. Cast them through `settling.py`, so that lessons follow."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from nbmilter.store.records import Teacher, Vote
+
+_COLUMNS = ", ".join(Vote._fields)
+_INSERT = f"INSERT INTO votes ({_COLUMNS}) VALUES ({', '.join('?' * len(Vote._fields))})"
+_KEY = "identity = ? AND teacher = ? AND name = ?"
+_STANDING = "superseded_by IS NULL AND is_spam IS NOT NULL"
+_AUTOMATIC = "superseded_by IS NULL AND teacher IN ('trap', 'auto') AND is_spam = ?"
+
+
+class TeacherRecord(NamedTuple):
+    teacher: Teacher
+    name: str
+    spam: int
+    ham: int
+    doubted: int
+    """Votes that the model gave less than half of their weight."""
+    disputed: int
+    """Votes that are not the site's lesson, because another teacher disagrees."""
+    latest: float
+
+
+class Votes:
+    def __init__(self, sql: sqlite3.Connection) -> None:
+        self._sql = sql
+
+    def where(self, condition: str, *arguments: object) -> Iterator[Vote]:
+        flags = ("is_single", "expired", "is_format_1")
+        for row in self._sql.execute(f"SELECT {_COLUMNS} FROM votes WHERE {condition}", arguments):
+            vote = Vote._make(row)
+            yield vote._replace(
+                is_spam=None if vote.is_spam is None else bool(vote.is_spam),
+                **{name: bool(getattr(vote, name)) for name in flags},  # type: ignore[arg-type]
+            )
+
+    def append(self, votes: Iterable[Vote]) -> None:
+        """Make each its teacher's current vote, and count it in its version."""
+        tallies: Counter[tuple[int, bool | None]] = Counter()
+        for vote in votes:
+            position = self._sql.execute(_INSERT, vote).lastrowid
+            self._sql.execute(
+                f"UPDATE votes SET superseded_by = ? WHERE {_KEY}"
+                " AND +superseded_by IS NULL AND position < ?",
+                [position, *vote.key, position],
+            )
+            tallies[vote.version, vote.is_spam] += 1
+        for (version, is_spam), count in tallies.items():
+            column = {True: "spam", False: "ham", None: "forgotten"}[is_spam]
+            add = f"UPDATE versions SET {column} = {column} + ? WHERE number = ?"
+            self._sql.execute(add, [count, version])
+
+    def on(self, identity: bytes) -> list[Vote]:
+        """Each teacher's current vote on a message, withdrawn ones included."""
+        return list(self.where("identity = ? AND +superseded_by IS NULL", identity))
+
+    def past(self, key: tuple[bytes, Teacher, str]) -> list[Vote]:
+        """All of one teacher's votes on a message that are kept, newest first."""
+        return list(self.where(f"{_KEY} ORDER BY position DESC", *key))
+
+    def current(self) -> Iterator[Vote]:
+        return self.where("superseded_by IS NULL")
+
+    def standing(self) -> Iterator[Vote]:
+        """The current votes that are not withdrawn."""
+        return self.where(_STANDING)
+
+    def changed_after(self, version: int) -> list[Vote]:
+        return list(self.where("superseded_by IS NULL AND version > ?", version))
+
+    def of_users_since(self, position: int) -> tuple[list[Vote], list[Vote]]:
+        """The users' votes that fell after a position, and those that came to stand."""
+        users = "+teacher = 'user' AND +is_spam IS NOT NULL"
+        fallen = self.where(f"superseded_by > ?1 AND +position <= ?1 AND {users}", position)
+        risen = self.where(f"position > ? AND +superseded_by IS NULL AND {users}", position)
+        return list(fallen), list(risen)
+
+    def cast_before(self, time: float) -> list[Vote]:
+        return list(self.where(f"{_STANDING} AND taught < ?", time))
+
+    def count_automatic(self, is_spam: bool) -> int:
+        query = f"SELECT count(*) FROM votes WHERE {_AUTOMATIC}"
+        return int(self._sql.execute(query, [is_spam]).fetchone()[0])
+
+    def oldest_automatic(self, is_spam: bool, count: int) -> list[Vote]:
+        return list(self.where(f"{_AUTOMATIC} ORDER BY taught, identity LIMIT ?", is_spam, count))
+
+    def by_teacher(self) -> list[TeacherRecord]:
+        rows = self._sql.execute(
+            "SELECT votes.teacher, name, sum(votes.is_spam), sum(NOT votes.is_spam),"
+            " sum(votes.is_spam IS entries.is_spam AND is_doubted),"
+            " sum(votes.is_spam IS NOT entries.is_spam), max(votes.taught)"
+            " FROM votes LEFT JOIN entries"
+            " ON entries.identity = votes.identity AND +entries.superseded_by IS NULL"
+            " WHERE votes.superseded_by IS NULL AND votes.is_spam IS NOT NULL GROUP BY 1, 2"
+        )
+        return list(map(TeacherRecord._make, rows))

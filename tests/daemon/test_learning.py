@@ -1,0 +1,57 @@
+"""What the daemon learns by itself, and what it says of its own model."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.daemon import Daemon, wait_until
+from tests.support.mail import make_message, train, write_messages
+from tests.support.requirements import need_program
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    learning = {"auto": True, "traps": ["old@example.org"]}
+    site = Daemon(tmp_path_factory.mktemp("site"), learning=learning, spamd={"allow_learn": True})
+    with train(site) as running:
+        yield running
+
+
+def spamc(daemon, raw, *options):
+    command = [need_program("spamc"), "-d", "127.0.0.1", "-p", str(daemon.ports["spamd"])]
+    return subprocess.run([*command, *options], input=raw, capture_output=True).stdout
+
+
+def test_each_kind_of_teacher_is_counted_and_self_teaching_stays_out_of_the_history(daemon):
+    spamc(daemon, make_message(1000, False), "-c")
+    spamc(daemon, make_message(1001, True), "-c", "-u", "old@example.org")
+    spamc(daemon, make_message(1002, False), "-L", "spam", "-u", "ann")
+    wait_until(lambda: daemon.metric("nbmilter_votes_total") == 123, "the votes")
+    counts = [daemon.metric("nbmilter_votes_total", teacher=each) for each in ("auto", "trap")]
+    assert (counts, daemon.metric("nbmilter_doubted_votes")) == ([1, 1], 1)
+    assert [each["kind"] for each in daemon.json("model", "history")] == ["learn", "learn"]
+    assert daemon.json("model", "undo", "--auto")["forgotten"] == 1
+
+
+def test_a_decline_shows_everywhere_until_it_is_undone(daemon):
+    wrong = write_messages(daemon.folder / "wrong", range(2000, 2300), is_spam=False)
+    version = daemon.json("learn", "--force", "--spam", wrong)["version"]
+    wait_until(lambda: daemon.metric("nbmilter_model_declined"), "the check")
+    assert daemon.metric("nbmilter_known_ham_tagged_ratio") > 0.03
+    assert daemon.metric("nbmilter_model_decline_cause", teacher="admin") == 1
+    assert json.loads(daemon.get("/healthz"))["status"] == "degraded"
+    assert f"nbmilter model undo {version}" in daemon.log()
+    need_program("postconf")
+    assert f"nbmilter model undo {version}" in daemon.run("doctor", check=False).stdout
+    daemon.run("model", "undo", version)
+    wait_until(lambda: not daemon.metric("nbmilter_model_declined"), "the recovery")
+
+
+def test_a_mistyped_age_expires_nothing(daemon):
+    lessons = daemon.metric("nbmilter_model_messages")
+    daemon.configure(retention={"max_age": "0.1s"})
+    wait_until(lambda: daemon.metric("nbmilter_expiry_waiting_lessons"), "the warning")
+    assert daemon.metric("nbmilter_model_messages", label="ham") == 60 < lessons
+    assert "nbmilter model expire" in daemon.run("status").stdout
+    assert daemon.json("model", "expire")["expired"] >= 120
