@@ -122,6 +122,51 @@ tests:
             exp_annotations:
               summary: The model on bad has learned nothing for 30 days.
 
+  - name: a decline that lasts
+    interval: 1m
+    input_series:
+      - {series: 'nbmilter_model_declined{instance="bad"}', values: 0 1x10}
+      - {series: 'nbmilter_model_declined{instance="undone"}', values: 1x3 0x7}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: NbmilterModelDeclined}
+      - eval_time: 10m
+        alertname: NbmilterModelDeclined
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: The model on bad gets too many of its own lessons wrong.
+              description: >-
+                The likely cause is one teacher's wrong lessons. `nbmilter doctor` names the teacher,
+                and `nbmilter model teachers` lists them all. Take the lessons back with
+                `nbmilter model undo --user NAME [--since WHEN]`, or the self-taught ones with
+                `nbmilter model undo --auto`.
+
+  - name: a burst of doubted votes, but not a large old number
+    interval: 1m
+    input_series:
+      - {series: 'nbmilter_doubted_votes{instance="bad"}', values: 3x60 103x10}
+      - {series: 'nbmilter_doubted_votes{instance="careless"}', values: 500x60 504x10}
+    alert_rule_test:
+      - eval_time: 70m
+        alertname: NbmilterDoubtedVotes
+        exp_alerts:
+          - exp_labels: {severity: info, instance: bad}
+            exp_annotations:
+              summary: Someone teaches bad much that it doubts; see `nbmilter model teachers`.
+
+  - name: a large expiry waits
+    interval: 1m
+    input_series:
+      - {series: 'nbmilter_expiry_waiting_lessons{instance="bad"}', values: 3000x20}
+      - {series: 'nbmilter_expiry_waiting_lessons{instance="answered"}', values: 3000x10 0x10}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: NbmilterExpiryWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The expiry of 3000 lessons on bad waits for `nbmilter model expire`.
+
   - name: the spam share jumps or collapses after three hours, with enough mail to tell
     interval: 5m
     input_series:

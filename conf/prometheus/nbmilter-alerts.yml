@@ -66,6 +66,31 @@ groups:
         annotations:
           summary: The model on {{ $labels.instance }} has learned nothing for 30 days.
 
+      - alert: NbmilterModelDeclined
+        expr: nbmilter_model_declined == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The model on {{ $labels.instance }} gets too many of its own lessons wrong.
+          description: >-
+            The likely cause is one teacher's wrong lessons. `nbmilter doctor` names the teacher,
+            and `nbmilter model teachers` lists them all. Take the lessons back with
+            `nbmilter model undo --user NAME [--since WHEN]`, or the self-taught ones with
+            `nbmilter model undo --auto`.
+
+      - alert: NbmilterDoubtedVotes
+        expr: delta(nbmilter_doubted_votes[1h]) > 25
+        labels: {severity: info}
+        annotations:
+          summary: Someone teaches {{ $labels.instance }} much that it doubts; see `nbmilter model teachers`.
+
+      - alert: NbmilterExpiryWaiting
+        expr: nbmilter_expiry_waiting_lessons > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The expiry of {{ $value }} lessons on {{ $labels.instance }} waits for `nbmilter model expire`.
+
       # The baseline is short, so that the slow swing between night and day stays quiet.
       - alert: NbmilterSpamShareShift
         expr: >-
