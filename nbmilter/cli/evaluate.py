@@ -174,7 +174,7 @@ def _load(options: dict[str, Any], progress: Progress) -> list[Sample]:
         tally = Tally()
         taken = select(spam, ham, tally, attached=options["attached"])
         if server:
-            votes = Harvest(tally, {}, server.per_user, progress).votes(server.mailboxes())
+            votes = Harvest(tally, server.per_user, progress).votes(server.mailboxes())
             taken = itertools.chain(taken, votes)
         mail = samples.load_taken(taken, site, progress)
         for line in mail_options.skipped_lines(tally.total()):

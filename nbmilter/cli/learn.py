@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import cast
 
 import click
 
@@ -35,7 +34,9 @@ from nbmilter.store.journal import Author
     "--corpus", multiple=True, type=click.Path(path_type=Path), help="A TREC index or a table."
 )
 @mail_options.server_options
-@click.option("--reread", is_flag=True, help="Also read what earlier runs on the server have read.")
+@click.option(
+    "--reread", is_flag=True, help="Also teach what earlier runs have read, or was undone."
+)
 @click.option("--dry-run", is_flag=True, help="Say what would be learned, by user and folder.")
 @click.option("--force", is_flag=True, help="Learn a batch even if it looks harmful.")
 @author_option
@@ -72,7 +73,7 @@ def learn_command(
     if dry_run:
         with progress_bars() as progress:
             if server:
-                votes = nightly.preview(server, config.state_dir, tally, progress, reread=reread)
+                votes = nightly.preview(server, config, tally, progress, reread=reread)
                 given = itertools.chain(given, votes)
             for _ in tracked(given, "Reading", progress):
                 pass
@@ -81,7 +82,7 @@ def learn_command(
 
     with open_keeper(config) as keeper, contextlib.ExitStack() as stack:
         if server:
-            run = nightly.new_votes(server, keeper.journal, tally, keeper.progress, reread=reread)
+            run = nightly.new_votes(server, keeper, tally, reread=reread)
             given = itertools.chain(given, stack.enter_context(run))
         summary = teaching.learn(keeper, map(_lesson, given), author, force=force)
         _require_mail(tally, server)
@@ -117,10 +118,10 @@ def _from_corpora(paths: Iterable[Path], tally: Tally) -> Iterator[Taken]:
         yield from itertools.starmap(tally.begin(str(path)).take, read_corpus(path))
 
 
-def _lesson(taken: Taken) -> Lesson:
+def _lesson(taken: Taken) -> Lesson | UserLesson:
     if taken.user is None:
         return Lesson(taken.raw, taken.is_spam)
-    return cast(Lesson, UserLesson(taken.raw, taken.is_spam, taken.user))
+    return UserLesson(taken.raw, taken.is_spam, taken.user)
 
 
 def _require_mail(tally: Tally, server: Request | None) -> None:

@@ -5,8 +5,9 @@ Each user gives only so many of each, newest first. Nothing here changes the sit
 """
 
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nbmilter.learning.progress import Progress, silent
 from nbmilter.mail.folders import Role
@@ -21,6 +22,14 @@ _LEAST_LIMIT = 200
 _GREATEST_LIMIT = 2000
 _TIMES_THE_MEDIAN = 3
 _FILED_BY_FILTER = "filed by the filter, and not read"
+
+
+class Past(NamedTuple):
+    """What a run must not teach again."""
+
+    pages: Mapping[Owner, Page]
+    is_taken_back: Callable[[str, bytes, bool], bool]
+    """Takes the user, the message and its label."""
 
 
 @dataclass
@@ -52,12 +61,12 @@ class Harvest:
     def __init__(
         self,
         tally: Tally,
-        before: Mapping[Owner, Page],
         per_user: int | None = None,
         progress: Progress = silent,
+        past: Past | None = None,
     ) -> None:
         self._tally = tally
-        self._before = before
+        self._before, self._is_taken_back = past or Past({}, lambda *_: False)
         self._per_user = per_user
         self._progress = progress
         self._mailboxes: list[tuple[Mailbox, list[_Pile]]] = []
@@ -72,10 +81,10 @@ class Harvest:
                 theirs = by_user.setdefault(mailbox.user, [])
                 theirs += [pile for pile in piles if pile.settled.is_spam == is_spam]
             limit = self._per_user or _fair_limit(by_user.values())
-            for piles in by_user.values():
+            for user, piles in by_user.items():
                 _keep_newest(piles, limit)
                 for pile in piles:
-                    yield from _take(pile)
+                    yield from self._take(user, pile)
 
     def changed_pages(self) -> dict[Owner, Page]:
         """For the ledger, once every vote has been taken."""
@@ -89,6 +98,18 @@ class Harvest:
             if page != before:
                 pages[owner] = page
         return pages
+
+    def _take(self, user: str, pile: _Pile) -> Iterator[Taken]:
+        is_spam = pile.settled.is_spam
+        for message, source, raw in pile.fetch(pile.new):
+            if reason := why_not_mail(raw):
+                pile.fault(Fault(reason, source))
+                continue
+            pile.settled.done.append(message.key)
+            if self._is_taken_back(user, raw, is_spam):
+                pile.tally.skip("a vote that was taken back; --reread casts it again")
+            else:
+                yield pile.tally.take(source, raw, is_spam)
 
     def _survey(self, mailbox: Mailbox) -> list[_Pile]:
         before = self._before.get((mailbox.user, mailbox.location), {})
@@ -180,12 +201,3 @@ def _fair_limit(users: Iterable[Sequence[_Pile]]) -> int:
     sizes = [size for piles in users if (size := sum(pile.votes for pile in piles))]
     usual = statistics.median_low(sizes) if sizes else 0
     return min(max(_TIMES_THE_MEDIAN * usual, _LEAST_LIMIT), _GREATEST_LIMIT)
-
-
-def _take(pile: _Pile) -> Iterator[Taken]:
-    for message, source, raw in pile.fetch(pile.new):
-        if reason := why_not_mail(raw):
-            pile.fault(Fault(reason, source))
-        else:
-            pile.settled.done.append(message.key)
-            yield pile.tally.take(source, raw, pile.settled.is_spam)

@@ -1,6 +1,6 @@
 """What earlier runs have settled, so that the next reads only what has changed.
 
-The file is disposable. It holds for one journal alone, and is emptied when that is replaced.
+The file is disposable. It holds for one journal alone, and counts as empty beside any other.
 """
 
 import json
@@ -54,8 +54,6 @@ class Ledger(Database):
         """Call this once the lessons are in the journal."""
         run = secrets.token_hex(8)
         with self.writing():
-            if not self._holds_for(journal):
-                self.sql.execute("DELETE FROM pages")
             rows = ((json.dumps(owner), json.dumps(page)) for owner, page in pages.items())
             self.sql.executemany("REPLACE INTO pages VALUES (?, ?)", rows)
             self.sql.execute("DELETE FROM latest_run")

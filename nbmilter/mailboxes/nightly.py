@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
+from nbmilter.config.schema import Config
+from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.progress import Progress
 from nbmilter.mail.tally import Taken, Tally
-from nbmilter.mailboxes.harvest import Harvest
+from nbmilter.mailboxes.harvest import Harvest, Past
 from nbmilter.mailboxes.ledger import Ledger, Owner, Page
 from nbmilter.mailboxes.request import Request
+from nbmilter.mailboxes.taken_back import TakenBack
 from nbmilter.store.database import StoreError
 from nbmilter.store.files import locked
 from nbmilter.store.journal import Journal
@@ -16,34 +18,36 @@ from nbmilter.store.journal import Journal
 
 @contextlib.contextmanager
 def new_votes(
-    request: Request, journal: Journal, tally: Tally, progress: Progress, *, reread: bool
+    request: Request, keeper: Keeper, tally: Tally, *, reread: bool
 ) -> Iterator[Iterator[Taken]]:
     """The votes that no run has taken. They count as taken only if the block ends without error."""
-    state_dir = journal.state_dir
+    journal, state_dir = keeper.journal, keeper.config.state_dir
     with locked(state_dir / "mailboxes.lock"):
-        before = _settled(journal)
-        if before is None:
+        pages = _pages(journal)
+        if not pages:
             Ledger.delete(state_dir)
-        harvest = Harvest(tally, {} if reread else before or {}, request.per_user, progress)
+        past = None if reread else Past(pages, TakenBack(keeper.config, journal).includes)
+        harvest = Harvest(tally, request.per_user, keeper.progress, past)
         yield harvest.votes(request.mailboxes())
         with Ledger(state_dir) as ledger:
             ledger.record(harvest.changed_pages(), journal)
 
 
 def preview(
-    request: Request, state_dir: Path, tally: Tally, progress: Progress, *, reread: bool
+    request: Request, config: Config, tally: Tally, progress: Progress, *, reread: bool
 ) -> Iterator[Taken]:
     """The same votes, with nothing recorded and no file made."""
-    before = None
-    if not reread and (state_dir / Journal.FILE_NAME).exists():
-        with Journal(state_dir) as journal:
-            before = _settled(journal)
-    return Harvest(tally, before or {}, request.per_user, progress).votes(request.mailboxes())
+    with contextlib.ExitStack() as stack:
+        past = None
+        if not reread and (config.state_dir / Journal.FILE_NAME).exists():
+            journal = stack.enter_context(Journal(config.state_dir))
+            past = Past(_pages(journal), TakenBack(config, journal).includes)
+        yield from Harvest(tally, request.per_user, progress, past).votes(request.mailboxes())
 
 
-def _settled(journal: Journal) -> dict[Owner, Page] | None:
-    """None if there is no ledger, or only a damaged one."""
+def _pages(journal: Journal) -> dict[Owner, Page]:
+    """Empty if there is no ledger, or a damaged one, or that of another journal."""
     if (journal.state_dir / Ledger.FILE_NAME).exists():
         with contextlib.suppress(StoreError, ValueError), Ledger(journal.state_dir) as ledger:
             return ledger.pages(journal)
-    return None
+    return {}

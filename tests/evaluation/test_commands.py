@@ -223,6 +223,7 @@ def test_holdout_scores_as_learn_and_then_scan_do(tmp_path):
     undated = [(raw.replace(b"Date:", b"X:"), label) for raw, label in both(range(40, 45))]
     future = [(raw.replace(b" 2026", b" 2066"), label) for raw, label in both(range(45, 50))]
     training = both(range(20, 0, -1)) + undated + future + both([3, 4])
+    training.append((make_message(5, True), "ham"))
     training, tests = write_index("train", training), write_index("test", both(range(100, 105)))
     (tmp_path / "site").mkdir()
     site = Learner(tmp_path / "site", "model: {min_messages: 10}")

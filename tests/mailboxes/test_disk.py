@@ -158,6 +158,40 @@ def test_a_replaced_journal_is_taught_again(server, tmp_path, fate):
     assert server.counts() == (1, 2)
 
 
+def test_each_vote_is_its_users_and_conflicts_are_reported(server):
+    shutil.copy(server.file("bob", ".Junk"), server.folder("ann") / "cur")
+    assert "Conflicts: 1." in server.run(*server.learning)
+    assert server.counts() == (1, 1)
+    server.run("model", "undo", "--user", "bob@example.org")
+    assert server.counts() == (0, 2)
+
+
+@pytest.mark.parametrize("first_taught_by", ["a run", "a run whose ledger is lost", "the user"])
+def test_an_undone_vote_is_not_cast_again_unless_asked(server, first_taught_by):
+    junk = server.folder("bob", ".Junk")
+    if first_taught_by == "the user":
+        server.run("learn", "--user", "Bob@example.org", "--spam", junk)
+    else:
+        server.learn()
+    if "lost" in first_taught_by:
+        Ledger.delete(server.state_dir)
+    server.run("model", "undo", "--user", "bob@example.org")
+    server.file("bob", ".Junk")
+    assert server.table()["bob@example.org", "Junk"] == (1, 0)
+    server.learn()
+    assert server.counts() == (1, 1)
+    assert server.learn("--reread") == (1, 0)
+
+
+def test_an_undone_move_is_not_followed_again(server):
+    inbox = server.file("bob", "")
+    server.learn()
+    junk = inbox.rename(server.folder("bob", ".Junk") / "cur" / inbox.name)
+    version = server.json("learn", "--user", "bob@example.org", "--spam", junk)["version"]
+    server.run("model", "undo", version)
+    assert (server.learn(), server.counts()) == ((0, 0), (1, 2))
+
+
 def test_a_damaged_ledger_is_made_anew(server):
     server.learn()
     (server.state_dir / Ledger.FILE_NAME).write_bytes(b"damaged" * 1000)

@@ -49,7 +49,7 @@ def dovecot():
 
 
 def votes(request):
-    taken = Harvest(Tally(), {}).votes(request.mailboxes())
+    taken = Harvest(Tally()).votes(request.mailboxes())
     return sorted((each.user, each.is_spam, each.raw.partition(b"\n\n")[2]) for each in taken)
 
 
