@@ -8,7 +8,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from nbmilter.classifiers.protocol import Arrays
-from nbmilter.store.patches import _sorted, _with, _without
+from nbmilter.store.patches import changed_members
 from nbmilter.store.records import Entry, Vote
 
 TAUGHT_ARRAYS = {True: "taught_spam", False: "taught_ham"}
@@ -60,8 +60,7 @@ class Members:
 
     def array(self, name: str) -> NDArray[np.int64]:
         if waiting := self._unapplied[name]:
-            added, removed = map(_sorted, _added_and_removed(waiting))
-            self._arrays[name] = _with(_without(self._arrays[name], removed), added)
+            self._arrays[name] = changed_members(self._arrays[name], *_added_and_removed(waiting))
             waiting.clear()
         return self._arrays[name]
 

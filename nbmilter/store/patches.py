@@ -35,10 +35,16 @@ def patch_arrays(arrays: Arrays, patch: Patch) -> Arrays:
             if len(places := np.asarray(indexes, np.intp)):
                 changed[name][places] = rows
         for name, (added, removed) in patch.members.items():
-            changed[name] = _with(_without(changed[name], _sorted(removed)), _sorted(added))
+            changed[name] = changed_members(changed[name], added, removed)
     except (LookupError, ValueError) as error:
         raise SnapshotError(f"a patch does not fit the model: {error!r}") from error
     return changed
+
+
+def changed_members(
+    members: NDArray[np.int64], added: ArrayLike, removed: ArrayLike
+) -> NDArray[np.int64]:
+    return _with(_without(members, _sorted(removed)), _sorted(added))
 
 
 def encode_patch(patch: Patch) -> bytes:
