@@ -127,6 +127,8 @@ class Cascade:
                     and self._is_within(rule.selector, 1, ancestors)
                 ]
             )
+        if not (nested or rules or tag.defaults or tag.presentation or tag.inline):
+            return {}
         if nested not in styles:
             declarations = [*tag.defaults, *self._read(tag.presentation)]
             for rule in sorted(rules + [nested_rules[n] for n in nested], key=attrgetter("rank")):

@@ -59,64 +59,75 @@ def find_hidden(
 
     `markup` is all the tags, joined. `texts` are what follows each, so that blanks can be skipped.
     """
-    if suspects := suspect_strings(markup):
-        with contextlib.suppress(TooMuchWork):
-            yield from _walk(tags, names, texts or tags, suspects, work)
+    if not (suspects := suspect_strings(markup)):
+        return
+    nameless = [tag for tag, name in zip(tags, names, strict=True) if not name]
+    sheets = [tag for tag in nameless if tag[:6].lower() == "<style"]
+    parents, innermost = nest(tags, names)
+    texts, tags, names = texts or tags, [*tags, "<html>", "<body>"], [*names, "html", "body"]
+    is_anywhere = any(map("".join(sheets).lower().__contains__, suspects))
+    in_question = parents if is_anywhere else _within_suspects(tags, parents, suspects)
+    with contextlib.suppress(TooMuchWork):
+        page = _Page(tags, names, parents, Cascade(sheets, work))
+        for index in [at for at, text in enumerate(texts) if text and not text.isspace()]:
+            if innermost[index] in in_question and page.hides_text_of(innermost[index]):
+                yield index
 
 
-def _in_question(tags: list[str], parents: dict[int, int], suspects: frozenset[str]) -> set[int]:
+def _within_suspects(
+    tags: list[str], parents: dict[int, int], suspects: frozenset[str]
+) -> set[int]:
     """The elements that have a suspect tag, or lie within one."""
-    is_suspect = {
-        tag: any(map(tag.lower().__contains__, suspects)) for tag in {tags[at] for at in parents}
-    }
+    distinct = {tags[at] for at in parents}
+    lowered = list(zip(distinct, map(str.lower, distinct), strict=True))
+    suspect_tags = {tag for each in suspects for tag, lower in lowered if each in lower}
     elements: set[int] = set()
     for at, parent in parents.items():
-        if parent in elements or is_suspect[tags[at]]:
+        if parent in elements or tags[at] in suspect_tags:
             elements.add(at)
     return elements
 
 
-def _walk(
-    tags: list[str], names: list[str], texts: list[str], suspects: frozenset[str], work: int
-) -> Iterator[int]:
-    nameless = [tag for tag, name in zip(tags, names, strict=True) if not name]
-    sheets = [tag for tag in nameless if tag[:6].lower() == "<style"]
-    cascade = Cascade(sheets, work)
-    parents, innermost = nest(tags, names)
-    tags, names = [*tags, "<html>", "<body>"], [*names, "html", "body"]
-    is_anywhere = any(map("".join(sheets).lower().__contains__, suspects))
-    in_question = parents if is_anywhere else _in_question(tags, parents, suspects)
-    known: dict[str, Element] = {}
-    # The elements around the last text that was judged: their depths by index, and how each looks.
-    depths: dict[int, int] = {}
-    ancestors: list[Names] = []
-    levels = [(_Look(), Names())]
-    for index, text in enumerate(texts):
-        if not text or text.isspace() or innermost[index] not in in_question:
-            continue
-        opened = []
-        at: int | None = innermost[index]
-        while at is not None and at not in depths:
-            opened.append(at)
-            at = parents.get(at)
-        depth = 0 if at is None else depths[at]
-        del ancestors[depth:], levels[depth + 1 :]
-        look, around = levels[-1]
-        for at in reversed(opened):
-            cascade.spend(_ELEMENT_COST + len(around) // 32)
-            if (element := known.get(tags[at])) is None:
-                element = known[tags[at]] = cascade.element(tags[at], names[at])
-            if names[at] not in _IN_A_TABLE and names[parents.get(at, at)] in _AROUND_CELLS:
-                look = _MOVED_OUT_OF_A_TABLE
-            if style := cascade.style(element, ancestors, around):
-                look = _inside(look, style)
-            if not element.tag.names <= around:
-                around |= element.tag.names
-            levels.append((look, around))
-            ancestors.append(element.tag.names)
-            depths[at] = len(ancestors)
-        if look.is_hidden and names[innermost[index]] not in _AROUND_CELLS:
-            yield index
+class _Page:
+    """Works out how elements look, only for those asked about, which must come in order."""
+
+    def __init__(
+        self, tags: list[str], names: list[str], parents: dict[int, int], cascade: Cascade
+    ) -> None:
+        self._tags, self._names, self._parents, self._cascade = tags, names, parents, cascade
+        self._elements: dict[str, Element] = {}
+        self._looks_within: dict[tuple[str, _Look], _Look] = {}
+        # The elements around the last one asked about, from the root down.
+        self._depths: dict[int | None, int] = {None: 0}
+        self._ancestors: list[Names] = []
+        self._levels = [(_Look(), Names())]
+
+    def hides_text_of(self, element: int) -> bool:
+        unknown = []
+        at: int | None = element
+        while at is not None and at not in self._depths:
+            unknown.append(at)
+            at = self._parents.get(at)
+        depth = self._depths[at]
+        del self._ancestors[depth:], self._levels[depth + 1 :]
+        for at in reversed(unknown):
+            self._enter(at)
+        return self._levels[-1][0].is_hidden and self._names[element] not in _AROUND_CELLS
+
+    def _enter(self, at: int) -> None:
+        tag, name, (outer, around) = self._tags[at], self._names[at], self._levels[-1]
+        self._cascade.spend(_ELEMENT_COST + len(around) // 32)
+        if (element := self._elements.get(tag)) is None:
+            element = self._elements[tag] = self._cascade.element(tag, name)
+        if name not in _IN_A_TABLE and self._names[self._parents.get(at, at)] in _AROUND_CELLS:
+            outer = _MOVED_OUT_OF_A_TABLE
+        if element.nested_rules or (look := self._looks_within.get((tag, outer))) is None:
+            style = self._cascade.style(element, self._ancestors, around)
+            look = self._looks_within[tag, outer] = _inside(outer, style) if style else outer
+        own = element.tag.names
+        self._levels.append((look, around if own <= around else around | own))
+        self._ancestors.append(own)
+        self._depths[at] = len(self._ancestors)
 
 
 def _inside(outer: _Look, style: Style) -> _Look:
