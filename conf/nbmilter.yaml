@@ -14,7 +14,7 @@ state_dir: /var/lib/nbmilter
 # The default is one per core.
 #workers: 2
 
-# Who may connect to the proxy, the milter and spamd. The proxy relays for these networks.
+# Who may connect to the proxy, the milter, spamd and LMTP. The proxy relays for these networks.
 allowed_clients: [127.0.0.0/8, "::1"]
 
 # For Postfix's content_filter or smtpd_proxy_filter. A listener is HOST:PORT, unix:PATH, a list
@@ -32,6 +32,11 @@ milter:
 spamd:
   listen: off               # such as [127.0.0.1:783, "[::1]:783"]
   allow_learn: false        # true lets `spamc -L` teach
+
+# Between Postfix and Dovecot, where each mailbox gets its own verdict: see docs/lmtp.md.
+lmtp:
+  listen: off               # such as 127.0.0.1:10028
+  relay: unix:/run/dovecot/lmtp
 
 # /metrics and /healthz.
 metrics:
@@ -54,21 +59,37 @@ thresholds:
 #    thresholds: {quarantine: 0.99}
 #  sales@example.org:
 #    thresholds: {tag: 0.99, quarantine: off}
+#    allow: {from: [partner.example]}
+
+# Who is writing. Trust an id only if Postfix removes incoming Authentication-Results.
+#authentication:
+#  trusted: [mx.example.org]     # the id that OpenDKIM and OpenDMARC write
+#  own_domains: [example.org]    # also turns on remembering whom your users write to
+#  own_networks: [192.0.2.0/24]  # mail from here is outbound, like mail sent with SASL
+
+# Only where a login is neither an address nor the part of one before the @.
+#users:
+#  default_domain: example.org
+#  logins: {asmith: alice@example.org}
 
 # See docs/policy.md.
 policy:
   dry_run: false            # true delivers what would be rejected or quarantined, and logs it
-  skip_authenticated: false # true leaves mail sent with SASL unscored
+  skip_authenticated: true  # your users' outbound mail is not scored; the default is false
+  leave_outbound: false     # true also leaves its headers as they are
+  recipient_delimiter: "+"  # as in Postfix
   subject_tag: off          # such as "[SPAM]", in quotes; it breaks DKIM signatures
   reject_text: Message rejected as spam
-  # Allowed mail is not scored. Anyone can forge a sender address, so prefer client networks.
+  # Allowed mail is not scored. Anyone can forge `senders`; `from` counts only when authenticated.
   allow:
     clients: []
+    from: []
     senders: []
     recipients: []
   # Blocked mail is certain spam, and gets the strongest treatment that the thresholds turn on.
   block:
     clients: []
+    from: []
     senders: []
     recipients: []
 

@@ -1,8 +1,9 @@
 """`nbmilter quarantine list|show|release|purge`."""
 
+import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 import click
@@ -12,10 +13,12 @@ from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.mail.document import Site
+from nbmilter.mail.editing import replace_verdict
 from nbmilter.mail.reader import read_message
-from nbmilter.policy import Envelope, trapped
-from nbmilter.store.quarantine import Held, Quarantine
-from nbmilter.store.release import hand_over
+from nbmilter.policy import Envelope, decide, trapped, verdict_headers
+from nbmilter.store.quarantine import Held, Quarantine, StoredEnvelope
+from nbmilter.store.release import hand_over, hand_to_dovecot
+from nbmilter.store.seal_key import make_seal_key, seal_fields
 
 _BYTES_READ_FOR_SUBJECT = 64 * 1024
 
@@ -85,20 +88,25 @@ def show_command(name: str, raw: bool, config: Config) -> None:
     multiple=True,
     help="Send a copy to this address only, and keep the message.",
 )
+@click.option("--ham", is_flag=True, help="Also learn the messages as ham.")
 @config_option
-def release_command(names: tuple[str, ...], recipients: tuple[str, ...], config: Config) -> None:
-    """Deliver messages. One leaves the quarantine once it is accepted for every recipient."""
+def release_command(
+    names: tuple[str, ...], recipients: tuple[str, ...], config: Config, ham: bool = False
+) -> None:
+    """Deliver messages, without the spam flag.
+
+    One leaves the quarantine once it is accepted for every recipient.
+    """
     quarantine = Quarantine(config.state_dir)
-    next_hop = config.quarantine.release_to or config.proxy.relay
-    timeout = config.proxy.relay_timeout
+    if ham:
+        _learn_as_ham(config, names)
 
     def send(held: Held, raw: bytes, addresses: tuple[str, ...]) -> str:
         traps = set(trapped(config, Envelope(recipients=addresses)))
         people = tuple(address for address in addresses if address not in traps)
         if traps and not people:
             raise UserError("every recipient is in learning.traps; name another with --to")
-        envelope = dataclasses.replace(held.envelope, recipients=people)
-        receipt = hand_over(raw, envelope, next_hop, timeout)
+        receipt = _deliver(config, raw, dataclasses.replace(held.envelope, recipients=people))
         left_out = f" (not to the traps {', '.join(sorted(traps))})" if traps else ""
         return f"{held.id} to {', '.join(people)}{left_out}: {receipt}"
 
@@ -139,6 +147,37 @@ def purge_command(
         raise UserError("quarantine.keep is off, so nothing expires; give --older-than or --all")
     deleted = quarantine.purge(age)
     click.echo(f"Deleted {deleted} message{'' if deleted == 1 else 's'}.")
+
+
+def _learn_as_ham(config: Config, names: tuple[str, ...]) -> None:
+    """First, since a released message is gone. A wrong name is left for the release to report."""
+    # Slow to import, and only this option needs them.
+    from nbmilter.cli.training import current_author, open_keeper
+    from nbmilter.learning.teaching import Lesson, learn
+
+    def lessons() -> Iterator[Lesson]:
+        catalogue = Quarantine(config.state_dir).catalogue()
+        for name in dict.fromkeys(names):
+            with contextlib.suppress(UserError, FileNotFoundError):
+                yield Lesson(catalogue.find(name).read(), False)
+
+    with open_keeper(config) as keeper:
+        summary = learn(keeper, lessons(), current_author(), force=True)
+    click.echo(f"Learned {summary.ham} ham; {summary.unchanged} already known.")
+
+
+def _deliver(config: Config, raw: bytes, envelope: StoredEnvelope) -> str:
+    """The seal keeps the milter and LMTP from judging the message again."""
+    verdict = decide(config, Envelope(passed_as="released"), None, "none")
+    if envelope.is_for_mailbox and not config.quarantine.release_to:
+        unflagged = replace_verdict(raw, verdict_headers(verdict))
+        return hand_to_dovecot(unflagged, envelope, config.lmtp.relay, config.lmtp.relay_timeout)
+    with contextlib.suppress(OSError):  # Releasing is one way to free a full disk.
+        make_seal_key(config)
+    seal = seal_fields(config, raw, "released", envelope.recipients)
+    unflagged = replace_verdict(raw, verdict_headers(verdict) + seal)
+    next_hop = config.quarantine.release_to or config.proxy.relay
+    return hand_over(unflagged, envelope, next_hop, config.proxy.relay_timeout)
 
 
 def _for_each(config: Config, names: tuple[str, ...], act: Callable[[Held], str]) -> None:

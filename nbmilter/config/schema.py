@@ -158,6 +158,11 @@ class LmtpSettings(Listener):
         values.duration,
         "How long Dovecot may take over one answer. Keep it under `lmtp_rcpt_timeout`.",
     )
+    secret: str | None = key(
+        None,
+        or_off(values.secret),
+        "Signs `X-Spam-Seal`. Set the same on each if the milter and LMTP are on two machines.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

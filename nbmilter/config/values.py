@@ -179,6 +179,12 @@ def one_line(text: str) -> str:
     return text
 
 
+def secret(text: str) -> str:
+    if len(text) < 16:
+        raise ValueError("write 16 random characters or more; `openssl rand -hex 16` makes some")
+    return one_line(text)
+
+
 def reply_text(text: str) -> str:
     if re.match(r"[45](\d\d\b|\.\d)", text):
         raise ValueError("leave out the codes: 550 5.7.1 is put in front")

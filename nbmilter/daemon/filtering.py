@@ -13,7 +13,7 @@ from nbmilter.daemon.suspects import fingerprint
 from nbmilter.daemon.teacher import Teacher
 from nbmilter.errors import UserError
 from nbmilter.frontends.service import ErrorKind, FrontendName
-from nbmilter.policy import Envelope
+from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scan, Scanner
 
 _RECIPIENTS_LOGGED = 5
@@ -61,6 +61,15 @@ class FilterService:
             self._show_progress()
             self._row.observe(counters.SCAN_DURATION, time.perf_counter() - started)
 
+    def verdict_for(self, scan: Scan, envelope: Envelope, recipient: str) -> Verdict:
+        if scan.verdict.category == "error":
+            return scan.verdict
+        self._show_progress()
+        try:
+            return self._scanner.for_recipient(scan, envelope, recipient).verdict
+        except Exception as error:
+            return self._unscored(b"", repr(error)).verdict
+
     def _unscored(self, raw: bytes, reason: str) -> Scan:
         self.report_error("scan", reason)
         return Scan(policy.failed(self.config, self._scanner.model.info.name), len(raw))
@@ -79,7 +88,7 @@ class FilterService:
     ) -> None:
         try:
             self._count(frontend, scan)
-            facts = _facts(frontend, scan, envelope, next_queue_id)
+            facts = _facts(self.config, frontend, scan, envelope, next_queue_id)
             self._parent.log.info("message", **facts)
             # These wait until the reply has gone, so that they add no delay.
             later = asyncio.get_running_loop().call_soon
@@ -87,6 +96,17 @@ class FilterService:
             later(self._teacher.notice, scan, envelope)
             if random.random() < (self.config.shadow.sample or 0):
                 later(self._consult_shadow, scan, envelope)
+        except Exception as error:
+            self.report_error("internal", repr(error))
+
+    def record_copy(self, scan: Scan, envelope: Envelope, recipient: str, verdict: Verdict) -> None:
+        try:
+            self._parent.log.info(
+                "copy",
+                queue_id=envelope.queue_id or "-",
+                **_verdict_facts(scan, verdict),
+                to=recipient,
+            )
         except Exception as error:
             self.report_error("internal", repr(error))
 
@@ -121,13 +141,27 @@ class FilterService:
 
 
 def _facts(
-    frontend: FrontendName, scan: Scan, envelope: Envelope, next_queue_id: str | None
+    config: Config,
+    frontend: FrontendName,
+    scan: Scan,
+    envelope: Envelope,
+    next_queue_id: str | None,
 ) -> dict[str, object]:
-    verdict = scan.verdict
     return {
         "frontend": frontend,
         "queue_id": envelope.queue_id or next_queue_id or "-",
         "next_queue_id": next_queue_id,
+        **_verdict_facts(scan, scan.verdict),
+        "size": scan.size,
+        "client": envelope.client,
+        "from": envelope.sender or None,
+        "to": ",".join(envelope.recipients[:_RECIPIENTS_LOGGED]) or None,
+        "trapped": ",".join(policy.trapped(config, envelope)[:_RECIPIENTS_LOGGED]) or None,
+    }
+
+
+def _verdict_facts(scan: Scan, verdict: Verdict) -> dict[str, object]:
+    return {
         "message_id": (scan.message and scan.message.message_id) or "-",
         "probability": round(verdict.probability, 4),
         "verdict": verdict.category,
@@ -135,8 +169,4 @@ def _facts(
         "dry_run": verdict.withheld,
         "rule": verdict.rule,
         "model": verdict.model,
-        "size": scan.size,
-        "client": envelope.client,
-        "from": envelope.sender or None,
-        "to": ",".join(envelope.recipients[:_RECIPIENTS_LOGGED]) or None,
     }

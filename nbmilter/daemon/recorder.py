@@ -10,6 +10,7 @@ from nbmilter.store.database import KeptOpen
 from nbmilter.store.lookback import Lookback, PastVerdict
 
 _EVIDENCE_KEPT = 8
+_ADDRESSES = ("client", "from", "to", "trapped")
 _FLUSH_SECONDS = 0.25
 _MOST_WAITING = 10_000
 _PAUSE_AFTER_FAULT_SECONDS = 30
@@ -74,7 +75,7 @@ class Recorder:
 def _past_verdict(scan: Scan, facts: dict[str, object]) -> PastVerdict:
     details = {
         "time": time.time(),
-        **{name: value for name, value in facts.items() if name not in ("client", "from", "to")},
+        **{name: value for name, value in facts.items() if name not in _ADDRESSES},
         "log_odds": scan.verdict.log_odds,
         "probability": scan.verdict.probability,
         "evidence": [

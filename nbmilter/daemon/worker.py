@@ -14,6 +14,7 @@ import uvloop
 from nbmilter.daemon.filtering import FilterService
 from nbmilter.daemon.link import Parent
 from nbmilter.frontends.capacity import Capacity
+from nbmilter.frontends.lmtp import LmtpFrontend
 from nbmilter.frontends.milter import MilterFrontend
 from nbmilter.frontends.proxy import ProxyFrontend
 from nbmilter.frontends.service import Frontend, Service
@@ -25,6 +26,7 @@ _FRONTENDS: dict[str, Callable[[Service, Capacity], Frontend]] = {
     "proxy": ProxyFrontend,
     "milter": MilterFrontend,
     "spamd": SpamdFrontend,
+    "lmtp": LmtpFrontend,
 }
 
 

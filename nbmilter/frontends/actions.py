@@ -1,7 +1,7 @@
 """The parts of carrying out a Verdict that front ends share."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from nbmilter.config.schema import Config
 from nbmilter.frontends.disk import write_message
@@ -23,8 +23,15 @@ def subject_tag(config: Config, verdict: Verdict) -> str | None:
     return config.policy.subject_tag if verdict.action == "tag" else None
 
 
-def stamp(config: Config, verdict: Verdict, raw: bytes, newline: bytes = b"\r\n") -> bytes:
-    return replace_verdict(raw, verdict_headers(verdict), subject_tag(config, verdict), newline)
+def stamp(
+    config: Config,
+    verdict: Verdict,
+    raw: bytes,
+    newline: bytes = b"\r\n",
+    more_fields: Sequence[tuple[str, str]] = (),
+) -> bytes:
+    fields = [*verdict_headers(verdict), *more_fields]
+    return replace_verdict(raw, fields, subject_tag(config, verdict), newline)
 
 
 async def quarantine(
@@ -35,6 +42,8 @@ async def quarantine(
     options: tuple[str, ...],
     recipient_options: Mapping[str, tuple[str, ...]] | None = None,
     received: str | None = None,
+    *,
+    is_for_mailbox: bool = False,
 ) -> str | None:
     """The id of the stamped message, once it is on disk. None, and reported, if that failed."""
     config = service.config
@@ -49,6 +58,7 @@ async def quarantine(
         options,
         tuple((each, options_of[each]) for each in envelope.recipients if options_of.get(each)),
         received,
+        is_for_mailbox,
     )
     seconds = min(_QUARANTINE_SECONDS, config.proxy.relay_timeout)
     try:

@@ -9,7 +9,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-from nbmilter.frontends import actions
+from nbmilter.frontends import actions, handoff
 from nbmilter.frontends import milter_codec as codec
 from nbmilter.frontends.capacity import LimitReached
 from nbmilter.frontends.listener import Connection, Listener
@@ -17,7 +17,7 @@ from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenc
 from nbmilter.frontends.received import Hop, received_field
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
 from nbmilter.mail import editing
-from nbmilter.policy import Envelope, Verdict, verdict_headers
+from nbmilter.policy import Envelope, Verdict, is_left_alone, verdict_headers
 
 # Postfix says nothing to us while a slow sender uploads a message.
 _UPLOAD_SECONDS = 2 * 3600
@@ -210,7 +210,8 @@ class _Session(asyncio.Protocol):
         self._count_content()
         message, config = self._message, self._service.config
         header = with_crlf(bytes(message.header))
-        forged = editing.verdict_field_names(header)
+        is_untouched = is_left_alone(config, self._envelope())
+        forged = [] if is_untouched else editing.verdict_field_names(header)
         if len(forged) > MAX_FORGED_FIELDS:
             reply = b"452 4.3.4 Too many X-Spam header fields"
             self._refuse(LimitReached(reply, "the limit on X-Spam fields", MAX_FORGED_FIELDS))
@@ -219,9 +220,12 @@ class _Session(asyncio.Protocol):
         arrival = self._take_arrival(header)
 
         async def deliver(verdict: Verdict) -> Outcome:
+            if is_untouched:
+                return Outcome("delivered", codec.CONTINUE)
+            seal = handoff.seal_for_lmtp(config, verdict, arrival.raw, arrival.envelope)
             edits = [
                 codec.delete_fields(forged),
-                self._additions(verdict, header),
+                self._additions(verdict, header, seal),
                 *map(codec.delete_recipient, sorted(silenced(config, arrival.envelope))),
                 codec.hold(b"nbmilter: spam") if verdict.action == "quarantine" else b"",
             ]
@@ -235,17 +239,21 @@ class _Session(asyncio.Protocol):
             return outcome.reply
         return codec.DISCARD if outcome.fate == "withheld" else codec.smtp_reply(outcome.reply)
 
-    def _take_arrival(self, header: bytes) -> Arrival:
+    def _envelope(self) -> Envelope:
         message = self._message
-        raw = b"".join([header, b"\r\n", message.body])
-        message.body.clear()
-        envelope = Envelope(
+        return Envelope(
             message.sender.address,
             tuple(to.address for to in message.recipients),
             self._client,
             message.is_authenticated,
             message.queue_id,
         )
+
+    def _take_arrival(self, header: bytes) -> Arrival:
+        message = self._message
+        raw = b"".join([header, b"\r\n", message.body])
+        message.body.clear()
+        envelope = handoff.at_the_door(self._service.config, raw, self._envelope())
         return Arrival(
             raw,
             envelope,
@@ -254,7 +262,7 @@ class _Session(asyncio.Protocol):
             lambda: received_field(self._hop, envelope),
         )
 
-    def _additions(self, verdict: Verdict, header: bytes) -> bytes:
+    def _additions(self, verdict: Verdict, header: bytes, seal: list[tuple[str, str]]) -> bytes:
         options, edits = self._options, []
         if tag := actions.subject_tag(self._service.config, verdict):
             subject = editing.subject_value(header)
@@ -263,7 +271,7 @@ class _Session(asyncio.Protocol):
                 edits.append(codec.prepend_field(b"Subject", tagged, options))
             elif tagged != subject:
                 edits.append(codec.change_field(b"Subject", tagged, options))
-        for name, value in reversed(verdict_headers(verdict)):
+        for name, value in reversed(verdict_headers(verdict) + seal):
             edits.append(codec.prepend_field(name.encode(), f" {value}".encode(), options))
         return b"".join(edits)
 

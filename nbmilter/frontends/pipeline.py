@@ -2,6 +2,7 @@
 
 A front end says how its protocol delivers, and turns the Outcome into its reply. A message is
 recorded once, and only when it is dealt with: never if the client is told to try again.
+LMTP, which has an outcome for each recipient, takes the same steps in `lmtp_transaction`.
 """
 
 import dataclasses

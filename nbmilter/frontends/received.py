@@ -1,16 +1,21 @@
-"""The Received field (RFC 5321 4.4) that Postfix hides from a milter. No sockets.
+"""Postfix's own Received field (RFC 5321 4.4). No sockets.
 
-A message that the milter takes into the quarantine would otherwise lose the record of its origin.
+Postfix hides it from a milter, so we write one for mail that the milter takes into the quarantine.
+It shows it to the proxy and to LMTP, for which it is the only word of a SASL login.
 """
 
+import itertools
 import re
 import socket
 from dataclasses import dataclass
 from email.utils import formatdate
 
+from nbmilter.mail.editing import header_end
 from nbmilter.policy import Envelope
 
 _MAX_NAME = 255
+_BY_POSTFIX = re.compile(rb"\n\tby \S+ \([^()\n]*\) with (\w+) id (\w+)")
+_HOPS_SEARCHED = 3
 
 
 @dataclass(slots=True)
@@ -36,6 +41,18 @@ def received_field(hop: Hop, envelope: Envelope) -> str:
         f"\tby {server} (Postfix, nbmilter quarantine) with {protocol}{queue_id};\r\n"
         f"\t{formatdate(localtime=True)}\r\n"
     )
+
+
+def was_sent_with_sasl(raw: bytes, queue_id: str | None) -> bool:
+    """Whether the field with this queue id says so (RFC 3848).
+
+    A sender cannot know the id in time, and any field of theirs is below Postfix's.
+    """
+    hops = _BY_POSTFIX.finditer(raw, 0, header_end(raw)) if queue_id else ()
+    for hop in itertools.islice(hops, _HOPS_SEARCHED):
+        if hop[2].decode() == queue_id:
+            return hop[1].endswith((b"SMTPA", b"SMTPSA"))
+    return False
 
 
 def _word(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The proxy's next hop: an SMTP server or a Maildir.
+"""The next hop: an SMTP server or a Maildir for the proxy, and Dovecot for LMTP.
 
 A Transaction carries one message, a step at a time, so that the client gets the next hop's own
 answer to each. A step that gets no usable answer raises OSError. Only MAIL is ever tried twice,
@@ -11,10 +11,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
-from nbmilter.config.values import MaildirAddress, RelayAddress, TcpAddress
+from nbmilter.config.values import ListenAddress, MaildirAddress, RelayAddress
 from nbmilter.frontends.disk import write_message
 from nbmilter.frontends.smtp_client import SmtpClient
-from nbmilter.frontends.smtp_codec import Reply, encode_data, without_dsn, xforward_commands
+from nbmilter.frontends.smtp_codec import (
+    Reply,
+    encode_data,
+    with_offered_parameters,
+    without_dsn,
+    xforward_commands,
+)
 from nbmilter.mail import maildir
 
 # An idle connection occupies one of Postfix's smtpd processes.
@@ -55,7 +61,7 @@ class Relay:
         loop = asyncio.get_running_loop()
         self._idle[client] = loop.call_later(_KEEP_OPEN_SECONDS, self._expire, client)
 
-    def reuse(self, address: TcpAddress) -> SmtpClient | None:
+    def reuse(self, address: ListenAddress) -> SmtpClient | None:
         """The connection used last, so that the others expire when traffic falls."""
         client = next((c for c in reversed(self._idle) if c.address == address), None)
         if client is not None:
@@ -72,7 +78,9 @@ class Relay:
 
 
 class _SmtpTransaction:
-    def __init__(self, relay: Relay, address: TcpAddress) -> None:
+    _hello = b"EHLO"
+
+    def __init__(self, relay: Relay, address: ListenAddress) -> None:
         self._relay = relay
         self._address = address
         self._client: SmtpClient | None = None
@@ -87,18 +95,16 @@ class _SmtpTransaction:
             except ConnectionError:
                 pass
             self.close()
-        self._client = await SmtpClient.connect(self._address)
+        self._client = await SmtpClient.connect(self._address, self._hello)
         return await self._start(self._client, command, xforward)
 
     async def rcpt(self, command: bytes) -> Reply:
         assert self._client is not None
-        return _final(await self._client.command(_suited_to(self._client, command)))
+        return _final(await self._client.command(self._suited_to(self._client, command)))
 
     async def data(self, message: bytes) -> Reply:
         assert self._client is not None
-        reply = await self._client.command(b"DATA")
-        if reply.is_positive:
-            raise ConnectionError(f"it answered DATA with {reply}")
+        reply = await _invitation(self._client)
         if reply.code == 354:
             reply = await self._client.send(encode_data(message))
         if reply.is_positive:
@@ -112,17 +118,55 @@ class _SmtpTransaction:
             self._client.close()
             self._client = None
 
-    @staticmethod
-    async def _start(client: SmtpClient, command: bytes, xforward: Mapping[bytes, bytes]) -> Reply:
+    async def _start(
+        self, client: SmtpClient, command: bytes, xforward: Mapping[bytes, bytes]
+    ) -> Reply:
         """Like Postfix's own client, go on if XFORWARD is refused."""
         introduction = xforward_commands(xforward, client.extensions.get(b"XFORWARD", ()))
-        replies = await client.commands([*introduction, _suited_to(client, command)])
+        replies = await client.commands([*introduction, self._suited_to(client, command)])
         return _final(replies[-1])
 
+    @staticmethod
+    def _suited_to(client: SmtpClient, command: bytes) -> bytes:
+        """We offer DSN before we know the next hop. Its 555 would be a bounce of our making."""
+        return command if b"DSN" in client.extensions else without_dsn(command)
 
-def _suited_to(client: SmtpClient, command: bytes) -> bytes:
-    """We offer DSN before we know the next hop. Its 555 would be a bounce of our making."""
-    return command if b"DSN" in client.extensions else without_dsn(command)
+
+class LmtpDelivery(_SmtpTransaction):
+    """In place of `data`: `send`, then `next_reply` for each recipient. It may begin again."""
+
+    _hello = b"LHLO"
+
+    async def send(self, message: bytes, recipient_count: int) -> Reply:
+        """The reply to DATA. Unless it is 354, nothing is sent and no more replies follow."""
+        assert self._client is not None
+        reply = await _invitation(self._client)
+        if reply.code != 354:
+            return _final(reply)
+        self._client.write(encode_data(message), recipient_count)
+        self._answered, self._recipient_count = 0, recipient_count
+        return reply
+
+    async def next_reply(self) -> Reply:
+        assert self._client is not None
+        reply = _final(await self._client.reply(self._answered))
+        self._answered += 1
+        if self._answered == self._recipient_count:
+            self._relay.keep(self._client)
+            self._client = None
+        return reply
+
+    @staticmethod
+    def _suited_to(client: SmtpClient, command: bytes) -> bytes:
+        """Dovecot stores any size and any bytes, but refuses a parameter that it did not offer."""
+        return with_offered_parameters(command, client.extensions)
+
+
+async def _invitation(client: SmtpClient) -> Reply:
+    reply = await client.command(b"DATA")
+    if reply.is_positive:
+        raise ConnectionError(f"it answered DATA with {reply}")
+    return reply
 
 
 def _final(reply: Reply) -> Reply:

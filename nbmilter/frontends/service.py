@@ -4,10 +4,10 @@ import socket
 from typing import Literal, Protocol
 
 from nbmilter.config.schema import Config
-from nbmilter.policy import Envelope
+from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scan
 
-FrontendName = Literal["proxy", "milter", "spamd"]
+FrontendName = Literal["proxy", "milter", "spamd", "lmtp"]
 ErrorKind = Literal[
     "scan",
     "relay",
@@ -39,6 +39,12 @@ class Service(Protocol):
         next_queue_id: str | None = None,
     ) -> None:
         """Log, count and remember a message, once its action is carried out. Never raises."""
+
+    def verdict_for(self, scan: Scan, envelope: Envelope, recipient: str) -> Verdict:
+        """One recipient's own verdict, from a scan of the whole envelope. Never raises."""
+
+    def record_copy(self, scan: Scan, envelope: Envelope, recipient: str, verdict: Verdict) -> None:
+        """Log what LMTP has done for one recipient. Never raises."""
 
     def report_error(self, kind: ErrorKind, detail: str) -> None:
         """Log and count a fault. `detail` may hold untrusted text."""

@@ -1,27 +1,31 @@
-"""One connection to an SMTP server: send lines, await their replies. Any fault is an OSError."""
+"""One connection to an SMTP or LMTP server: send lines, await replies. Any fault is an OSError."""
 
 import asyncio
 from collections.abc import Iterable
 from typing import Self, cast
 
-from nbmilter.config.values import TcpAddress
+from nbmilter.config.values import ListenAddress, UnixAddress
 from nbmilter.frontends.smtp_codec import BadReply, Reply, ReplyReader, read_extensions
 
 
 class SmtpClient(asyncio.Protocol):
-    def __init__(self, address: TcpAddress) -> None:
+    def __init__(self, address: ListenAddress) -> None:
         self.address = address
         self.extensions: dict[bytes, list[bytes]] = {}
         self._reader = ReplyReader()
+        self._progress = asyncio.Event()
         self._expect(1)
 
     @classmethod
-    async def connect(cls, address: TcpAddress) -> Self:
-        _, client = await asyncio.get_running_loop().create_connection(
-            lambda: cls(address), address.host, address.port
-        )
+    async def connect(cls, address: ListenAddress, hello: bytes = b"EHLO") -> Self:
+        loop = asyncio.get_running_loop()
+        if isinstance(address, UnixAddress):
+            opening = loop.create_unix_connection(lambda: cls(address), str(address.path))
+        else:
+            opening = loop.create_connection(lambda: cls(address), address.host, address.port)
+        _, client = await opening
         try:
-            await client._introduce()
+            await client._introduce(hello)
         except BaseException:
             client.close()
             raise
@@ -38,11 +42,23 @@ class SmtpClient(asyncio.Protocol):
 
     async def send(self, data: Iterable[bytes], reply_count: int = 1) -> Reply:
         """Returns the last reply."""
+        self.write(data, reply_count)
+        return await self._last_reply()
+
+    def write(self, data: Iterable[bytes], reply_count: int) -> None:
         if self._transport.is_closing():
             raise ConnectionError("it closed the connection")
         self._expect(reply_count)
         self._transport.writelines(data)
-        return await self._last_reply()
+
+    async def reply(self, index: int) -> Reply:
+        """One of the replies to the last `write`, even if the connection has failed since."""
+        while len(self._replies) <= index:
+            if self._outcome.done():
+                raise ConnectionError(self._outcome.result())
+            self._progress.clear()
+            await self._progress.wait()
+        return self._replies[index]
 
     def close(self) -> None:
         """With a reply outstanding, drop what is unsent: half a message is never delivered."""
@@ -65,19 +81,20 @@ class SmtpClient(asyncio.Protocol):
                 self._fail(f"it answered {reply}")
                 return
             self._replies.append(reply)
+            self._progress.set()
             if len(self._replies) == self._expected:
                 self._outcome.set_result(None)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._fail(str(error or "it closed the connection"))
 
-    async def _introduce(self) -> None:
+    async def _introduce(self, hello: bytes) -> None:
         reply = await self._last_reply()
         if reply.is_positive:
-            reply = await self.command(b"EHLO localhost")
+            reply = await self.command(hello + b" localhost")
             if reply.is_positive:
                 self.extensions = read_extensions(reply)
-            elif reply.code >= 500:
+            elif reply.code >= 500 and hello == b"EHLO":
                 reply = await self.command(b"HELO localhost")
         if not reply.is_positive:
             raise ConnectionError(f"it greeted us with {reply}")
@@ -94,5 +111,6 @@ class SmtpClient(asyncio.Protocol):
 
     def _fail(self, problem: str) -> None:
         self._transport.abort()
+        self._progress.set()
         if not self._outcome.done():
             self._outcome.set_result(problem)

@@ -15,7 +15,12 @@ _UNKNOWN_VALUES = (b"", b"[UNAVAILABLE]", b"[TEMPUNAVAIL]")
 _QUOTED = rb'"(?:[^"\\]|\\.)*+"?'
 _PATH = re.compile(rb"\s*(?:<((?:" + _QUOTED + rb"|[^>])*+)>|((?:" + _QUOTED + rb"|\S)++))")
 _SOURCE_ROUTE = re.compile(rb"^@[^:]*:")
-_DSN_PARAMETER = re.compile(rb"(?i)\s(?:RET|ENVID|NOTIFY|ORCPT)=\S*")
+_PARAMETERS_OF = {
+    b"DSN": re.compile(rb"(?i)\s(?:RET|ENVID|NOTIFY|ORCPT)=\S*"),
+    b"SIZE": re.compile(rb"(?i)\sSIZE=\S*"),
+    b"8BITMIME": re.compile(rb"(?i)\sBODY=\S*"),
+    b"SMTPUTF8": re.compile(rb"(?i)\sSMTPUTF8\b"),
+}
 _REPLY_LINE = re.compile(rb"([2-5]\d\d)(?:([ -]).*)?\r?", re.DOTALL)
 _WITHOUT_CONTROLS = bytes.maketrans(bytes([*range(32), 127]), b"?" * 33)
 
@@ -105,9 +110,17 @@ def read_mailbox(argument: bytes) -> Mailbox:
 
 def without_dsn(command: bytes) -> bytes:
     """MAIL or RCPT for a next hop that does not offer DSN (RFC 3461 5.2.2)."""
+    return with_offered_parameters(command, _PARAMETERS_OF.keys() - {b"DSN"})
+
+
+def with_offered_parameters(command: bytes, extensions: Collection[bytes]) -> bytes:
+    """MAIL or RCPT without the parameters of other extensions."""
     path = _PATH.match(command, command.find(b":") + 1)
     end = path.end() if path else len(command)
-    return command[:end] + _DSN_PARAMETER.sub(b"", command[end:])
+    parameters = command[end:]
+    for extension in _PARAMETERS_OF.keys() - extensions:
+        parameters = _PARAMETERS_OF[extension].sub(b"", parameters)
+    return command[:end] + parameters
 
 
 def read_xforward(argument: bytes) -> dict[bytes, bytes]:

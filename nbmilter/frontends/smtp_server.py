@@ -52,6 +52,11 @@ class SmtpSession(SMTP):
         self.setback = None
         self.connection.end_message()
 
+    @property
+    def is_out_of_step(self) -> bool:
+        """Whether a fault now must end the session, lest content be taken for commands."""
+        return self._is_reading_data
+
     async def push(self, status: str | bytes) -> None:
         """Replies to pipelined commands go out together (RFC 2920 3.2)."""
         if isinstance(status, str):  # aiosmtpd's own, which may quote the client.
@@ -67,10 +72,13 @@ class SmtpSession(SMTP):
             self.connection.send(b"".join(self._unsent))
             self._unsent.clear()
 
+    def send_now(self, replies: list[bytes]) -> None:
+        self._unsent += (reply + b"\r\n" for reply in replies)
+        self.flush()
+
     def close_with(self, reply: bytes) -> None:
         self.transport = None  # Ends aiosmtpd's loop before it reads another command.
-        self._unsent.append(reply + b"\r\n")
-        self.flush()
+        self.send_now([reply])
         self.connection.transport.close()
 
     async def read_message(self) -> bytes:
@@ -142,8 +150,7 @@ class SmtpSession(SMTP):
         try:
             self.reset()
             self.setback = actions.TRY_AGAIN
-            if self._is_reading_data:
-                # The rest of the message must not be taken for commands.
+            if self.is_out_of_step:
                 self.close_with(actions.TRY_AGAIN)
         except Exception:
             self.transport = None

@@ -75,8 +75,7 @@ def tag_subject(value: bytes, tag: str, newline: bytes) -> bytes:
 
     The value is never decoded and encoded again, so it cannot gain a line break or lose a letter.
     """
-    shown = normalise(decode_header(value[:_SUBJECT_START]), _SUBJECT_START)
-    if shown.startswith(normalise(tag, _SUBJECT_START)):
+    if _starts_with_tag(value, tag):
         return value
     text = value.lstrip(b" \t\r\n")
     if tag.isascii() and "=?" not in tag:
@@ -89,6 +88,25 @@ def tag_subject(value: bytes, tag: str, newline: bytes) -> bytes:
     first_line = text[:_MAX_LINE].partition(b"\n")[0]
     fits = len(b"Subject: " + prefix + b" " + first_line) <= _MAX_LINE
     return b" " + prefix + (b" " if fits else newline + b" ") + text
+
+
+def has_subject_tag(raw: bytes, tag: str) -> bool:
+    return _starts_with_tag(subject_value(raw[: header_end(raw)]) or b"", tag)
+
+
+def without_subject_tag(raw: bytes, tag: str) -> bytes:
+    """Undo `tag_subject` on a message whose lines end in CRLF."""
+    if field := _SUBJECT_FIELD.search(raw, 0, header_end(raw)):
+        forms = (_encoded_words(tag + " ", b"\r\n"), _encoded_words(tag, b"\r\n"), tag.encode())
+        ours = re.compile(rb" (?:%s)(?:(?:\r\n)?(?= )|(?=\r))" % b"|".join(map(re.escape, forms)))
+        if found := ours.match(raw, field.start(1)):
+            return raw[: found.start()] + raw[found.end() :]
+    return raw
+
+
+def _starts_with_tag(value: bytes, tag: str) -> bool:
+    shown = normalise(decode_header(value[:_SUBJECT_START]), _SUBJECT_START)
+    return shown.startswith(normalise(tag, _SUBJECT_START))
 
 
 def _with_subject_tag(header: bytes, tag: str, newline: bytes) -> bytes:

@@ -4,6 +4,8 @@ Each recipient's policy chooses a treatment. A message cannot be split, so it is
 all of them withhold it, and otherwise tagged if any of them tags it. Traps have no say.
 """
 
+import dataclasses
+
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.policy.envelope import Envelope, is_left_alone
 from nbmilter.policy.lists import Author, is_postmaster, rules_by_recipient, thresholds_for, trapped
@@ -11,7 +13,7 @@ from nbmilter.policy.users import user_key
 from nbmilter.policy.verdict import CERTAIN_LOG_ODDS, Action, Verdict, probability_of
 
 _MILDEST_FIRST: tuple[Action, ...] = ("pass", "tag", "quarantine", "reject")
-_EXEMPTIONS = ("allowed", "authenticated", "outbound")
+_EXEMPTIONS = ("allowed", "authenticated", "outbound", "released")
 
 
 def exemption(
@@ -38,7 +40,7 @@ def decide(
     `author` is the From address. `content_log_odds` is the score without evidence of identity or
     personal taste. Those can tag, but quarantine and reject need both scores.
     """
-    is_gtube = is_gtube and not is_left_alone(config, envelope)
+    is_gtube = is_gtube and not is_left_alone(config, envelope) and envelope.passed_as != "released"
     is_for_traps_alone = bool(envelope.recipients) and not _without_traps(config, envelope)
     rules = _rules(config, envelope, Author(author, is_author_authenticated))
     filtered = [
@@ -83,6 +85,17 @@ def decide(
     if config.policy.dry_run:
         return Verdict("spam", "tag", log_odds, tag_threshold, model, overriding_rule, action)
     return Verdict("spam", action, log_odds, tag_threshold, model, overriding_rule)
+
+
+def without_rejection(config: Config, verdict: Verdict, recipient: str) -> Verdict:
+    """At delivery a rejection would bounce, so the recipient's next treatment down applies."""
+    if "reject" not in (verdict.action, verdict.withheld):
+        return verdict
+    if thresholds_for(config, recipient).quarantine is None:
+        return dataclasses.replace(verdict, action="tag", withheld=None)
+    if verdict.withheld:
+        return dataclasses.replace(verdict, withheld="quarantine")
+    return dataclasses.replace(verdict, action="quarantine")
 
 
 def failed(config: Config, model: str) -> Verdict:

@@ -19,6 +19,8 @@ class Envelope:
     queue_id: str | None = None
     user: str | None = None
     """The login or address that `spamc -u` or `--user` names."""
+    passed_as: str | None = None
+    """`released`, or the rule under which our milter or proxy has let the message pass."""
 
 
 def is_outbound(config: Config, envelope: Envelope) -> bool:

@@ -45,6 +45,8 @@ def rules_by_recipient(
     policy = config.policy
     if is_left_alone(config, envelope):
         return [(recipient, "outbound") for recipient in recipients]
+    if envelope.passed_as:
+        return [(recipient, envelope.passed_as) for recipient in recipients]
     if policy.skip_authenticated and is_outbound(config, envelope):
         return [(recipient, "authenticated") for recipient in recipients]
     authors, senders = _author_patterns(author.address), _patterns(envelope.sender)

@@ -26,7 +26,7 @@ class Verdict:
     """A version number, or `starter`."""
     rule: str | None = None
     """What overrode the score, if anything: `gtube`, `allowed`, `blocked`, `authenticated`,
-    `outbound`."""
+    `outbound`, `released`."""
     withheld: Action | None = None
     """What a dry run would have done."""
 

@@ -21,7 +21,7 @@ from nbmilter.mail import maildir
 
 # X-Spam fields are never learned, so the folder can be given to `learn` as it is.
 _ENVELOPE_HEADER = b"X-Spam-Envelope: "
-_ADDED_FIELDS = ("recipient_options", "received")
+_ADDED_FIELDS = ("recipient_options", "received", "is_for_mailbox")
 # By the Maildir convention, nobody is still writing a draft this old.
 _ABANDONED_DRAFT_AGE = 36 * 3600
 
@@ -39,6 +39,8 @@ class StoredEnvelope:
     """The recipients whose RCPT TO had parameters, such as `NOTIFY=NEVER`, with those."""
     received: str | None = None
     """A Received field that the message lacks, and gets on release."""
+    is_for_mailbox: bool = False
+    """LMTP held it, after aliases were expanded, so it is released straight to Dovecot."""
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ Sending to some would deliver to them twice when the release is tried again.
 """
 
 import contextlib
+import dataclasses
 import re
 import smtplib
 
-from nbmilter.config.values import MaildirAddress, RelayAddress
+from nbmilter.config.values import ListenAddress, MaildirAddress, RelayAddress, UnixAddress
 from nbmilter.errors import UserError
 from nbmilter.mail import maildir
 from nbmilter.store.files import give_to_owner
@@ -28,10 +29,36 @@ def hand_over(raw: bytes, envelope: StoredEnvelope, next_hop: RelayAddress, time
         for made in ("tmp", "new", "cur", f"new/{name}"):
             give_to_owner(next_hop.path / made, next_hop.path)
         return f"delivered as {name}"
+    remedy = "check that Postfix's re-injection port listens there, or set quarantine.release_to"
+    return _converse(smtplib.SMTP, next_hop, timeout, raw, envelope, remedy)
+
+
+def hand_to_dovecot(
+    raw: bytes, envelope: StoredEnvelope, dovecot: ListenAddress, timeout: float
+) -> str:
+    """The same over LMTP, where "all or none" holds only for one recipient, as LMTP holds them."""
+    copies = (dataclasses.replace(envelope, recipients=(each,)) for each in envelope.recipients)
+    remedy = "check that Dovecot's LMTP service listens there"
+    return "; ".join(
+        _converse(smtplib.LMTP, dovecot, timeout, raw, each, remedy) for each in copies
+    )
+
+
+def _converse(
+    protocol: type[smtplib.SMTP],
+    next_hop: ListenAddress,
+    timeout: float,
+    raw: bytes,
+    envelope: StoredEnvelope,
+    remedy: str,
+) -> str:
+    host, port = (
+        (str(next_hop.path), 0)
+        if isinstance(next_hop, UnixAddress)
+        else (next_hop.host, next_hop.port)
+    )
     try:
-        with contextlib.closing(
-            smtplib.SMTP(next_hop.host, next_hop.port, "localhost", timeout)
-        ) as smtp:
+        with contextlib.closing(protocol(host, port, "localhost", timeout=timeout)) as smtp:
             receipt = _send(smtp, raw, envelope)
             with contextlib.suppress(OSError):
                 smtp.quit()
@@ -41,10 +68,7 @@ def hand_over(raw: bytes, envelope: StoredEnvelope, next_hop: RelayAddress, time
         text = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
         raise UserError(f"{next_hop} answered {refusal.smtp_code} {text}") from None
     except OSError as error:
-        raise UserError(
-            f"cannot send to {next_hop} ({error}); check that Postfix's re-injection port "
-            "listens there, or set quarantine.release_to"
-        ) from None
+        raise UserError(f"cannot send to {next_hop} ({error}); {remedy}") from None
 
 
 def _send(smtp: smtplib.SMTP, raw: bytes, envelope: StoredEnvelope) -> str:

@@ -6,15 +6,16 @@ from pathlib import Path
 import pytest
 
 from nbmilter.config.loader import load_config, parse_config
-from nbmilter.config.schema import Config
+from nbmilter.config.schema import Config, PolicySettings
 from tests.support.requirements import PROJECT, need_program
 
 SAMPLE = PROJECT / "conf" / "nbmilter.yaml"
 SYSTEMD = PROJECT / "systemd"
 
 
-def test_the_sample_config_states_the_defaults():
-    assert load_config(SAMPLE) == Config(state_dir=Path("/var/lib/nbmilter"))
+def test_the_sample_config_states_the_defaults_but_spares_outbound_mail():
+    policy = PolicySettings(skip_authenticated=True)
+    assert load_config(SAMPLE) == Config(state_dir=Path("/var/lib/nbmilter"), policy=policy)
 
 
 def test_the_examples_in_the_sample_config_are_valid_once_uncommented():

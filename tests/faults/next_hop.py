@@ -94,7 +94,10 @@ class NextHop(Sink):
 
     def _end(self, content):
         envelope = self._envelope
-        if reply := self._unusual_reply("END", envelope.recipients):
+        recipients = envelope.recipients
+        if answered_over_lmtp := self.current.rcpts:
+            recipients = [_ADDRESS.search(answered_over_lmtp[0])[1].decode()]
+        if reply := self._unusual_reply("END", recipients):
             return reply
-        self.ledger.note_arrival(envelope.sender, envelope.recipients, content)
+        self.ledger.note_arrival(envelope.sender, recipients, content)
         return self._unusual_reply("STORED", ())

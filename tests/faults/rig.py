@@ -1,25 +1,28 @@
-"""A mail site to break: one daemon, a Postfix in each of the three modes, and a next hop.
+"""A mail site to break: one daemon, a Postfix in each of the four modes, and a next hop.
 
-Mail takes one of four routes: through one of the Postfixes, or `direct` to the proxy, where the
+Mail takes one of five routes: through one of the Postfixes, or `direct` to the proxy, where the
 sender sees our own replies. The proxy re-injects into Postfix, as the shipped snippets have it.
+For LMTP, the next hop stands in for Dovecot, and the two recipients get different headers.
 """
 
 import contextlib
 import time
 
 from tests.faults import disk
-from tests.faults.ledger import Ledger
+from tests.faults.ledger import RECIPIENTS, Ledger
 from tests.faults.next_hop import NextHop
 from tests.faults.senders import Load, Sender
 from tests.faults.teacher import Teacher
-from tests.support.daemon import Daemon, wait_until
+from tests.support.daemon import Daemon, free_port, wait_until
+from tests.support.lmtp import postfix_with_lmtp
 from tests.support.postfix import MODES, Postfix
 
-ROUTES = ("direct", *MODES)
+ROUTES = ("direct", *MODES, "lmtp")
 WORKERS = 2
 SENDERS_PER_ROUTE = 2
 # The after-queue snippet lets Postfix open ten connections to the proxy.
 MOST_IN_THE_PROXY = 10 + 2 * SENDERS_PER_ROUTE
+MOST_IN_LMTP = 20
 QUARANTINED_DOMAIN = "held.example.org"
 
 _POSTFIX_SETTINGS = {
@@ -38,7 +41,10 @@ class Rig:
             folder,
             workers=WORKERS,
             spamd={"allow_learn": True},
-            recipients={QUARANTINED_DOMAIN: {"thresholds": {"quarantine": 0.99}}},
+            recipients={
+                QUARANTINED_DOMAIN: {"thresholds": {"quarantine": 0.99}},
+                RECIPIENTS[1]: {"thresholds": {"tag": 0.98}},
+            },
         )
         self.teacher = Teacher(self.daemon.ports["spamd"])
         self.postfixes = {}
@@ -51,8 +57,13 @@ class Rig:
                 port = self.daemon.ports["milter" if mode == "milter" else "proxy"]
                 postfix = Postfix(mode, port, self.next_hop.port, **_POSTFIX_SETTINGS)
                 self.postfixes[mode] = stack.enter_context(postfix)
+            lmtp = f"127.0.0.1:{free_port()}"
+            postfix = postfix_with_lmtp(lmtp, None, None, self.next_hop.port, **_POSTFIX_SETTINGS)
+            self.postfixes["lmtp"] = stack.enter_context(postfix)
             self.has_own_disk = stack.enter_context(disk.own_filesystem(self.daemon.state_dir))
-            self.daemon.configure(proxy=self._usual_relay())
+            self.daemon.configure(
+                proxy=self._usual_relay(), lmtp={"listen": lmtp, "relay": self.next_hop.address}
+            )
             stack.enter_context(self.daemon)
             self._stack = stack.pop_all()
         return self
@@ -88,12 +99,13 @@ class Rig:
     def exposed_to_next_hop(self, relay_timeout="80s"):
         """Have the proxy relay to the next hop itself, with no Postfix queue to shield it."""
         self.daemon.configure(
-            proxy={"relay": self.next_hop.address, "relay_timeout": relay_timeout}
+            proxy={"relay": self.next_hop.address, "relay_timeout": relay_timeout},
+            lmtp={"relay_timeout": relay_timeout},
         )
         try:
             yield
         finally:
-            self.daemon.configure(proxy=self._usual_relay())
+            self.daemon.configure(proxy=self._usual_relay(), lmtp={"relay_timeout": "80s"})
 
     def backlog(self):
         return sum(len(postfix.queued()) for postfix in self.postfixes.values())

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.faults.catalogue import FAULTS, let_mail_flow
-from tests.faults.rig import MOST_IN_THE_PROXY, ROUTES, Rig
+from tests.faults.rig import MOST_IN_LMTP, MOST_IN_THE_PROXY, ROUTES, Rig
 from tests.support.mail import make_message, train
 from tests.support.requirements import missing
 
@@ -72,4 +72,5 @@ def test_nothing_is_lost(rig, name, round_number):
     elif fault.ends_processes:
         duplicates = ledger.count_by_route("duplicated")
         assert duplicates["milter"] == 0
+        assert duplicates.pop("lmtp", 0) <= MOST_IN_LMTP
         assert duplicates.total() <= MOST_IN_THE_PROXY

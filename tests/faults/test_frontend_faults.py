@@ -13,10 +13,11 @@ import pytest
 
 from nbmilter.frontends import actions, disk, listener, milter_codec, smtp_codec, spamd, spamd_codec
 from nbmilter.mail import maildir
+from tests.faults.ledger import RECIPIENTS
 from tests.support.daemon import wait_until
 from tests.support.frontends import HAM, SPAM, Frontends
 from tests.support.milter import MilterClient, packet, strings
-from tests.support.smtp import HANG_UP, STALL, Client, Sink, connect, send
+from tests.support.smtp import HANG_UP, STALL, Client, Sink, connect, send, send_lmtp
 
 SIZE = 2**21
 LARGE = SPAM + (b"x" * 1022 + b"\r\n") * (SIZE // 1024)
@@ -32,6 +33,7 @@ def sink():
 def frontends(tmp_path, sink, monkeypatch):
     monkeypatch.setattr(listener, "_SWEEP_SECONDS", 0.02)
     with Frontends(tmp_path, sink.address) as frontends:
+        frontends.serve_lmtp(sink.address)
         yield frontends
 
 
@@ -47,6 +49,10 @@ def offer(frontends, name, message):
             reply = send(port, message)
             assert not reply.startswith(b"5")
             return reply.startswith(b"250")
+        if name == "lmtp":
+            codes = {reply[:1] for reply in send_lmtp(port, message, *RECIPIENTS)}
+            assert codes in ({b"2"}, {b"4"})
+            return codes == {b"2"}
         if name == "milter":
             with MilterClient(port) as mta:
                 outcome = mta.send(message)
@@ -99,6 +105,9 @@ def out_of_memory_near_the_end(feed):
         ("proxy", smtp_codec.DataReader, "feed"),
         ("proxy", smtp_codec, "with_crlf"),
         ("proxy", actions, "stamp"),
+        ("lmtp", smtp_codec.DataReader, "feed"),
+        ("lmtp", smtp_codec, "with_crlf"),
+        ("lmtp", actions, "stamp"),
         ("milter", milter_codec.PacketReader, "feed"),
         ("milter", milter_codec, "delete_fields"),
         ("spamd", spamd_codec.RequestReader, "feed"),
@@ -134,17 +143,18 @@ def test_a_message_that_its_client_abandons_is_freed(frontends, is_reset):
 
 
 @pytest.mark.parametrize("fault", [HANG_UP, STALL], ids=["hangs up", "stalls"])
-def test_a_message_that_the_next_hop_drops_is_freed(frontends, sink, fault):
-    frontends.configure(proxy={"relay_timeout": "0.3s"})
+@pytest.mark.parametrize("name", ["proxy", "lmtp"])
+def test_a_message_that_the_next_hop_drops_is_freed(frontends, sink, name, fault):
+    frontends.configure(**{name: {"relay_timeout": "0.3s"}})
     sink.script["END"] = fault
     with keeping_no_message(frontends):
-        assert not offer(frontends, "proxy", LARGE)
+        assert not offer(frontends, name, LARGE)
 
 
-@pytest.mark.parametrize("name", ["proxy", "milter"])
+@pytest.mark.parametrize("name", ["proxy", "milter", "lmtp"])
 def test_a_message_that_the_quarantine_refuses_is_freed(frontends, name):
     frontends.configure(thresholds={"quarantine": 0.99})
-    frontends.config.state_dir.touch()
+    (frontends.config.state_dir / "quarantine").touch()
     with keeping_no_message(frontends):
         assert not offer(frontends, name, LARGE)
 
@@ -205,10 +215,11 @@ def test_a_lesson_that_is_never_stored_frees_its_connection(frontends, monkeypat
     ("name", "requests"),
     [
         ("proxy", b"EHLO x\r\n" * 200_000),
+        ("lmtp", b"LHLO x\r\n" * 200_000),
         ("milter", (packet(b"L", strings("X-Spam-" + "a" * 50_000, "b")) + packet(b"E")) * 400),
         ("spamd", spamd_request(b"PROCESS SPAMC/1.5", LARGE * 8)),
     ],
-    ids=["proxy", "milter", "spamd"],
+    ids=["proxy", "lmtp", "milter", "spamd"],
 )
 def test_a_client_that_does_not_read_is_dropped(frontends, name, requests):
     frontends.configure(limits={"idle_time": "0.3s"})

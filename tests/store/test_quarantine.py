@@ -14,11 +14,14 @@ from nbmilter.cli import nbmilter
 from nbmilter.errors import UserError
 from nbmilter.store.quarantine import Quarantine, StoredEnvelope
 from tests.support.daemon import Daemon, free_port
+from tests.support.frontends import SPAM, Frontends, without_our_headers
+from tests.support.milter import MilterClient
 from tests.support.requirements import need_root
-from tests.support.smtp import HANG_UP, Sink
+from tests.support.smtp import HANG_UP, Sink, send_lmtp
 
 DAY = 86400
-MESSAGE = b"X-Spam-Flag: YES\r\nSubject: =?utf-8?q?Gr=C3=BC=C3=9Fe?=\r\n\r\n.\r\n\xff\rend\r\n"
+AS_SENT = b"Subject: =?utf-8?q?Gr=C3=BC=C3=9Fe?=\r\n\r\n.\r\n\xff\rend\r\n"
+MESSAGE = b"X-Spam-Flag: YES\r\n" + AS_SENT
 ENVELOPE = StoredEnvelope(
     '"a..b"@example.net',
     ("one@example.org", "zwölf@example.com"),
@@ -81,11 +84,12 @@ def test_show_is_exact_when_raw_and_otherwise_cannot_steer_the_terminal(site):
         assert "\\x1b[H" in output and output.replace("\n", "").isprintable()
 
 
-def test_release_sends_the_same_bytes_and_envelope_and_then_deletes(site, sink):
+def test_release_sends_the_same_bytes_unflagged_and_then_deletes(site, sink):
     site.hold()
     assert site.run("release", "4XYZ").exit_code == 0
     [delivery] = sink.deliveries
-    assert delivery.data == MESSAGE
+    assert delivery.data.startswith(b"X-Spam-Status: No, ") and b"X-Spam-Flag" not in delivery.data
+    assert without_our_headers(delivery.data) == AS_SENT
     assert delivery.mail == b'MAIL FROM:<"a..b"@example.net> BODY=8BITMIME SMTPUTF8'
     assert delivery.rcpts == [f"RCPT TO:<{each}>".encode() for each in ENVELOPE.recipients]
     assert delivery.xforwards == [b"XFORWARD ADDR=IPv6:2001:db8::1 SOURCE=REMOTE"]
@@ -95,7 +99,9 @@ def test_release_sends_the_same_bytes_and_envelope_and_then_deletes(site, sink):
 def test_a_dot_between_bare_line_feeds_does_not_end_a_released_message(site, sink):
     site.run("release", site.hold(b"Subject: a\r\n\r\none\n.\nMAIL FROM:<x@y>\r\n", sender=""))
     [delivery] = sink.deliveries
-    assert delivery.data == b"Subject: a\r\n\r\none\r\n.\r\nMAIL FROM:<x@y>\r\n"
+    assert (
+        without_our_headers(delivery.data) == b"Subject: a\r\n\r\none\r\n.\r\nMAIL FROM:<x@y>\r\n"
+    )
     assert delivery.mail.startswith(b"MAIL FROM:<> ")
 
 
@@ -121,6 +127,41 @@ def test_a_next_hop_that_hangs_up_after_accepting_has_the_message(site, sink):
     sink.script = {"QUIT": HANG_UP}
     assert site.run("release", site.hold()).exit_code == 0
     assert (site.ids(), len(sink.deliveries)) == ([], 1)
+
+
+def test_release_as_ham_teaches_those_that_exist(site, sink):
+    result = site.run("release", "--ham", "no-such-id", site.hold())
+    assert result.exit_code == 1 and "Learned 1 ham" in result.stdout
+    assert site.daemon.json("status")["ham_messages"] == len(sink.deliveries) == 1
+
+
+def test_released_mail_is_not_judged_again_unless_it_is_changed_or_readdressed(site, sink):
+    site.run("release", site.hold(SPAM, recipients=("one@example.org",)))
+    released = sink.deliveries.pop().data
+    with Frontends(site.daemon.folder, sink.address) as frontends:
+        port = frontends.serve_lmtp(sink.address)
+        for message, to, is_spam in [
+            (released, "<one@example.org>", False),
+            (released, "<two@example.org>", True),
+            (released + b"More\r\n", "<one@example.org>", True),
+        ]:
+            with MilterClient(frontends.ports["milter"]) as postfix:
+                assert ("X-Spam-Flag" in postfix.send(message, recipients=[to]).added) == is_spam
+        for message in (released, released + b"More\r\n"):
+            send_lmtp(port, message, "behind-an-alias@example.org")
+    assert [b"X-Spam-Flag" in each.data for each in sink.deliveries] == [False, True]
+
+
+def test_what_lmtp_held_goes_straight_to_dovecot(site, sink):
+    with Sink() as dovecot:
+        site.daemon.configure(lmtp={"relay": dovecot.address})
+        name = site.hold(recipients=("one@example.org",), is_for_mailbox=True)
+        dovecot.script["END"] = b"452 4.2.2 Mailbox is full"
+        assert "Mailbox is full" in site.run("release", name).stderr
+        dovecot.script = {}
+        assert site.run("release", name).exit_code == 0
+    assert [without_our_headers(each.data) for each in dovecot.deliveries] == [AS_SENT]
+    assert sink.deliveries == site.ids() == []
 
 
 def test_a_dead_next_hop_is_named(site):
@@ -171,7 +212,7 @@ def test_root_releases_into_a_maildir_as_its_owner(site):
     os.chown(maildir, nobody, -1)
     site.daemon.configure(quarantine={"release_to": f"maildir:{maildir}"})
     site.run("release", site.hold())
-    assert [path.read_bytes() for path in maildir.glob("new/*")] == [MESSAGE]
+    assert [without_our_headers(path.read_bytes()) for path in maildir.glob("new/*")] == [AS_SENT]
     assert {path.stat().st_uid for path in maildir.rglob("*")} == {nobody}
 
 

@@ -1,6 +1,7 @@
 """The front ends under uvloop in a thread, on a service that a test can steer and break."""
 
 import asyncio
+import dataclasses
 import socket
 import threading
 
@@ -10,6 +11,7 @@ import yaml
 from nbmilter import policy
 from nbmilter.config.loader import parse_config
 from nbmilter.frontends.capacity import Capacity
+from nbmilter.frontends.lmtp import LmtpFrontend
 from nbmilter.frontends.milter import MilterFrontend
 from nbmilter.frontends.proxy import ProxyFrontend
 from nbmilter.frontends.spamd import SpamdFrontend
@@ -52,6 +54,13 @@ class Frontends:
         self.listeners.append(kind(self, self.capacity))
         asyncio.run_coroutine_threadsafe(self.listeners[-1].start(listener), self._loop).result()
 
+    def serve_lmtp(self, dovecot):
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.ports["lmtp"] = port = listener.getsockname()[1]
+        self.configure(lmtp={"listen": f"127.0.0.1:{port}", "relay": dovecot})
+        self.serve(LmtpFrontend, listener)
+        return port
+
     def drain(self, seconds):
         """A future."""
 
@@ -67,6 +76,7 @@ class Frontends:
     def reset(self, folder, relay):
         self.folder = folder
         self.scanned, self.records, self.errors, self.lessons = [], [], [], []
+        self.copies = []
         self.scans_fail = False
         self._settings = {"state_dir": "state", "proxy": {"relay": relay}}
         self.configure()
@@ -92,6 +102,16 @@ class Frontends:
 
     def record(self, frontend, scan, envelope, next_queue_id=None):
         self.records.append((frontend, scan.verdict.action, envelope, next_queue_id))
+
+    def verdict_for(self, scan, envelope, recipient):
+        if scan.verdict.category in ("error", "skipped"):
+            return scan.verdict
+        alone = dataclasses.replace(envelope, recipients=(recipient,))
+        log_odds = 6.0 if b"jackpot" in self.scanned[-1][0] else -6.0
+        return policy.decide(self.config, alone, log_odds, "7")
+
+    def record_copy(self, scan, envelope, recipient, verdict):
+        self.copies.append((recipient, verdict.action))
 
     def report_error(self, kind, detail):
         self.errors.append((kind, detail))

@@ -5,7 +5,7 @@ import re
 import socket
 import socketserver
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.support.daemon import wait_until
 
@@ -37,7 +37,7 @@ class Sink:
 
     `script` maps a verb, CONNECT, BODY (content begins to arrive) or END (the final dot) to what
     happens instead of the usual: a reply, HANG_UP, STALL, or a function from the command to one
-    of these or None.
+    of these or None. Greeted with LHLO it speaks LMTP: END, and a delivery, are for each recipient.
     """
 
     def __init__(self, port=0, extensions=EXTENSIONS):
@@ -49,6 +49,8 @@ class Sink:
         self.connection_count = 0
         self.sockets = set()
         self.crashes = []
+        self.current = threading.local()
+        """For a script's END: `rcpts` holds the one RCPT that LMTP is answering for."""
         self._server = None
 
     def start(self):
@@ -98,6 +100,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 class _SinkSession(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
+    is_lmtp = False
 
     def handle(self):
         self.sink = self.server.sink
@@ -133,7 +136,8 @@ class _SinkSession(socketserver.StreamRequestHandler):
                 delivery.xforwards.append(line)
 
     def usual_reply(self, verb):
-        if verb == "EHLO":
+        if verb in ("EHLO", "LHLO"):
+            self.is_lmtp = verb == "LHLO"
             lines = [b"250-" + line + b"\r\n" for line in (b"sink.example", *self.sink.extensions)]
             return b"".join(lines) + b"250 ENHANCEDSTATUSCODES"
         return {"DATA": b"354 Go on", "QUIT": b"221 2.0.0 Bye"}.get(verb, b"250 2.0.0 Ok")
@@ -148,6 +152,12 @@ class _SinkSession(socketserver.StreamRequestHandler):
                 raise ConnectionError
             lines.append(line.removeprefix(b"."))
         delivery.data = b"".join(lines)
+        copies = [replace(delivery, rcpts=[rcpt]) for rcpt in delivery.rcpts]
+        for each in copies if self.is_lmtp else [delivery]:
+            self.answer(each)
+
+    def answer(self, delivery):
+        self.sink.current.rcpts = delivery.rcpts if self.is_lmtp else None
         usual = b"250 2.0.0 Ok: queued as SINK%d" % len(self.sink.deliveries)
         reply = self.reply_to("END", delivery.data, usual)
         if reply.startswith(b"2"):
@@ -194,12 +204,12 @@ def dot_stuffed(message):
 class Client:
     """A reply is its lines as bytes, less the last CRLF. A closed connection raises OSError."""
 
-    def __init__(self, address, source=None, timeout=60):
+    def __init__(self, address, source=None, timeout=60, hello=b"EHLO"):
         self.socket = connect(address, source, timeout)
         self._input = self.socket.makefile("rb")
         self.greeting = self.reply()
         if self.greeting.startswith(b"220"):
-            self.features = self.command(b"EHLO client.example.net")
+            self.features = self.command(hello + b" client.example.net")
 
     def __enter__(self):
         return self
@@ -243,6 +253,24 @@ class Client:
             return reply
         self.socket.sendall(dot_stuffed(message))
         return self.reply()
+
+
+def send_lmtp(address, message, *recipients, sender="<sender@example.net>", xforward=None):
+    """Each recipient's last reply, in order. If the connection is lost, the rest get 421."""
+    with Client(address, hello=b"LHLO") as client:
+        if xforward:
+            client.command(f"XFORWARD {xforward}")
+        if not (reply := client.command(f"MAIL FROM:{sender}")).startswith(b"2"):
+            return [reply] * len(recipients)
+        replies = [client.command(f"RCPT TO:<{each}>") for each in recipients]
+        accepted = [place for place, reply in enumerate(replies) if reply.startswith(b"2")]
+        if accepted and (invitation := client.command("DATA")).startswith(b"354"):
+            client.socket.sendall(dot_stuffed(message))
+        for place in accepted:
+            replies[place] = b"421 the connection was lost"
+            with contextlib.suppress(OSError):
+                replies[place] = client.reply() if invitation.startswith(b"354") else invitation
+        return replies
 
 
 def send(address, message, *envelope, source=None, **named_envelope):
