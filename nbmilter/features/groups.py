@@ -35,17 +35,19 @@ class Group(NamedTuple):
     kind: str
 
 
+SCORED_FIELDS = ("headers", "received", "subject", "text", "html", "links", "parts")
+"""The first fields of a document. Any others are facts, and not text to find features in."""
 OPENINGS = Group("text", "openings")
 """The 4-grams at the start of each text part, where words added at the end cannot dilute them."""
 GROUPS = (
-    *(Group(field, "words") for field in Document._fields),
+    *(Group(field, "words") for field in SCORED_FIELDS),
     *(Group(field, "ngrams") for field in ("headers", "received", "subject", "text")),
     OPENINGS,
 )
 PASSAGE_STARTS = (np.arange(len(GROUPS) * MAX_PASSAGES + 1) << SLOT_BITS).astype(np.uint32)
 """The least key of each passage. Keys from the last on are of 4-grams that span two fields."""
 
-_SUBJECT, _TEXT = Document._fields.index("subject"), Document._fields.index("text")
+_SUBJECT, _TEXT = SCORED_FIELDS.index("subject"), SCORED_FIELDS.index("text")
 _NO_KEYS = np.empty(0, np.uint32)
 _NO_POSITIONS = np.empty(0, np.intp)
 
@@ -60,14 +62,14 @@ def _tags(group: Group, passages: int = 1) -> list[int]:
 def _word_tags(passages: int) -> Keys:
     """In the order of the content, for a document whose text has so many passages."""
     tags = []
-    for field in Document._fields:
+    for field in SCORED_FIELDS:
         tags += _tags(Group(field, "words"), passages if field == "text" else 1)
     return np.array(tags, np.uint32)
 
 
 def _gram_tags(passages: int) -> Keys:
     tags = []
-    for field in Document._fields[:_TEXT]:
+    for field in SCORED_FIELDS[:_TEXT]:
         tags += [*_tags(Group(field, "ngrams")), int(PASSAGE_STARTS[-1])]
     return np.array(tags + _tags(Group("text", "ngrams"), passages), np.uint32)
 
@@ -81,7 +83,7 @@ class Features:
     """Every occurrence of a feature in `content`: the fields, with a line end after each."""
 
     def __init__(self, document: Document, kinds: tuple[str, ...]) -> None:
-        fields = list(document)
+        fields = list(document[: len(SCORED_FIELDS)])
         fields[_TEXT] = clip_lines(document.text, MAX_SCORED_TEXT)
         encoded = list(map(str.encode, fields))
         self.content = b"\n".join([*encoded, b""])
@@ -106,7 +108,7 @@ class Features:
         return np.concatenate([self._word_starts, *middles])
 
     def field_at(self, position: int) -> str:
-        return Document._fields[bisect_right(self._field_starts, position) - 1]
+        return SCORED_FIELDS[bisect_right(self._field_starts, position) - 1]
 
     def _word_keys(self, fields: list[str], encoded: list[bytes], first_field: int) -> Keys:
         offset = self._field_starts[first_field]
