@@ -1,0 +1,84 @@
+"""SpamAssassin's values as ours. Each function raises ValueError with the reason if it cannot."""
+
+import ipaddress
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nbmilter.config import values
+from nbmilter.config.values import Network
+from nbmilter.policy import points, probability_of
+
+_TEMPLATE_TAGS = re.compile(r"(?:[/:=]?\s*_[A-Z][A-Z0-9]+(?:\([^()]*\))?_)+")
+
+
+def threshold(score: str) -> float:
+    """The shortest probability that shows as so many points."""
+    if not re.fullmatch(r"[+-]?\d{1,9}(\.\d*)?", score):
+        raise ValueError("SpamAssassin refuses it too; write a number, such as 5 or 4.5")
+    exact = probability_of(float(score) / points(1))
+    # A hundredth of the distance to 0 or 1 is 0.02 points.
+    tolerance = min(exact, 1 - exact) / 100
+    roundings = (round(exact, digits) for digits in range(1, 18))
+    return next((each for each in roundings if abs(each - exact) <= tolerance), exact)
+
+
+def subject_tag(template: str) -> str:
+    """Without the likes of _SCORE_, and the brackets that held only those."""
+    if "\N{REPLACEMENT CHARACTER}" in template:
+        raise ValueError("the text is not UTF-8; save the file as UTF-8")
+    tag = template.replace("\t", " ")
+    if _TEMPLATE_TAGS.search(tag):
+        tag = re.sub(r"\s*(\(\s*\)|\[\s*\])", "", _TEMPLATE_TAGS.sub("", tag)).strip()
+    if not tag or tag.lower() in values.OFF_WORDS:
+        raise ValueError("a subject tag is fixed text, such as [SPAM]")
+    return values.one_line(tag)
+
+
+def pattern(glob: str, *, has_subdomains: bool) -> str:
+    """`has_subdomains` says whether a domain in our list covers its subdomains."""
+    if found := re.fullmatch(r"(?:\*@)?\*\.([^*?@]+)", glob):
+        if not has_subdomains:
+            raise ValueError("list each subdomain of a recipient's domain by name")
+        if "." not in found[1]:
+            raise ValueError("a whole top-level domain cannot be listed")
+        return values.domain(found[1])
+    if re.search(r"[*?]", glob.removeprefix("*@")):
+        raise ValueError("a wildcard can only stand for a whole domain's addresses")
+    if "@" not in glob[1:]:
+        raise ValueError("it matches no address in SpamAssassin; a domain is *@example.org")
+    if not glob.isprintable() or "\N{REPLACEMENT CHARACTER}" in glob:
+        raise ValueError("it holds a character that no address has")
+    return values.address_or_domain(glob.strip("\"'"))
+
+
+def networks(text: str) -> list[Network]:
+    """Of an address, a range, or a network, which may be short, as in `192.168.` and `10/8`."""
+    try:
+        if "-" in text:
+            first, last = map(ipaddress.ip_address, text.split("-"))
+            return list(ipaddress.summarize_address_range(first, last))
+        address, _, mask = text.partition("/")
+        if re.fullmatch(r"(\d{1,3}\.){0,3}\d{1,3}\.?", address):
+            octets = [str(int(each)) for each in address.rstrip(".").split(".")]
+            address, mask = ".".join([*octets, "0", "0", "0"][:4]), mask or str(8 * len(octets))
+        return [values.network(f"{address}/{mask}" if mask else address)]
+    except (ValueError, TypeError):
+        raise ValueError("it is not an IP address, a network or a range") from None
+
+
+def without_exclusions(is_included: Mapping[Network, bool]) -> list[Network]:
+    """The smallest network that holds an address decides."""
+    kept: list[Network] = []
+    for network in sorted(is_included, key=lambda each: each.prefixlen):
+        if not is_included[network]:
+            kept = [piece for each in kept for piece in _without(each, network)]
+        elif not any(map(network.overlaps, kept)):
+            kept.append(network)
+    return sorted(kept, key=lambda each: (each.version, int(each.network_address)))
+
+
+def _without(network: Any, hole: Any) -> Iterable[Network]:
+    if not network.overlaps(hole):
+        return [network]
+    return [] if network.subnet_of(hole) else list(network.address_exclude(hole))
