@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +16,6 @@ from nbmilter.errors import UserError
 from nbmilter.learning import teaching
 from nbmilter.learning.keeper import Keeper, current_snapshot
 from nbmilter.learning.progress import Progress, silent
-from nbmilter.mail.document import Document
 from nbmilter.mail.sources import why_not_mail
 from nbmilter.policy import Action, Category, Envelope
 from nbmilter.scanner import Scan, Scanner, ServedModel
@@ -45,8 +44,6 @@ class Result:
     """What overrode the score, if anything."""
     model: str
     """A version number, or `starter`."""
-    document: Document = field(repr=False)
-    """The message as it was read, for `explain`. Its fields may change with any release."""
 
 
 class Filter:
@@ -81,17 +78,16 @@ class Filter:
     def scan(self, raw: bytes, user: str | None = None, *, evidence: int = _EVIDENCE) -> Result:
         """The verdict that `user` gets, or else the site's, with so many pieces of evidence."""
         raw = _as_bytes(raw)
-        with self._lock:
-            return _result(self._current_scanner().scan(raw, Envelope(user=user)), evidence)
+        with self.scanner() as scanner:
+            return _result(scanner.scan(raw, Envelope(user=user)), evidence)
 
     def scan_all(
         self, raws: Iterable[bytes], user: str | None = None, *, evidence: int = _EVIDENCE
     ) -> list[Result]:
         """The same for each message, and quicker than one at a time."""
         raws = list(map(_as_bytes, raws))
-        with self._lock:
-            scans = self._current_scanner().scan_all(raws, user)
-            return [_result(scan, evidence) for scan in scans]
+        with self.scanner() as scanner:
+            return [_result(scan, evidence) for scan in scanner.scan_all(raws, user)]
 
     def learn(self, raw: bytes, spam: bool = True, user: str | None = None) -> bool:
         """Teach as that user, or else as the admin. False if they had taught the same already."""
@@ -118,11 +114,12 @@ class Filter:
             self._scanner = None  # Teaching writes to the arrays that it reads.
             yield Keeper(self._config, journal, self._progress, self._file)
 
-    def _current_scanner(self) -> Scanner:
-        if not (self._config.state_dir / Journal.FILE_NAME).exists():
-            return self._scanner_at(None)
-        with self._journal as journal:
-            return self._scanner_at(journal)
+    @contextlib.contextmanager
+    def scanner(self) -> Iterator[Scanner]:
+        """For `explain`, which shows more than a result. Not part of the interface."""
+        is_taught = (self._config.state_dir / Journal.FILE_NAME).exists()
+        with self._lock, self._journal if is_taught else contextlib.nullcontext() as journal:
+            yield self._scanner_at(journal)
 
     def _scanner_at(self, journal: Journal | None) -> Scanner:
         moment = (journal.head(), file_state(self._file.path)) if journal else None
@@ -153,7 +150,6 @@ def _author(user: str | None) -> Author:
 
 
 def _result(scan: Scan, evidence: int) -> Result:
-    assert scan.message is not None
     verdict = scan.verdict
     return Result(
         probability=verdict.probability,
@@ -164,5 +160,4 @@ def _result(scan: Scan, evidence: int) -> Result:
         score=verdict.score,
         rule=verdict.rule,
         model=verdict.model,
-        document=scan.message.document,
     )
