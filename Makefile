@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench soak clean
+.PHONY: run test lint bench soak deb clean
 
 run: $(VENV)/installed
 	@$(BIN)/python scripts/demo.py
@@ -22,8 +22,18 @@ bench: $(VENV)/installed-dev
 soak: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.soak $(or $(CORPUS),$(error name TREC indexes: make soak CORPUS=path/index))
 
+# Built in a copy, because dpkg-buildpackage writes to the folder above the source.
+deb:
+	rm -rf build/deb
+	mkdir -p build/deb/nbmilter
+	tar -c --exclude=__pycache__ *.md pyproject.toml conf debian docs nbmilter scripts systemd \
+	    | tar -x -C build/deb/nbmilter
+	cd build/deb/nbmilter && dpkg-buildpackage --build=binary --no-sign
+	rm -f nbmilter_*.deb
+	cp build/deb/nbmilter_*.deb .
+
 clean:
-	rm -rf $(VENV) .demo
+	rm -rf $(VENV) .demo build nbmilter_*.deb
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
