@@ -21,7 +21,9 @@ _MODULE_OF = {
     "model": "model",
     "quarantine": "quarantine",
     "scan": "scan",
+    "senders": "senders",
     "serve": "serve",
+    "setup": "setup",
     "status": "status",
     "tune": "tune",
 }

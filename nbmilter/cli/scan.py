@@ -14,18 +14,25 @@ from nbmilter.cli.common import config_option, json_option, local_time, print_js
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import current_snapshot
+from nbmilter.learning.settled import find_move
 from nbmilter.mail.links import hosts
 from nbmilter.mail.sources import RawMessage, read_source
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, Verdict
-from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.scanner import Scan, Scanner, ServedModel
 from nbmilter.store.files import file_state
+from nbmilter.store.journal import Journal
 from nbmilter.store.lookback import Lookback
 
 _BATCH_MESSAGES = 50
 _BATCH_BYTES = 2**20
 _EVIDENCE_SHOWN = 20
 _TEXT_SHOWN = 300
+_PROOFS = {"passed": "authenticated", "unproven": "not authenticated", "failed": "fails DMARC"}
+
+_user_option = click.option(
+    "--user", metavar="NAME", help="Give the verdict that this login or address gets."
+)
 
 
 def _scanner(config: Config) -> Scanner:
@@ -46,9 +53,10 @@ def _result(source: str, verdict: Verdict) -> dict[str, Any]:
 
 @click.command("scan")
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@_user_option
 @json_option
 @config_option
-def scan_command(sources: tuple[str, ...], as_json: bool, config: Config) -> None:
+def scan_command(sources: tuple[str, ...], user: str | None, as_json: bool, config: Config) -> None:
     """Score mail, one line per message.
 
     A SOURCE is a message file, an mbox, a Maildir, a folder of messages, or - for standard input.
@@ -56,7 +64,7 @@ def scan_command(sources: tuple[str, ...], as_json: bool, config: Config) -> Non
     scanner = _scanner(config)
     problems: list[str] = []
     for batch in _batches(sources, problems.append):
-        scans = scanner.scan_all([unwrap_report(message.raw) for message in batch])
+        scans = scanner.scan_all([unwrap_report(message.raw) for message in batch], user)
         lines = [
             _line(message.source, scan.verdict, as_json)
             for message, scan in zip(batch, scans, strict=True)
@@ -91,31 +99,46 @@ def _line(source: str, verdict: Verdict, as_json: bool) -> str:
 
 @click.command("explain")
 @click.argument("target", metavar="FILE|QUEUE_ID|MESSAGE_ID")
+@_user_option
 @json_option
 @config_option
-def explain_command(target: str, as_json: bool, config: Config) -> None:
+def explain_command(target: str, user: str | None, as_json: bool, config: Config) -> None:
     """Show a verdict and its evidence: of a file now, or of delivered mail as it was then."""
     is_file = target == "-" or file_state(Path(target)) is not None
-    result = _explain_file(target, config) if is_file else _look_back(target, config)
+    if user and not is_file:
+        raise UserError(f"{target} is not a file; --user needs the message itself")
+    result = _explain_file(target, user, config) if is_file else _look_back(target, config)
     if as_json:
         print_json(result | {"evidence": [each._asdict() for each in result["evidence"]]})
     else:
         _print_explanation(result)
 
 
-def _explain_file(source: str, config: Config) -> dict[str, Any]:
+def _explain_file(source: str, user: str | None, config: Config) -> dict[str, Any]:
     messages = list(itertools.islice(read_source(source), 2))
     if len(messages) != 1:
         raise UserError(f"{source} holds {'several messages' if messages else 'no message'}")
-    scan = _scanner(config).scan(unwrap_report(messages[0].raw), Envelope())
+    scanner = _scanner(config)
+    scan = scanner.scan(unwrap_report(messages[0].raw), Envelope(user=user))
     assert scan.message is not None
     return _result(source, scan.verdict) | {
         "rule": scan.verdict.rule,
+        "from": scan.message.origin.author,
+        "authentication": scan.message.origin.proof,
+        "move": _deciding_move(scanner, scan, user) if user else None,
         "subject": scan.message.document.subject,
         "text": scan.message.document.text,
         "links": hosts(scan.message.document.links),
         "evidence": scan.evidence(_EVIDENCE_SHOWN),
     }
+
+
+def _deciding_move(scanner: Scanner, scan: Scan, user: str) -> dict[str, Any] | None:
+    if not (settled := scanner.deciding_move(scan, user)):
+        return None
+    with Journal(scanner.config.state_dir) as journal:
+        move = find_move(journal, settled)
+    return move._asdict() if move else None
 
 
 def _look_back(identifier: str, config: Config) -> dict[str, Any]:
@@ -137,6 +160,8 @@ def _print_explanation(result: dict[str, Any]) -> None:
         "Queue id": result.get("queue_id"),
         "Message-ID": result.get("message_id"),
         "Note": result.get("matches", 1) > 1 and f"the latest of {result['matches']} matches",
+        "From": result.get("from"),
+        "Identity": _PROOFS.get(result.get("authentication", "")),
         "Subject": result.get("subject"),
         "Text": result.get("text", "")[:_TEXT_SHOWN].replace("\n", " "),
         "Links": " ".join(result.get("links", ())),
@@ -144,6 +169,8 @@ def _print_explanation(result: dict[str, Any]) -> None:
         f"log-odds {result['log_odds']:+.2f})",
         "Action": result["action"],
         "Rule": result.get("rule"),
+        "Move": (move := result.get("move"))
+        and f"{local_time(move['time'])}, as {move['verdict']}: {move['subject']}",
         "Model": result["model"],
     }
     for label, value in lines.items():

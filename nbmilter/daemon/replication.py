@@ -43,11 +43,16 @@ class ReplicationThread(threading.Thread):
         from nbmilter.store.cluster import Replicator  # It needs the optional redis package.
 
         parent, row = self._parent, self._parent.row
+        authentication = parent.config.authentication
         with (
             Journal(parent.config.state_dir) as journal,
-            Replicator(journal, settings, self._report) as replicator,
+            Replicator(journal, settings, self._report, authentication) as replicator,
         ):
-            while parent.config.cluster == settings and not journal.is_replaced():
+            while (
+                parent.config.cluster == settings
+                and parent.config.authentication == authentication
+                and not journal.is_replaced()
+            ):
                 row[CLUSTER_PENDING] = replicator.unshared()
                 while replicator.receive():
                     self.is_mid_batch = True

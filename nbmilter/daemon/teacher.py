@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from nbmilter.daemon.link import Parent
+from nbmilter.daemon.noting import Noter
 from nbmilter.errors import UserError
 from nbmilter.learning.automatic import AutomaticLesson, lesson_in, record_automatic
 from nbmilter.learning.teaching import (
@@ -33,8 +34,10 @@ class Teacher:
         self._waiting: list[AutomaticLesson] = []
         self._flusher: asyncio.Task[None] | None = None
         self._paused_until = 0.0
+        self._noter = Noter(parent)
 
     async def close(self) -> None:
+        await self._noter.close()
         if self._flusher:
             await self._flusher
         self._thread.shutdown()
@@ -42,6 +45,7 @@ class Teacher:
 
     def notice(self, scan: Scan, envelope: Envelope) -> None:
         """Called on the event loop for each message, after its reply has gone."""
+        self._noter.notice(scan, envelope)
         lesson = lesson_in(self._parent.config, scan, envelope)
         if lesson and len(self._waiting) < _MOST_WAITING and time.monotonic() > self._paused_until:
             self._waiting.append(lesson)

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from nbmilter.config.schema import Config
 from nbmilter.daemon.counters import RELOADS
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.replication import ReplicationThread
@@ -19,6 +20,7 @@ from nbmilter.learning.automatic import drop_excess
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.self_check import check_lessons, describe_decline, findings_of
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
+from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
 from nbmilter.store.health import store_health, stored_health
@@ -182,6 +184,10 @@ class Trainer:
             Quarantine(config.state_dir).purge(config.quarantine.keep)
         if not config.lookback.messages:
             Lookback.delete(config.state_dir)
+        if not config.authentication.own_domains:
+            Correspondents.delete(config.state_dir)
+        elif (config.state_dir / Correspondents.FILE_NAME).exists():
+            self._guarded(lambda: _expire_correspondents(config))
         if keeper.journal.head().version:
             apply_retention(keeper)
             if waiting := stored_health(keeper.journal).expiry_waiting:
@@ -221,6 +227,11 @@ class Trainer:
         else:
             return True
         return False
+
+
+def _expire_correspondents(config: Config) -> None:
+    with Correspondents(config.state_dir) as correspondents:
+        correspondents.expire(config.authentication)
 
 
 def main() -> None:

@@ -78,13 +78,11 @@ class Draft:
                     continue
                 before = self._proposals.pop(after.identity)
             if before and before.is_spam is not None:
-                self._pupil.subtract(
-                    before, self._journal.document(before), before.weighings[scheme]
-                )
+                self._pupil.subtract(before, self._journal.text(before), before.weighings[scheme])
             if after.is_spam is None:
                 continue
             if scheme in after.weighings:
-                self._pupil.add(after, self._journal.document(after), after.weighings[scheme])
+                self._pupil.add(after, self._journal.text(after), after.weighings[scheme])
             else:
                 unweighed.append(after)
         self._weigh_all(unweighed, 0, progress)
@@ -116,11 +114,12 @@ class Draft:
         """What has changed in a draft that continues in place, if its classifier can tell."""
         learner = self._pupil.learner
         cells = learner.changed_cells() if isinstance(learner, GuardedLearner) else None
-        return None if cells is None else Patch(info, cells, self._pupil.members.changes())
+        members = self._pupil.members.changes()
+        return None if cells is None or members is None else Patch(info, cells, members)
 
     def _follow(self, progress: Progress = silent) -> None:
         changes, head = self._journal.changes_since(self._position), self._journal.head()
-        self._pupil.members.follow_votes(*self._journal.votes.of_users_since(self._vote_position))
+        self._pupil.members.follow_votes(self._journal, self._vote_position)
         self._position, self._vote_position = head.position, head.vote
         self.apply(changes, progress)
 
@@ -141,10 +140,10 @@ class Draft:
             tracked(weighing_order(lessons), "Learning", progress),
         )
         while chunk := list(itertools.islice(waiting, _READ_TOGETHER)):
-            documents = [self._journal.document(lesson) for lesson in chunk]
-            for lesson, document in zip(chunk, documents, strict=True):
+            texts = [self._journal.text(lesson) for lesson in chunk]
+            for lesson, text in zip(chunk, texts, strict=True):
                 others = {name: each for name, each in lesson.weighings.items() if name != scheme}
-                weighing = self._pupil.learn(lesson, document, generation_size)
+                weighing = self._pupil.learn(lesson, text, generation_size)
                 self._proposals[lesson.identity] = lesson._replace(
                     weighings={**others, scheme: weighing}
                 )

@@ -8,6 +8,7 @@ from nbmilter.mail.document import Document
 from nbmilter.store.members import REPORTS, Members
 from nbmilter.store.records import Entry, Weighing
 from nbmilter.store.snapshot import ModelInfo, Snapshot
+from nbmilter.store.texts import Text
 
 
 class Pupil:
@@ -20,8 +21,8 @@ class Pupil:
         self.known = {True: 0, False: 0}
         self._guarded = learner if isinstance(learner, GuardedLearner) else None
 
-    def learn(self, lesson: Entry, document: Document, generation_size: int = 0) -> Weighing:
-        is_spam, ruling = bool(lesson.is_spam), Ruling(Credit())
+    def learn(self, lesson: Entry, text: Text, generation_size: int = 0) -> Weighing:
+        document, is_spam, ruling = text.document, bool(lesson.is_spam), Ruling(Credit())
 
         def credit_at(log_odds: float) -> Credit:
             nonlocal ruling
@@ -35,16 +36,16 @@ class Pupil:
             before, weight = self.learner.learn(document, is_spam)
         belief = round(ruling.belief, 3)
         weighing = Weighing(before, weight, generation_size, belief, ruling.is_report)
-        self._note(lesson, document, weighing, +1)
+        self._note(lesson, text, weighing, +1)
         return weighing
 
-    def add(self, lesson: Entry, document: Document, weighing: Weighing) -> None:
-        self.learner.add(document, bool(lesson.is_spam), weighing.weight)
-        self._note(lesson, document, weighing, +1)
+    def add(self, lesson: Entry, text: Text, weighing: Weighing) -> None:
+        self.learner.add(text.document, bool(lesson.is_spam), weighing.weight)
+        self._note(lesson, text, weighing, +1)
 
-    def subtract(self, lesson: Entry, document: Document, weighing: Weighing) -> None:
-        self.learner.subtract(document, bool(lesson.is_spam), weighing.weight)
-        self._note(lesson, document, weighing, -1)
+    def subtract(self, lesson: Entry, text: Text, weighing: Weighing) -> None:
+        self.learner.subtract(text.document, bool(lesson.is_spam), weighing.weight)
+        self._note(lesson, text, weighing, -1)
 
     def snapshot(self, info: ModelInfo) -> Snapshot:
         arrays = {**self.learner.arrays(), **self.members.arrays()}
@@ -56,13 +57,14 @@ class Pupil:
         reports = self.members.array(REPORTS)
         return reporters_of(sketch_of(document), reports) if len(reports) else Reporters()
 
-    def _note(self, lesson: Entry, document: Document, weighing: Weighing, by: int) -> None:
+    def _note(self, lesson: Entry, text: Text, weighing: Weighing, by: int) -> None:
         is_spam = bool(lesson.is_spam)
         self.known[is_spam] += by
         self.members.note_lesson(lesson, by)
+        self.members.note_sender(lesson, text, by)
         if weighing.is_report:
             spam: Saying = "the admin's spam" if lesson.teacher == "admin" else "spam"
-            sketch = sketch_of(document)
+            sketch = sketch_of(text.document)
             for name in lesson.backers or ("",):
                 numbers = report_numbers(sketch, lesson.identity, name, spam if is_spam else "ham")
                 self.members.change(REPORTS, numbers, by)

@@ -76,9 +76,10 @@ def retrained_snapshot(journal: Journal, recipe: Recipe) -> Snapshot:
         info = model_info(journal, recipe)
         lessons = replay_order(journal.lessons())
         model = registry.train(recipe.settings, StoredExamples(journal, lessons))
-        members.follow_votes(*journal.votes.of_users_since(0))
-    for lesson in lessons:
-        members.note_lesson(lesson, +1)
+        members.follow_votes(journal, 0)
+        for lesson in lessons:
+            members.note_lesson(lesson, +1)
+            members.note_sender(lesson, journal.text(lesson), +1)
     return Snapshot(info, {**model.arrays(), **members.arrays()}, WeightedBayes.learning_only)
 
 

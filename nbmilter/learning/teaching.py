@@ -14,6 +14,7 @@ from nbmilter.learning.keeper import LARGE_BATCH, Keeper
 from nbmilter.learning.progress import tracked
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.mail.document import Message, Site
+from nbmilter.mail.marks import is_tagged
 from nbmilter.mail.reader import arrival_time, read_message
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, decide, user_key
@@ -21,7 +22,8 @@ from nbmilter.scanner import Scanner, ServedModel, site_of
 from nbmilter.store import settling
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import drop_unused_documents
-from nbmilter.store.records import PEOPLE, Entry, voter_name
+from nbmilter.store.records import PEOPLE, Entry, Vote, voter_name
+from nbmilter.store.texts import pack_text
 
 _DOCUMENTS_PER_COMMIT = 100
 
@@ -32,7 +34,7 @@ class Lesson(NamedTuple):
 
 
 class UserLesson(NamedTuple):
-    """A lesson that is this user's vote, whoever hands it in."""
+    """A lesson that was found in this user's mailbox. It is their vote, whoever hands it in."""
 
     raw: bytes
     is_spam: bool
@@ -44,6 +46,7 @@ class _Reading(NamedTuple):
     is_spam: bool
     arrived: float
     voter: Author
+    is_move: bool
 
 
 @dataclass
@@ -152,16 +155,19 @@ def _read(lesson: Lesson | UserLesson, config: Config, author: Author) -> _Readi
     arrived = arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
         arrived = 0.0  # Replayed first, in an order that does not depend on when it was taught.
+    is_move = author.teacher == "user" and bool(author.user)
     if isinstance(lesson, UserLesson):
         author = Author(author.origin, lesson.user, is_user=True)
-    return _Reading(message, lesson.is_spam, arrived, as_voter(config, author))
+        # Mail that lies where the filter put it was read, but not moved.
+        is_move = is_tagged(lesson.raw) != lesson.is_spam
+    return _Reading(message, lesson.is_spam, arrived, as_voter(config, author), is_move)
 
 
 def _stage(
     journal: Journal, readings: Sequence[_Reading], now: float, *, is_single: bool
 ) -> list[Entry]:
     """Each vote as the lesson that it would make alone."""
-    packed = [reading.message.document.pack() for reading in readings]
+    packed = [pack_text(reading.message) for reading in readings]
     return [
         Entry(
             identity=reading.message.identity,
@@ -176,6 +182,7 @@ def _stage(
             revision=UNRECORDED,
             teacher=reading.voter.teacher,
             is_single=is_single,
+            is_move=reading.is_move,
         )
         for reading, text in zip(readings, packed, strict=True)
     ]
@@ -188,7 +195,8 @@ def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry],
         by_message[lesson.identity][lesson.as_vote().key].append(lesson)
     batch, summary = [], Summary()
     for identity, by_voter in by_message.items():
-        held = {vote.key: vote for vote in journal.votes.on(identity) if vote.teacher in PEOPLE}
+        votes = [vote for vote in journal.votes.on(identity) if vote.teacher in PEOPLE]
+        held: dict[object, Vote] = {vote.key: vote for vote in votes}
         labels: dict[object, bool | None] = {key: vote.is_spam for key, vote in held.items()}
         has_both = False
         for key, given in by_voter.items():
@@ -196,15 +204,21 @@ def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry],
                 has_both = True
                 continue
             lesson, before = given[-1], labels.get(key)
-            summary.unchanged += len(given) - (before != lesson.is_spam)
-            if before != lesson.is_spam:
+            is_news = before != lesson.is_spam or _becomes_a_move(lesson, held.get(key))
+            summary.unchanged += len(given) - is_news
+            if is_news:
                 batch.append(lesson)
-                summary.relabelled += before is not None
+                summary.relabelled += before not in (None, lesson.is_spam)
                 labels[key] = lesson.is_spam
         summary.conflicts += has_both or set(labels.values()) >= {True, False}
     summary.spam = sum(bool(lesson.is_spam) for lesson in batch)
     summary.ham = len(batch) - summary.spam
     return batch, summary
+
+
+def _becomes_a_move(lesson: Entry, held: Vote | None) -> bool:
+    """A correction is news though a mailbox run had the same label from that user."""
+    return lesson.is_move and lesson.is_single and held is not None and not held.is_move
 
 
 def forget(keeper: Keeper, raws: Iterable[bytes], author: Author) -> Summary:

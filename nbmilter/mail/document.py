@@ -3,7 +3,10 @@
 import json
 import zlib
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
+
+Proof = Literal["unknown", "passed", "unproven", "failed"]
+"""Of the From address. `failed` is DMARC's word, and `unproven` any other check without a pass."""
 
 
 class Document(NamedTuple):
@@ -28,7 +31,38 @@ class Document(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        return cls(**json.loads(zlib.decompress(packed)))
+        """Also from a lesson's text, which holds more."""
+        stored = json.loads(zlib.decompress(packed))
+        return cls(*(stored.get(name, "") for name in cls._fields))
+
+
+class Origin(NamedTuple):
+    """Who is writing. Addresses are in lower case. Lessons store it, so fields are only added."""
+
+    author: str = ""
+    """The From address."""
+    name: str = ""
+    proof: Proof = "unknown"
+    signers: tuple[str, ...] = ()
+    reply_to: str = ""
+    list_id: str = ""
+    list_address: str = ""
+    """Where members post. A newsletter has none."""
+    is_bulk: bool = False
+    is_forwarded: bool = False
+    is_automatic: bool = False
+    """A bounce, a vacation reply or the like."""
+    recipients: tuple[str, ...] = ()
+    """The first few in To."""
+    answers: tuple[str, ...] = ()
+    """The Message-IDs that it refers to, the nearest first."""
+
+    @property
+    def domain(self) -> str:
+        return self.author.rpartition("@")[2]
+
+
+_NOBODY = Origin()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +72,7 @@ class Message:
     """16 bytes, the same for the copy on the wire and the delivered one."""
     message_id: str
     is_gtube: bool
+    origin: Origin = _NOBODY
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +81,8 @@ class Site:
 
     own_hosts: tuple[str, ...] = ()
     subject_tag: str | None = None
+    trusted: tuple[str, ...] = ()
+    """The ids under which its verifiers write Authentication-Results."""
 
 
 class Example(NamedTuple):

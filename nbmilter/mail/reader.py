@@ -13,6 +13,7 @@ from nbmilter.mail.fields import list_fields
 from nbmilter.mail.header import MAX_VALUE_BYTES, message_header
 from nbmilter.mail.identity import identity_of
 from nbmilter.mail.mime import MAX_PARTS, find_parts
+from nbmilter.mail.origin import read_origin
 from nbmilter.mail.text import normalise
 
 MAX_SUBJECT = 500
@@ -34,6 +35,7 @@ def read_message(raw: bytes, site: Site) -> Message:
         message_id=normalise(header.get(b"message-id").decode(errors="replace"), MAX_MESSAGE_ID),
         is_gtube=body.has_gtube
         or raw.find(GTUBE.encode(), start, start + _SEARCHED_FOR_GTUBE) >= 0,
+        origin=read_origin(header, site.trusted),
     )
 
 

@@ -8,20 +8,26 @@ counts as shared any more, and every server sends again what the stream lacks.
 
 import contextlib
 import json
+import time
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import redis
 
-from nbmilter.config.schema import ClusterSettings
+from nbmilter.config.schema import AuthenticationSettings, ClusterSettings
 from nbmilter.errors import UserError
 from nbmilter.store import exchange
+from nbmilter.store.correspondents import Correspondents, noted_from_json, noted_to_json
+from nbmilter.store.database import KeptOpen
 from nbmilter.store.journal import Journal
 
 FORMAT = 2
 _EVENTS_PER_READ = 5
 _TIMEOUT_SECONDS = 10
 _SMALL_EVENT_BYTES = 1000
+_PAUSE_AFTER_FAULT_SECONDS = 30
+
+T = TypeVar("T")
 
 
 class ClusterError(UserError):
@@ -30,12 +36,20 @@ class ClusterError(UserError):
 
 class Replicator:
     def __init__(
-        self, journal: Journal, settings: ClusterSettings, on_bad_event: Callable[[str], None]
+        self,
+        journal: Journal,
+        settings: ClusterSettings,
+        on_bad_event: Callable[[str], None],
+        authentication: AuthenticationSettings | None = None,
     ) -> None:
+        """Correspondents travel too, if `authentication` has the site's domains."""
+        self._limits = authentication or AuthenticationSettings()
+        self._correspondents = KeptOpen(Correspondents, journal.state_dir)
         self._journal = journal
         self._stream = settings.stream
         self._on_bad_event = on_bad_event
         self._ends_large = False
+        self._paused_until = 0.0
         with _explaining():
             self._redis: Any = redis.Redis.from_url(
                 settings.url or "", socket_timeout=_TIMEOUT_SECONDS, socket_connect_timeout=2
@@ -46,6 +60,7 @@ class Replicator:
 
     def __exit__(self, *_: object) -> None:
         self._redis.close()
+        self._correspondents.close()
 
     def unshared(self) -> int:
         return exchange.count_unshared(self._journal)
@@ -58,6 +73,7 @@ class Replicator:
         is_full = len(events) > _EVENTS_PER_READ
         self._ends_large = bool(events) and _size(events[-1][1]) > _SMALL_EVENT_BYTES
         if place and (not events or events.pop(0)[0].decode() != place):
+            self._with_correspondents(Correspondents.share_nothing)
             with self._journal.writing():
                 exchange.share_nothing(self._journal)
                 self._journal.set_fact("stream_place", "")
@@ -71,6 +87,8 @@ class Replicator:
         """Add what the stream lacks. Call it only after receiving everything."""
         with self._journal.reading():
             events = list(exchange.unshared_events(self._journal))
+        if noted := self._with_correspondents(Correspondents.unshared):
+            events.append(exchange.empty_event() | {"correspondents": noted_to_json(noted)})
         if events or self._ends_large:
             # Every poll reads the last event again, to see that it is still there: so, a small one.
             with _explaining(), self._redis.pipeline(transaction=True) as together:
@@ -86,6 +104,7 @@ class Replicator:
             oldest = self._redis.xrange(self._stream, count=1)
             age = self._redis.time()[0] - int(oldest[0][0].split(b"-")[0]) / 1000 if oldest else 0
             needed = sum(self._journal.counts())
+            needed += self._with_correspondents(Correspondents.count) or 0
             is_bloated = self._journal.fact("stream_entries", 0) > 10 * needed + 10_000
             if age > max(max_age, 3600) or (is_bloated and age > 3600):
                 self._redis.delete(self._stream)
@@ -96,14 +115,32 @@ class Replicator:
         if stated_format.isdigit() and int(stated_format) > FORMAT:
             raise ClusterError("another server runs a newer nbmilter; upgrade this one")
         try:
-            event = exchange.read_event(json.loads(fields[b"event"]), stated_format == b"1")
+            content = json.loads(fields[b"event"])
+            event = exchange.read_event(content, stated_format == b"1")
+            noted = noted_from_json(content.get("correspondents", {}))
         except (ValueError, KeyError, TypeError) as error:
             self._on_bad_event(f"skipped the malformed event {event_id}: {type(error).__name__}")
-            event = exchange.read_event(exchange.empty_event(), is_format_1=False)
+            event, noted = exchange.read_event(exchange.empty_event(), is_format_1=False), []
+        if noted:
+            self._with_correspondents(lambda store: store.merge(noted, self._limits))
         with journal.writing():
             exchange.merge(journal, event)
             journal.set_fact("stream_place", event_id)
-            journal.count_up("stream_entries", max(len(event.votes), len(event.lessons)))
+            journal.count_up(
+                "stream_entries", max(len(event.votes), len(event.lessons), len(noted))
+            )
+
+    def _with_correspondents(self, work: Callable[[Correspondents], T]) -> T | None:
+        """A fault in their file is reported, and does not hold up lessons."""
+        if not self._limits.own_domains or time.monotonic() < self._paused_until:
+            return None
+        try:
+            with self._correspondents as store:
+                return work(store)
+        except (UserError, OSError) as error:
+            self._paused_until = time.monotonic() + _PAUSE_AFTER_FAULT_SECONDS
+            self._on_bad_event(f"correspondents are not being shared: {error}")
+            return None
 
 
 def _size(fields: dict[bytes, bytes]) -> int:

@@ -21,16 +21,23 @@ _NEW_SCHEMA = """
         identity BLOB NOT NULL, teacher TEXT NOT NULL, name TEXT NOT NULL,
         is_spam INTEGER, document BLOB, arrived REAL NOT NULL, taught REAL NOT NULL, user TEXT,
         batch TEXT NOT NULL, is_single INTEGER NOT NULL, stamp TEXT NOT NULL,
-        expired INTEGER NOT NULL, is_format_1 INTEGER NOT NULL, version INTEGER NOT NULL
+        expired INTEGER NOT NULL, is_format_1 INTEGER NOT NULL, version INTEGER NOT NULL,
+        is_move INTEGER NOT NULL
     );
     CREATE INDEX votes_by_key ON votes (identity, teacher, name);
     CREATE INDEX votes_by_successor ON votes (superseded_by, is_shared);
     CREATE INDEX automatic_votes ON votes (superseded_by, is_spam, taught)
         WHERE teacher IN ('trap', 'auto');
 
+    CREATE TABLE moves (
+        position INTEGER, key INTEGER, move INTEGER NOT NULL, PRIMARY KEY (position, key)
+    ) WITHOUT ROWID;
+    CREATE INDEX moves_by_key ON moves (key);
+
     ALTER TABLE entries ADD COLUMN teacher TEXT;
     ALTER TABLE entries ADD COLUMN backers TEXT NOT NULL DEFAULT '[]';
     ALTER TABLE entries ADD COLUMN is_single INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE entries ADD COLUMN is_move INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE entries ADD COLUMN is_doubted INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX by_teacher ON entries (user COLLATE NOCASE, taught)
         WHERE superseded_by IS NULL AND teacher IN ('admin', 'user');
@@ -59,6 +66,9 @@ _LAST_STEPS = (
         UPDATE tallies SET lessons = lessons - 1, doubted = doubted - OLD.is_doubted
         WHERE teacher = OLD.teacher AND is_spam = OLD.is_spam;
     END""",
+    """CREATE TRIGGER drop_move AFTER DELETE ON votes BEGIN
+        DELETE FROM moves WHERE position = OLD.position;
+    END""",
     # A daemon of 0.1.0 that still has the file open must not acknowledge a lesson with no vote.
     """CREATE TRIGGER refuse_format_1 BEFORE INSERT ON entries WHEN NEW.teacher IS NULL BEGIN
         SELECT RAISE(ABORT, 'the journal was upgraded; restart nbmilter');
@@ -67,7 +77,10 @@ _LAST_STEPS = (
 
 
 def as_vote(entry: Entry, taught_in: Version | None) -> Vote:
-    """Format 1 only names who taught. An address, or a lesson through spamd, is a user's."""
+    """Format 1 only names who taught. An address, or a lesson through spamd, is a user's.
+
+    It is no move, so that an upgrade settles no sender for anyone.
+    """
     is_user = "@" in (entry.user or "") or (taught_in is not None and taught_in.origin == "spamd")
     is_single = 0 < taught_in.spam + taught_in.ham <= _MOST_SINGLES if taught_in else is_user
     teacher: Teacher = "user" if is_user else "admin"
@@ -129,7 +142,7 @@ def _entries_by_message(sql: sqlite3.Connection) -> Iterator[list[tuple[int, Ent
 
 def _append(sql: sqlite3.Connection, vote: Vote) -> None:
     position = sql.execute(
-        f"INSERT INTO votes VALUES (NULL, NULL, 0{', ?' * 14})", vote[:14]
+        f"INSERT INTO votes VALUES (NULL, NULL, 0{', ?' * 14}, 0)", vote[:14]
     ).lastrowid
     sql.execute(
         "UPDATE votes SET superseded_by = ?1 WHERE (identity, teacher, name) = (?2, ?3, ?4)"

@@ -26,6 +26,7 @@ from nbmilter.store.records import (
     document_digest,
     weighings_from_json,
 )
+from nbmilter.store.texts import Text
 from nbmilter.store.votes import Votes
 
 _ENTRY_COLUMNS = ", ".join(Entry._fields)
@@ -166,6 +167,7 @@ class Journal(Database):
                 expired=bool(entry.expired),
                 backers=tuple(json.loads(row[Entry._fields.index("backers")])),
                 is_single=bool(entry.is_single),
+                is_move=bool(entry.is_move),
             )
 
     def lessons(self) -> list[Entry]:
@@ -263,7 +265,10 @@ class Journal(Database):
         return bytes(self.sql.execute(query, [entry.document]).fetchone()[0])
 
     def document(self, entry: Entry | Vote) -> Document:
-        return Document.unpack(self.packed_document(entry))
+        return self.text(entry).document
+
+    def text(self, entry: Entry | Vote) -> Text:
+        return Text(self.packed_document(entry))
 
     def begin_version(
         self, kind: VersionKind, author: Author, restores: str | None = None

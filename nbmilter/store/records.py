@@ -56,6 +56,8 @@ class Vote(NamedTuple):
     expired: bool = False
     is_format_1: bool = False
     version: int = 0
+    is_move: bool = False
+    """A user's own filing, which also settles the message's sender for that user."""
 
     @property
     def key(self) -> tuple[bytes, Teacher, str]:
@@ -102,6 +104,7 @@ class Entry(NamedTuple):
     backers: tuple[str, ...] = ()
     """The names of the first few users who agree on it."""
     is_single: bool = False
+    is_move: bool = False
 
     def is_same_lesson(self, other: "Entry") -> bool:
         """Whether the weights of one are right for the other."""
@@ -208,6 +211,7 @@ def _shared_fields(record: Mapping[str, Any]) -> dict[str, Any]:
         "expired": bool(record["expired"]),
         "teacher": TEACHERS[TEACHERS.index(record.get("teacher", "admin"))],
         "is_single": bool(record.get("is_single")),
+        "is_move": bool(record.get("is_move")),
     }
 
 

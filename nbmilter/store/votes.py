@@ -2,9 +2,10 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from nbmilter.store.moves import LATEST_FIRST, index_move
 from nbmilter.store.records import Teacher, Vote
 
 _COLUMNS = ", ".join(Vote._fields)
@@ -31,7 +32,7 @@ class Votes:
         self._sql = sql
 
     def where(self, condition: str, *arguments: object) -> Iterator[Vote]:
-        flags = ("is_single", "expired", "is_format_1")
+        flags = ("is_single", "expired", "is_format_1", "is_move")
         for row in self._sql.execute(f"SELECT {_COLUMNS} FROM votes WHERE {condition}", arguments):
             vote = Vote._make(row)
             yield vote._replace(
@@ -43,7 +44,8 @@ class Votes:
         """Make each its teacher's current vote, and count it in its version."""
         tallies: Counter[tuple[int, bool | None]] = Counter()
         for vote in votes:
-            position = self._sql.execute(_INSERT, vote).lastrowid
+            position = self._sql.execute(_INSERT, vote).lastrowid or 0
+            index_move(self._sql, position, vote)
             self._sql.execute(
                 f"UPDATE votes SET superseded_by = ? WHERE {_KEY}"
                 " AND +superseded_by IS NULL AND position < ?",
@@ -79,6 +81,21 @@ class Votes:
         fallen = self.where(f"superseded_by > ?1 AND +position <= ?1 AND {users}", position)
         risen = self.where(f"position > ? AND +superseded_by IS NULL AND {users}", position)
         return list(fallen), list(risen)
+
+    def of_users(self) -> Iterator[tuple[bytes, str, bool]]:
+        """The message, the user and the label of each standing vote. There may be millions."""
+        query = f"SELECT identity, name, is_spam FROM votes WHERE {_STANDING} AND teacher = 'user'"
+        return self._sql.execute(query)
+
+    def moves_of(self, names: Sequence[str]) -> list[Vote]:
+        """The standing moves of these users, the latest first."""
+        condition = f"{_STANDING} AND is_move AND name IN ({', '.join('?' * len(names))})"
+        return list(self.where(f"{condition} ORDER BY {LATEST_FIRST}", *names))
+
+    def latest_move(self, key: int, move: int) -> Vote | None:
+        positions = "SELECT position FROM moves WHERE key = ? AND move = ?"
+        condition = f"position IN ({positions}) AND +superseded_by IS NULL ORDER BY {LATEST_FIRST}"
+        return next(self.where(condition, key, move), None)
 
     def cast_before(self, time: float) -> list[Vote]:
         return list(self.where(f"{_STANDING} AND taught < ?", time))

@@ -1,0 +1,51 @@
+"""The addresses and the display name in a header field."""
+
+import re
+
+from nbmilter.mail.decoding import decode_header
+from nbmilter.mail.text import normalise
+
+MAX_NAME = 100
+
+_DELIMITER = re.compile(r'\\.|["()]')
+_SYNTAX = re.compile(r"[\s;,=<>]")
+_ADDRESS = r"[^\s<>,;:@]{1,200}+@[^\s<>,;:@]{1,253}+"
+_BRACKETED = re.compile(rf"<\s*+(?:mailto:)?({_ADDRESS})[^<>]{{0,200}}+>")
+_BARE = re.compile(rf"(?<![^\s<,;:]){_ADDRESS}")
+
+
+def without_asides(value: str) -> str:
+    """Comments go, and what a quoted string holds can no longer pass for syntax (RFC 5322 3.2)."""
+    pieces, start, depth, is_quoted = [], 0, 0, False
+    for found in _DELIMITER.finditer(value):
+        mark, before = found[0], value[start : found.start()]
+        if mark == '"' and not depth:
+            pieces.append(_SYNTAX.sub("_", before) if is_quoted else before)
+            is_quoted = not is_quoted
+        elif mark == "(" and not is_quoted:
+            pieces.append("" if depth else f"{before} ")
+            depth += 1
+        elif mark == ")" and depth:
+            depth -= 1
+        else:
+            continue
+        start = found.end()
+    return "".join(pieces) + ("" if depth else value[start:])
+
+
+def addresses_in(value: bytes) -> list[str]:
+    """In lower case. An address that stands in a display name is none of them."""
+    if not value:
+        return []
+    text = without_asides(value.decode(errors="replace")).lower()
+    found = (_BRACKETED.findall(each) or _BARE.findall(each) for each in text.split(","))
+    return [address.rstrip(".") for mailbox in found for address in mailbox]
+
+
+def display_name(value: bytes) -> str:
+    name = value.rpartition(b"<")[0] if b"<" in value else value.partition(b"(")[2]
+    return normalise(decode_header(name), MAX_NAME).strip("\"') ")
+
+
+def domain_of(address: str) -> str:
+    return address.rpartition("@")[2]

@@ -1,0 +1,80 @@
+"""What the site's own verifiers wrote in Authentication-Results (RFC 8601)."""
+
+import re
+from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
+
+from nbmilter.mail.addresses import domain_of, without_asides
+from nbmilter.mail.document import Proof
+from nbmilter.mail.domains import in_unicode, organisation
+
+_MOST_SIGNERS = 4
+_ID_WITHIN = 500
+_PAIR = re.compile(r"(?<![\w./-])([\w.-]++)(?:/\d+)?\s*+=\s*+(\S*)")
+_DOMAIN_PROPERTIES = {
+    "dmarc": ("header.from",),
+    "dkim": ("header.d", "header.i"),
+    "spf": ("smtp.mailfrom",),
+}
+
+
+class Authentication(NamedTuple):
+    proof: Proof = "unknown"
+    signers: tuple[str, ...] = ()
+    """Other organisations that passed DKIM or SPF, such as a list's."""
+
+
+class _Result(NamedTuple):
+    method: str
+    outcome: str
+    owner: str
+
+
+def authentication_of(
+    author: str, fields: Iterable[bytes], trusted: Container[str]
+) -> Authentication:
+    """`fields` are the values of Authentication-Results. Only the `trusted` ids are believed."""
+    owner = _owner(author)
+    by_field = [list(_results(field, trusted)) for field in fields]
+    results = [each for found in by_field for each in found]
+    # Beside a failure of DMARC, a pass in another field is older than that verdict, or forged.
+    failing = next((found for found in by_field if _fails_dmarc(found)), None)
+    proof: Proof = "unknown"
+    if _has_passed(failing or results, owner):
+        proof = "passed"
+    elif failing:
+        proof = "failed"
+    elif results and all(each.outcome != "temperror" for each in results):
+        proof = "unproven"
+    signers = {each.owner for each in results if each.outcome == "pass"} - {owner, ""}
+    return Authentication(proof, tuple(sorted(signers)[:_MOST_SIGNERS]))
+
+
+def _fails_dmarc(results: Iterable[_Result]) -> bool:
+    return any((each.method, each.outcome) == ("dmarc", "fail") for each in results)
+
+
+def _has_passed(results: Iterable[_Result], owner: str) -> bool:
+    return bool(owner) and any(
+        outcome == "pass" and (passed == owner or (method == "dmarc" and not passed))
+        for method, outcome, passed in results
+    )
+
+
+def _results(field: bytes, trusted: Container[str]) -> Iterator[_Result]:
+    writer, *statements = without_asides(field.decode(errors="replace")).lower().split(";")
+    # A version may follow the id, and OpenDKIM can append a slash and the queue id.
+    name = "".join(writer.split()[:1]).partition("/")[0].rstrip(".")
+    # The border removes forgeries by the id's plain spelling, so no other spelling will do.
+    if name not in trusted or name.encode() not in field[:_ID_WITHIN].lower():
+        return
+    for statement in statements:
+        pairs = _PAIR.findall(statement)
+        if pairs and (names := _DOMAIN_PROPERTIES.get(pairs[0][0])):
+            stated = dict(reversed(pairs))
+            identity = next((stated[each] for each in names if each in stated), "")
+            yield _Result(pairs[0][0], pairs[0][1], _owner(identity))
+
+
+def _owner(identity: str) -> str:
+    return in_unicode(organisation(domain_of(identity)))

@@ -1,0 +1,1 @@
+"""Who is writing, as evidence beside the classifier's. No I/O."""

@@ -1,0 +1,177 @@
+"""One move settles a sender for one user."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from nbmilter.cli import nbmilter
+from nbmilter.config.schema import AuthenticationSettings, Thresholds
+from nbmilter.learning import teaching, undo
+from nbmilter.learning.teaching import UserLesson
+from nbmilter.store import members
+from nbmilter.store.backup import write_backup
+from nbmilter.store.members import Members
+from tests.support.letters import AUTHENTICATION, letter, through
+from tests.support.site import ADMIN
+
+NEWS, DEALS = "news@garden.example", "deals@shop.example"
+ANN, BOB = "ann@example.org", "bob@example.org"
+FOOTER = "You asked for these at https://shop.example/leave"
+
+
+def deals(dmarc="pass", author=DEALS, **fields):
+    return letter(author, dmarc, is_spammy=True, footer=FOOTER, **fields)
+
+
+def is_settled(office, raw, user=ANN):
+    return "move" in office.findings(raw, user)
+
+
+@pytest.mark.parametrize("dmarc", ["pass", None])
+def test_one_move_to_junk_tags_later_issues_for_that_user_alone(office, dmarc):
+    office.vote("Ann", letter(NEWS, dmarc), True)
+    issue = letter(NEWS, dmarc)
+    assert [office.verdict(issue, each) for each in (ANN, "ann+x@example.org")] == ["spam"] * 2
+    assert office.verdict(issue, BOB) == office.verdict(issue, ANN, BOB) == "ham"
+    assert office.verdict(letter("orders@garden.example", dmarc), ANN) == "ham"
+
+
+def test_it_needs_no_settings_and_never_withholds(make_office):
+    thresholds = Thresholds(tag=0.9, reject=0.9)
+    office = make_office(authentication=AuthenticationSettings(), thresholds=thresholds)
+    office.vote("ann", letter(NEWS), True)
+    assert office.receive(letter(NEWS), ANN).verdict.action == "tag"
+
+
+@pytest.mark.parametrize(
+    ("authors", "field"),
+    [
+        (["kim@garden.example", "lee@mail.garden.example"], {"list_id": "<weekly.garden.example>"}),
+        (["news-7f3a91@garden.example", "news-08bc2e@garden.example"], {"precedence": "bulk"}),
+    ],
+)
+def test_a_newsletter_is_known_though_its_address_changes(office, authors, field):
+    office.vote(ANN, letter(authors[0], "pass", **field), True)
+    assert office.verdict(letter(authors[1], "pass", **field), ANN) == "spam"
+
+
+def test_one_rescue_passes_later_issues_but_no_forgery_or_lookalike(office):
+    office.vote(ANN, deals(), False)
+    assert [office.verdict(deals(), each) for each in (ANN, BOB)] == ["ham", "spam"]
+    for imitation in (
+        deals("fail"),
+        deals("none"),
+        deals(None),
+        deals(author="deals@sh0p.example"),
+    ):
+        assert not is_settled(office, imitation)
+
+
+def test_rescuing_a_lookalike_does_not_make_it_real(office):
+    office.vote(ANN, letter("billing@tirnber.example", "pass"), False)
+    assert office.verdict(letter("billing@tirnber.example", "pass"), ANN) == "unsure"
+
+
+def test_without_authentication_a_rescue_is_bounded_and_needs_resemblance(office):
+    office.vote(ANN, deals(None), False)
+    assert office.findings(deals(None), ANN)["move"].weight == pytest.approx(-8)
+    assert not is_settled(office, letter(DEALS, is_spammy=True, footer="https://evil.example/pay"))
+    assert not is_settled(office, deals("fail"))
+
+
+def test_junking_spam_on_a_list_blocks_neither_the_list_nor_its_members(office):
+    office.vote(ANN, letter("x@spam.example", **through("wood")), True)
+    office.vote(ANN, letter("Spammer via Wood <wood@lists.example>", **through("wood")), True)
+    for member in ("kim@stranger.example", "Kim via Wood <wood@lists.example>"):
+        assert not is_settled(office, letter(member, **through("wood")))
+    assert is_settled(office, letter("x@spam.example", **through("wood")))
+
+
+@pytest.mark.parametrize("settings", [{}, {"authentication": AuthenticationSettings()}])
+@pytest.mark.parametrize("user", ["ann", ANN])
+def test_junking_a_forged_colleague_does_not_block_the_real_one(make_office, settings, user):
+    office = make_office(**settings)
+    office.vote(user, letter("boss@example.org", "fail", is_spammy=True), True)
+    assert office.verdicts([letter("boss@example.org", to=ANN)], user)[0].category == "ham"
+
+
+def test_junking_a_forgery_leaves_the_real_sender_and_its_rescue_alone(office):
+    office.vote(ANN, deals(), False)
+    office.vote(ANN, deals("fail"), True)
+    assert office.verdict(deals(), ANN) == "ham"
+
+
+def test_the_latest_move_wins_and_undo_takes_it_back(office):
+    verdicts = []
+    for is_spam in (True, False, True):
+        office.vote(ANN, letter(NEWS, "pass"), is_spam)
+        verdicts.append(office.verdict(letter(NEWS, "pass"), ANN))
+    undo.undo_batch(office.keeper, office.version, ADMIN)
+    assert [*verdicts, office.verdict(letter(NEWS, "pass"), ANN)] == ["spam", "ham", "spam", "ham"]
+    undo.undo_user(office.keeper, "ann", ADMIN)
+    assert not is_settled(office, letter(NEWS, "pass"))
+
+
+def test_a_mailbox_run_counts_only_what_was_moved(office):
+    def found(raw, is_spam):
+        teaching.learn(office.keeper, [UserLesson(raw, is_spam, ANN)], ADMIN, force=False)
+        return office.verdict(letter(NEWS, "pass"), ANN)
+
+    read = letter(NEWS, "pass")
+    assert found(letter(NEWS, "pass"), True) == "spam"
+    assert found(read, False) == "spam"
+    assert found(letter(NEWS, "pass", x_spam_flag="YES"), False) == "ham"
+    assert found(letter(NEWS, "pass", x_spam_flag="YES"), True) == "ham"
+    assert found(letter(NEWS, "pass"), True) == "spam"
+    office.vote(ANN, read, False)
+    assert office.verdict(letter(NEWS, "pass"), ANN) == "ham"
+
+
+def test_patches_a_rebuild_and_a_backup_give_the_same_senders(make_office, tmp_path, monkeypatch):
+    def senders(snapshot):
+        arrays = Members(snapshot.arrays).arrays()
+        return np.concatenate(
+            [arrays[name] for name in ("moves", "senders", "user_votes")]
+        ).tolist()
+
+    monkeypatch.setattr(members, "_MOST_RECENT", 6)
+    office, other = make_office(), make_office("other")
+    for number in range(8):
+        office.vote(ANN, deals(None, f"n{number % 3}@shop.example"), number % 2 == 0)
+    undo.undo_batch(office.keeper, office.version - 1, ADMIN)
+    patched = senders(office.keeper.published())
+    write_backup(office.journal, tmp_path / "backup")
+    undo.import_backup(other.keeper, tmp_path / "backup", ADMIN)
+    assert patched == senders(office.keeper.reweigh()) == senders(other.keeper.published())
+
+
+def test_the_commands_explain_list_and_forget(office, tmp_path):
+    config, issue = tmp_path / "nbmilter.yaml", tmp_path / "issue.eml"
+    settings = {"state_dir": str(office.config.state_dir), "model": {"min_messages": 10}}
+    config.write_text(yaml.safe_dump(settings | {"authentication": AUTHENTICATION}))
+    issue.write_bytes(letter(NEWS, "pass"))
+
+    def run(*arguments):
+        return CliRunner().invoke(nbmilter, [*map(str, arguments), "-c", str(config)]).output
+
+    office.vote(ANN, letter(NEWS, "pass", subject="Bulbs in May"), True)
+    office.vote(ANN, deals(), False)
+    assert run("scan", issue, "--user", "ann").startswith("spam")
+    assert run("scan", issue).startswith("ham")
+    explained = run("explain", issue, "--user", "ann")
+    assert f"{ANN} moved mail from {NEWS} to Junk" in explained and "Bulbs in May" in explained
+    listed = json.loads(run("senders", "list", "--user", "ann", "--json"))
+    assert [(each["sender"], each["verdict"]) for each in listed] == [
+        (DEALS, "ham"),
+        (NEWS, "spam"),
+    ]
+    assert "has moved no mail from" in run("senders", "forget", "--user", "bob", NEWS)
+    assert "or give --all" in run("senders", "forget", "--user", "ann")
+    assert "Withdrew 1 move " in run("senders", "forget", "--user", "ann", "Garden.example")
+    assert run("scan", issue, "--user", "ann").startswith("ham")
+    assert DEALS in run("senders", "list", "--user", ANN)
+    run("senders", "forget", "--user", "ann", "--all")
+    assert "no sender" in run("senders", "list", "--user", ANN)

@@ -1,0 +1,84 @@
+import pytest
+
+from nbmilter.mail.document import Site
+from nbmilter.mail.reader import read_message
+from nbmilter.store.texts import Text, pack_text
+
+SITE = Site(trusted=("mx.example.org",))
+
+
+def message(*results, author="Dana <dana@news.shop.co.uk>"):
+    fields = [f"Authentication-Results: {each}\r\n" for each in results]
+    return read_message(f"{''.join(fields)}From: {author}\r\n\r\nHello\r\n".encode(), SITE)
+
+
+@pytest.mark.parametrize(
+    ("results", "proof"),
+    [
+        ("dmarc=pass header.from=news.shop.co.uk", "passed"),
+        ('\r\n\tDKIM = Pass (2048-bit key; unprotected) header.d="Shop.co.uk"', "passed"),
+        ("dkim=fail header.d=shop.co.uk; dkim=pass header.i=@mail.shop.co.uk", "passed"),
+        ("spf=pass smtp.mailfrom=SRS0=a=b@bounce.shop.co.uk; dkim=none", "passed"),
+        ("dkim=pass header.d=other.co.uk", "unproven"),
+        ("dkim=pass header.d=co.uk", "unproven"),
+        ("dmarc=pass header.from=other.example", "unproven"),
+        ("spf=pass smtp.helo=shop.co.uk", "unproven"),
+        ("spf=none (a (b); dkim=pass header.d=shop.co.uk )", "unproven"),
+        ('spf=pass smtp.mailfrom="a;dkim=pass header.d=shop.co.uk "@evil.example', "unproven"),
+        ("dmarc=fail header.from=news.shop.co.uk; dkim=pass header.d=evil.example", "failed"),
+        ("dkim=temperror header.d=shop.co.uk", "unknown"),
+        ("none", "unknown"),
+    ],
+)
+def test_a_pass_counts_only_for_the_authors_organisation(results, proof):
+    assert message(f"mx.example.org; {results}").origin.proof == proof
+
+
+@pytest.mark.parametrize(
+    ("writer", "is_believed"),
+    [
+        ("MX.example.org 1", True),
+        ('(ours) "mx.example.org"', True),
+        ("mx.example.org/4F1A2B", True),
+        ("mx.example.org.evil.example", False),
+        ("evil.example (mx.example.org)", False),
+        # The border looks for the id as it is spelt, and would let these through.
+        ('mx.exa""mple.org', False),
+        (" " * (998 - len("Authentication-Results: mx.exa")) + "mx.exa\r\n mple.org", False),
+    ],
+)
+def test_only_trusted_ids_are_believed(writer, is_believed):
+    assert (message(f"{writer}; dmarc=pass").origin.proof == "passed") == is_believed
+
+
+def test_a_pass_in_another_field_does_not_cancel_a_failure_of_dmarc():
+    results = "mx.example.org; dmarc=fail", "mx.example.org; dkim=pass header.d=shop.co.uk"
+    assert message(*results).origin.proof == "failed"
+
+
+@pytest.mark.parametrize(
+    "author", ["a@shop.co.uk, b@x.example", "a@shop.co.uk\r\nFrom: b@x.example"]
+)
+def test_two_authors_are_never_authenticated(author):
+    assert message("mx.example.org; dmarc=pass", author=author).origin.proof == "unproven"
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ('"Reyes, Dana" <Dana@Shop.example>', "Reyes, Dana"),
+        ('"Boss <boss@example.org>" <dana@shop.example>', "Boss <boss@example.org>"),
+        ("boss@example.org <dana@shop.example>", "boss@example.org"),
+        ("dana@shop.example (Dana)", "Dana"),
+        ("=?utf-8?q?D=C3=A1na?=\r\n <dana@shop.example>", "Dána"),
+    ],
+)
+def test_the_author_is_the_address_and_not_the_name(written, name):
+    assert message(author=written).origin[:2] == ("dana@shop.example", name)
+
+
+def test_a_lesson_keeps_the_origin_and_an_old_one_still_has_its_author():
+    read = message("mx.example.org; dmarc=pass; spf=pass smtp.mailfrom=esp.example")
+    text = Text(pack_text(read))
+    assert (text.document, text.origin) == (read.document, read.origin)
+    assert Text(read.document.pack()).origin == read.origin._replace(proof="unknown", signers=())
