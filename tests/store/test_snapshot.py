@@ -62,7 +62,7 @@ def test_a_newer_or_broken_journal_is_refused_and_left_alone(tmp_path):
     Journal(tmp_path).close()
     path = tmp_path / Journal.FILE_NAME
     newer = sqlite3.connect(path)
-    newer.execute("PRAGMA user_version = 2")
+    newer.execute(f"PRAGMA user_version = {Journal.FORMAT + 1}")
     newer.close()
     with pytest.raises(UserError, match="newer nbmilter"):
         Journal(tmp_path)
