@@ -1,52 +1,21 @@
-"""The style of each element: its attributes, the rules that select it, and which of them win.
-
-A rule that applies only on some screens or in some states can show an element, but never hide it.
-"""
+"""The style of each element: which rules select it, and in what order they and its tag apply."""
 
 import functools
-import re
-from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nbmilter.mail import css
-from nbmilter.mail.css_values import UNKNOWN, USUAL_FONT_SIZE, Declaration, read_declaration
-from nbmilter.mail.references import resolve_references
+from nbmilter.mail.style import Block, Style, style_of
+from nbmilter.mail.tags import LONGEST_CACHED, Tag, attributes, read_tag
 
-Style = dict[str, Any]
-"""A value for each aspect that is set: see `css_values.PROPERTIES`."""
-Names = frozenset[str]
-"""What selectors know an element by: `p`, `.class`, `#id` and `*`."""
+Lineage = tuple[css.Names, "Lineage"] | None
+"""The names of an element, and the lineage of its parent."""
 
-_ATTRIBUTE = re.compile(
-    r"""[\s/]*+([^\s/>=]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s>]*+)))?"""
-)
-_BARE_HEX = re.compile(r"[0-9a-f]{6}")
-_USUAL_FONT = Declaration("font size", (USUAL_FONT_SIZE, 0))
-_OWN_COLOUR = Declaration("colour", UNKNOWN)
-_CONTROL = (_USUAL_FONT, _OWN_COLOUR, Declaration("background", UNKNOWN))
-_DEFAULTS = {
-    # Some readers do not carry the font into a table.
-    "table": (_USUAL_FONT, _OWN_COLOUR),
-    "template": (Declaration("removed", True),),
-    **dict.fromkeys(["button", "select", "textarea", "mark", "svg"], _CONTROL),
-}
-_WITHOUT_OWN_BOX = frozenset(["a", "b", "em", "font", "i", "span", "strong", "td", "th", "u"])
-_STYLE_ATTRIBUTES: dict[str, Sequence[tuple[str, str]]] = {
-    **dict.fromkeys(["g", "text", "tspan"], (("display", "display"), ("opacity", "opacity"))),
-    "font": [("color", "color")],
-    "body": [("text", "color"), ("bgcolor", "background-color")],
-    **{
-        name: [("bgcolor", "background-color")]
-        for name in ["table", "tbody", "thead", "tfoot", "tr", "td", "th", "marquee"]
-    },
-}
-_REVEALING = {"colour": UNKNOWN, "background": UNKNOWN, "font size": _USUAL_FONT.value}
-_REVEALING_WHEN_SET = ("image", "outlined", "inline")
-
-_LONGEST_ATTRIBUTE = 60
-_LONGEST_CACHED_TAG = 1000
+_MEDIA = frozenset(["media"])
 _LONGEST_CACHED_SHEETS = 30_000
+_COSTLIEST_KEPT = 60
+_MOST_KEPT_ELEMENTS = 300
+_MOST_KEPT_STYLES = 8
 # The work of each step, in about a microsecond.
 _TAG_COST, _SELECTOR_COST, _DECLARATION_COST = 15, 5, 15
 
@@ -58,26 +27,72 @@ class TooMuchWork(Exception):
 class _Rule(NamedTuple):
     rank: tuple[int, int]
     selector: css.Selector
-    declarations: tuple[str, ...]
-    is_sure: bool
-
-
-class _Tag(NamedTuple):
-    names: Names
-    defaults: tuple[Declaration, ...]
-    presentation: tuple[str, ...]
-    inline: tuple[str, ...]
+    block: Block
 
 
 class Element(NamedTuple):
     """All that bears on a start tag, wherever it stands."""
 
-    tag: _Tag
+    tag: Tag
+    asked_names: css.Names
+    """Those of its names that rules for its descendants ask about."""
     rules: list[_Rule]
     nested_rules: list[_Rule]
     """Those that also depend on its ancestors."""
-    styles: dict[tuple[int, ...], Style]
-    """Its style under each set of nested rules that has been met."""
+    declarations: frozenset[str]
+    cost: int
+    styles: dict[tuple[int, ...], Style | None]
+    """Its style under each choice of nested rules that has been met."""
+
+
+class _Sheets:
+    """A page's style sheets. Mail from one template has the same, and shares their elements."""
+
+    def __init__(self, style_elements: tuple[str, ...]) -> None:
+        self._index: dict[str, list[_Rule]] = {}
+        self._outer_names: set[str] = set()
+        self._elements: dict[Tag, Element] = {}
+        rules: list[css.Rule] = []
+        for element in style_elements:
+            tag, _, sheet = element.partition(">")
+            rules += css.read_rules(sheet, attributes(tag, "style", _MEDIA).get("media", ""))
+        for number, rule in enumerate(rules):
+            declarations = css.split_declarations(rule.declarations)
+            for selector in css.read_selectors(rule.selectors) if declarations else ():
+                block = declarations, rule.is_sure and selector.is_sure
+                self._index.setdefault(min(selector.compounds[0][0], default="*"), []).append(
+                    _Rule((selector.specificity, number), selector, block)
+                )
+                self._outer_names |= selector.outer_names
+
+    def element(self, source: str, name: str) -> Element:
+        tag = read_tag(source, name)
+        if (element := self._elements.get(tag)) is None:
+            element = self._with_rules(tag)
+            if len(self._elements) == _MOST_KEPT_ELEMENTS:
+                self._elements.clear()
+            if len(source) <= LONGEST_CACHED and element.cost <= _COSTLIEST_KEPT:
+                self._elements[tag] = element
+        return element
+
+    def _with_rules(self, tag: Tag) -> Element:
+        rules: list[_Rule] = []
+        nested_rules: list[_Rule] = []
+        texts, cost = [*tag.presentation, *tag.inline], 0
+        for key in self._index.keys() & tag.names:
+            cost += len(self._index[key])
+            for rule in self._index[key]:
+                compounds = rule.selector.compounds
+                if compounds[0][0] <= tag.names:
+                    (nested_rules if compounds[1:] else rules).append(rule)
+                    texts += rule.block[0]
+        asked_names = tag.names & self._outer_names
+        return Element(
+            tag, asked_names, rules, nested_rules, frozenset(texts), cost + len(texts), {}
+        )
+
+
+_cached_sheets = functools.lru_cache(maxsize=32)(_Sheets)
 
 
 class Cascade:
@@ -91,8 +106,8 @@ class Cascade:
         self._declarations_seen: set[str] = set()
         sheets = "".join(style_elements)
         self.spend(len(sheets) // 4 + _SELECTOR_COST * sum(map(sheets.count, "{},<")))
-        index = _index_rules if len(sheets) <= _LONGEST_CACHED_SHEETS else _index_rules.__wrapped__
-        self._rules = index(tuple(style_elements))
+        read = _cached_sheets if len(sheets) <= _LONGEST_CACHED_SHEETS else _Sheets
+        self._sheets = read(tuple(style_elements))
 
     def spend(self, work: int) -> None:
         self._work_left -= work
@@ -101,132 +116,44 @@ class Cascade:
 
     def element(self, source: str, name: str) -> Element:
         self.spend(_TAG_COST + len(source) // 4)
-        tag = (_read_tag if len(source) <= _LONGEST_CACHED_TAG else _read_tag.__wrapped__)(
-            source, name
-        )
-        element = Element(tag, [], [], {})
-        for key in self._rules.keys() & tag.names:
-            self.spend(len(self._rules[key]))
-            for rule in self._rules[key]:
-                compounds = rule.selector.compounds
-                if compounds[0][0] <= tag.names:
-                    (element.nested_rules if compounds[1:] else element.rules).append(rule)
+        element = self._sheets.element(source, name)
+        self._work_left -= element.cost
+        if unseen := element.declarations - self._declarations_seen:
+            self._declarations_seen |= unseen
+            self.spend(_DECLARATION_COST * len(unseen) + 2 * len("".join(unseen)))
         return element
 
-    def style(self, element: Element, ancestors: Sequence[Names], around: Names) -> Style:
-        """`ancestors` are the names of each, from the root down, and `around` is all of them."""
-        tag, rules, nested_rules, styles = element
-        nested: tuple[int, ...] = ()
+    def style(self, element: Element, lineage: Lineage, around: css.Names) -> Style | None:
+        """`lineage` is the parent's, and `around` has the asked names of all the ancestors."""
+        tag, _, rules, nested_rules, _, cost, styles = element
+        chosen: tuple[int, ...] = ()
         if nested_rules:
             self.spend(len(nested_rules))
-            nested = tuple(
-                [
-                    number
-                    for number, rule in enumerate(nested_rules)
-                    if rule.selector.compounds[1][0] <= around
-                    and self._is_within(rule.selector, 1, ancestors)
-                ]
-            )
-        if not (nested or rules or tag.defaults or tag.presentation or tag.inline):
-            return {}
-        if nested not in styles:
-            declarations = [*tag.defaults, *self._read(tag.presentation)]
-            for rule in sorted(rules + [nested_rules[n] for n in nested], key=attrgetter("rank")):
-                block = self._read(rule.declarations)
-                declarations += block if rule.is_sure else filter(None, map(_revealing, block))
-            declarations += self._read(tag.inline)
-            declarations.sort(key=attrgetter("is_important"))
-            styles[nested] = {aspect: value for aspect, value, _ in declarations}
-        return styles[nested]
+            for number, (_, selector, _) in enumerate(nested_rules):
+                if selector.outer_names <= around and (
+                    selector.is_orderless or self._is_within(selector, 1, lineage)
+                ):
+                    chosen += (number,)
+            self._work_left -= cost // 2 if chosen else 0
+        if chosen in styles:
+            return styles[chosen]
+        ranked = sorted(rules + [nested_rules[n] for n in chosen], key=attrgetter("rank"))
+        blocks = (tag.presentation, True), *[rule.block for rule in ranked], (tag.inline, True)
+        read = style_of if cost <= _COSTLIEST_KEPT else style_of.__wrapped__
+        style = read(tag.defaults, blocks)
+        if not chosen or len(styles) < _MOST_KEPT_STYLES:
+            styles[chosen] = style
+        return style
 
-    def _is_within(self, selector: css.Selector, step: int, ancestors: Sequence[Names]) -> bool:
+    def _is_within(self, selector: css.Selector, step: int, lineage: Lineage) -> bool:
         """Whether the ancestors match the compounds from `step` on."""
         if step == len(selector.compounds):
             return True
         names, must_be_parent = selector.compounds[step][0], selector.compounds[step - 1][1]
-        depths = range(len(ancestors))[::-1][: 1 if must_be_parent else None]
-        self.spend(2 + len(ancestors) // 8)
-        return any(
-            self._is_within(selector, step + 1, ancestors[:depth])
-            for depth in depths
-            if names <= ancestors[depth]
-        )
-
-    def _read(self, texts: tuple[str, ...]) -> list[Declaration]:
-        declarations: list[Declaration] = []
-        self._work_left -= len(texts)
-        for text in texts:
-            if text not in self._declarations_seen:
-                self._declarations_seen.add(text)
-                self.spend(_DECLARATION_COST + 2 * len(text))
-            declarations += read_declaration(text)
-        return declarations
-
-
-@functools.lru_cache(maxsize=64)
-def _index_rules(style_elements: tuple[str, ...]) -> dict[str, list[_Rule]]:
-    """Each rule that matters, under one of the names that its subject must have."""
-    rules: list[css.Rule] = []
-    for element in style_elements:
-        tag, _, sheet = element.partition(">")
-        rules += css.read_rules(sheet, _attributes(tag, "style").get("media", ""))
-    index: dict[str, list[_Rule]] = {}
-    for number, rule in enumerate(rules):
-        declarations = css.split_declarations(rule.declarations)
-        for selector in css.read_selectors(rule.selectors) if declarations else ():
-            is_sure = rule.is_sure and selector.is_sure
-            index.setdefault(min(selector.compounds[0][0], default="*"), []).append(
-                _Rule((selector.specificity, number), selector, declarations, is_sure)
-            )
-    return index
-
-
-@functools.lru_cache(maxsize=4096)
-def _read_tag(source: str, name: str) -> _Tag:
-    attribute = _attributes(source, name).get
-    names = [
-        name,
-        "*",
-        f"#{attribute('id', '')}",
-        *[f".{c}" for c in attribute("class", "").split()],
-    ]
-    style = resolve_references(attribute("style", ""))
-    defaults = list(_DEFAULTS.get(name, ()))
-    if style and name in _WITHOUT_OWN_BOX:
-        defaults.append(Declaration("inline", True))
-    if attribute("hidden") is not None:
-        defaults.append(Declaration("removed", True))
-    if attribute("background"):
-        defaults.append(Declaration("image", True))
-    if name == "a" and attribute("href") is not None:
-        defaults.append(_OWN_COLOUR)
-    if name == "font" and attribute("size"):
-        defaults.append(_USUAL_FONT)
-    presentation = [
-        as_declaration(css_name, value)
-        for key, css_name in _STYLE_ATTRIBUTES.get(name, ())
-        if (value := attribute(key))
-    ]
-    return _Tag(
-        frozenset(names), tuple(defaults), tuple(presentation), css.split_declarations(style)
-    )
-
-
-def as_declaration(css_name: str, value: str) -> str:
-    """The declaration that an attribute such as `bgcolor=ffffff` stands for."""
-    value = value.strip().lower()[:_LONGEST_ATTRIBUTE]
-    return f"{css_name}:{'#' if _BARE_HEX.fullmatch(value) else ''}{value}"
-
-
-def _attributes(tag: str, name: str) -> dict[str, str]:
-    """Of two with one name, the first counts."""
-    found = _ATTRIBUTE.findall(tag, len(name) + 1)
-    return {key.lower(): double or single or bare for key, double, single, bare in reversed(found)}
-
-
-def _revealing(declaration: Declaration) -> Declaration | None:
-    """What is left of a declaration that may or may not apply."""
-    aspect, value, is_important = declaration
-    if aspect in _REVEALING:
-        return Declaration(aspect, _REVEALING[aspect], is_important)
-    return declaration if bool(value) == (aspect in _REVEALING_WHEN_SET) else None
+        is_within, climbed = False, 0
+        while lineage and not is_within and not (must_be_parent and climbed):
+            own, lineage = lineage
+            is_within = names <= own and self._is_within(selector, step + 1, lineage)
+            climbed += 1
+        self.spend(2 + climbed // 8)
+        return is_within

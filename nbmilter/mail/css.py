@@ -11,6 +11,10 @@ from typing import NamedTuple
 
 from nbmilter.mail.css_values import PROPERTIES
 
+Names = frozenset[str]
+"""What selectors know an element by: `p`, `.class`, `#id` and `*`."""
+
+_LONGEST_CACHED_BLOCK = 1000
 _MAX_DECLARATION = 300
 _MAX_SELECTOR = 300
 
@@ -28,11 +32,15 @@ _PSEUDO_ELEMENT = re.compile(r"::|:before|:after")
 
 
 class Selector(NamedTuple):
-    compounds: tuple[tuple[frozenset[str], bool], ...]
+    compounds: tuple[tuple[Names, bool], ...]
     """From the subject outwards: `p`, `.class` and `#id`, and whether the next is its parent."""
     specificity: int
     is_sure: bool
     """False if it also asks for something that we do not check, such as `:hover`."""
+    outer_names: Names
+    """All that it asks of ancestors."""
+    is_orderless: bool
+    """Whether it is enough that each of those is the name of some ancestor."""
 
 
 class Rule(NamedTuple):
@@ -44,6 +52,11 @@ class Rule(NamedTuple):
 
 def split_declarations(block: str) -> tuple[str, ...]:
     """Those that may matter, in lower case. One that is too long gets a value that is unknown."""
+    return (_split if len(block) <= _LONGEST_CACHED_BLOCK else _split.__wrapped__)(block)
+
+
+@functools.lru_cache(maxsize=2048)
+def _split(block: str) -> tuple[str, ...]:
     block = _without_comments(block.lower())
     has_opaque = "(" in block or "'" in block or '"' in block or "\\" in block
     pieces = _DECLARATIONS.findall(block) if has_opaque else block.split(";")
@@ -92,7 +105,7 @@ def read_selectors(group: str) -> list[Selector]:
 def _selector(text: str) -> Selector | None:
     if not text or _PSEUDO_ELEMENT.search(text):
         return None
-    compounds: list[tuple[frozenset[str], bool]] = []
+    compounds: list[tuple[Names, bool]] = []
     specificity, is_sure = 0, True
     for combinator, compound in reversed(_COMPOUND.findall(text)):
         simples = [s if s[0] in ".#" else s.lower() for s in _SIMPLE_SELECTOR.findall(compound)]
@@ -103,5 +116,12 @@ def _selector(text: str) -> Selector | None:
         is_sure = is_sure and len(names) == len(set(simples))
         compounds.append((names, combinator == ">"))
         if combinator in ("+", "~"):
-            return Selector(tuple(compounds), specificity, is_sure=False)
-    return Selector(tuple(compounds), specificity, is_sure) if compounds else None
+            is_sure = False
+            break
+    if not compounds:
+        return None
+    outer = frozenset([name for names, _ in compounds[1:] for name in names])
+    is_orderless = len(compounds) == 1 or (
+        len(compounds) == 2 and len(outer) == 1 and not compounds[0][1]
+    )
+    return Selector(tuple(compounds), specificity, is_sure, outer, is_orderless)

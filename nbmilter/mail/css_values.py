@@ -189,5 +189,9 @@ def blends_in(colour: Colour, background: Colour) -> bool:
     if not background:
         return False
     red, green, blue, opacity = colour
-    contrast = max(abs(red - background[0]), abs(green - background[1]), abs(blue - background[2]))
-    return contrast * opacity <= _LEAST_CONTRAST
+    least = _LEAST_CONTRAST / opacity
+    return (
+        abs(red - background[0]) <= least
+        and abs(green - background[1]) <= least
+        and abs(blue - background[2]) <= least
+    )

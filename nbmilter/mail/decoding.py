@@ -29,7 +29,7 @@ _LABEL_IN_MARKUP = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _MARKUP_SEARCHED = 8192
-_PLAIN_ASCII = bytes(range(128)).replace(b"\x1b", b"")
+_NEEDS_A_CHARSET = bytes([code >= 128 or code == 0x1B for code in range(256)])
 # Those that mailers use. With all that chardet knows, short texts come out as EBCDIC or DOS.
 _LIKELY_NAMES = """utf-8 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 koi8-r
     iso8859-2 gb18030 big5 cp932 euc-jp cp949 iso2022_jp_2 iso2022_jp_ext"""
@@ -118,10 +118,15 @@ def _codec_in_markup(content: bytes) -> str | None:
 
 
 def _detected_codec(content: bytes) -> str:
+    first = content.translate(_NEEDS_A_CHARSET).find(1)
+    return _codec_of_sample(content[max(0, first - _SAMPLE_LEAD) : first + _SAMPLE_BYTES])
+
+
+@functools.lru_cache(maxsize=256)
+def _codec_of_sample(sample: bytes) -> str:
+    """Cached, since mail that lacks a label is mostly sent in bulk."""
     import chardet  # Slow to import, and most mail declares its charset.
 
-    first = len(content) - len(content.lstrip(_PLAIN_ASCII))
-    sample = content[max(0, first - _SAMPLE_LEAD) : first + _SAMPLE_BYTES]
     try:
         detected = chardet.detect(sample, include_encodings=_LIKELY_CODECS, compat_names=False)
     except RuntimeError:  # Python's iso2022_jp_2 codec fails so on some escapes.

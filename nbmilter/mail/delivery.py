@@ -64,13 +64,23 @@ def is_own_hop(received: bytes, site: Site) -> bool:
 def restore_lines(content: bytes) -> bytes:
     """Lines ending in LF, and whole again where Postfix broke them."""
     if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b" ")
-    return _BROKEN_LINE.sub(b"", content) if len(content) > _LONGEST_LINE else content
+        joined = content.replace(b"\r", b"")  # Twice as quick as replacing the pair.
+        is_paired = len(content) - len(joined) == content.count(b"\r\n")
+        content = joined if is_paired else content.replace(b"\r\n", b"\n").replace(b"\r", b" ")
+    return _BROKEN_LINE.sub(b"", content) if _has_long_line(content) else content
+
+
+def _has_long_line(content: bytes) -> bool:
+    start = 0
+    while start + _LONGEST_LINE < len(content):
+        if not (start := content.rfind(b"\n", start, start + _LONGEST_LINE) + 1):
+            return True
+    return False
 
 
 def unquote_mbox(text: str) -> str:
     """Mailboxes differ in how many `>` they put before "From ", so none are kept."""
-    return _QUOTED_FROM.sub("\nFrom ", "\n" + text) if ">From " in text else text
+    return _QUOTED_FROM.sub("\nFrom ", "\n" + text) if ">" in text and ">From " in text else text
 
 
 def remove_subject_tag(subject: str, site: Site) -> str:

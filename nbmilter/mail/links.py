@@ -16,7 +16,7 @@ _MAX_HOST = 253
 _MAX_WRAPPINGS = 3
 _MAX_UNWRAPPED_TEXT = 2**15
 
-_ADDRESS = re.compile("://([^\0- \"'<>\xa0\u3000]{1,2000})")
+_ADDRESS = re.compile("://([^\0- \"'<>\xa0\u3000]{1,2000}+)")
 # What a browser also follows: references in the scheme, backslashes, or no scheme at all.
 _ODD_TARGET = re.compile(
     r"""=(?<=[fFnNcC]=)["']?((?:[htpsHTPS]{0,5}&[#c]|(?i:https?):\\|//)[^"'\s<>]{1,300})"""
@@ -49,7 +49,7 @@ _AUTHORITY = re.compile(r"(?:[^/?#\\]*@)?(\[[\da-fA-F:.]+\]|[\w.%-]*?(?=__;)|[\w
 
 def find_addresses(text: str) -> list[str]:
     """Without their schemes."""
-    return _ADDRESS.findall(text)
+    return _ADDRESS.findall(text) if "/" in text else []
 
 
 def find_addresses_in_markup(markup: str, pages: int) -> list[str]:

@@ -47,13 +47,19 @@ def nest(tags: list[str], names: list[str]) -> tuple[dict[int, int], list[int]]:
     for index, name in enumerate(names):
         if name in _NO_CONTENT:
             pass
-        elif tags[index][1] == "/":
-            if name not in _NEVER_CLOSED:
+        elif (tag := tags[index])[1] == "/":
+            if name in _NEVER_CLOSED:
+                pass
+            elif current >= 0 and name == names[current]:
+                opened[name].pop()
+                current = parents[current]
+            else:
                 current = close(name, _BODY if name == "table" else tables[-1])
-        elif tags[index][-2] != "/":
-            for ended in _ENDED_BY.get(name, ()):
-                if opened[ended][-1] > tables[-1]:
-                    current = close(ended, lists[-1] if ended == "li" else _BODY)
+        elif tag[-2] != "/":
+            if name in _ENDED_BY:
+                for ended in _ENDED_BY[name]:
+                    if opened[ended][-1] > tables[-1]:
+                        current = close(ended, lists[-1] if ended == "li" else _BODY)
             parents[index] = current
             opened[name].append(index)
             current = index

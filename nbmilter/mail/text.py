@@ -41,8 +41,15 @@ def normalise(text: str, limit: int) -> str:
 def compose(text: str, limit: int) -> str:
     """NFKC, for a text whose white space is collapsed."""
     pieces = [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
-    composed = "".join([unicodedata.normalize("NFKC", piece) for piece in pieces])
+    composed = "".join(map(_nfkc, pieces))
     return text if composed == text else collapse(composed, limit)
+
+
+def _nfkc(text: str) -> str:
+    """In two steps, the slow one is skipped where nothing is left to compose, as in Chinese."""
+    if unicodedata.is_normalized("NFKC", text):
+        return text
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text))
 
 
 def collapse(text: str, limit: int) -> str:
