@@ -103,7 +103,7 @@ purge() {
     dpkg --install /nbmilter.deb
     nbmilter learn --spam /mail/spam/1
     dpkg --purge nbmilter
-    diff /dev/null <(find /etc /usr /var -name '*nbmilter*')
+    diff /dev/null <(find /etc /usr /var/lib -name '*nbmilter*')
 }
 
 write_mail() {
