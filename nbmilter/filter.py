@@ -79,7 +79,7 @@ class Filter:
         """The verdict that `user` gets, or else the site's, with so many pieces of evidence."""
         raw = _as_bytes(raw)
         with self.scanner() as scanner:
-            return _result(scanner.scan(raw, Envelope(user=user)), evidence)
+            return result_of(scanner.scan(raw, Envelope(user=user)), evidence)
 
     def scan_all(
         self, raws: Iterable[bytes], user: str | None = None, *, evidence: int = _EVIDENCE
@@ -87,7 +87,7 @@ class Filter:
         """The same for each message, and quicker than one at a time."""
         raws = list(map(_as_bytes, raws))
         with self.scanner() as scanner:
-            return [_result(scan, evidence) for scan in scanner.scan_all(raws, user)]
+            return [result_of(scan, evidence) for scan in scanner.scan_all(raws, user)]
 
     def learn(self, raw: bytes, spam: bool = True, user: str | None = None) -> bool:
         """Teach as that user, or else as the admin. False if they had taught the same already."""
@@ -149,7 +149,7 @@ def _author(user: str | None) -> Author:
     return Author("python", user, is_user=user is not None)
 
 
-def _result(scan: Scan, evidence: int) -> Result:
+def result_of(scan: Scan, evidence: int) -> Result:
     verdict = scan.verdict
     return Result(
         probability=verdict.probability,
