@@ -13,7 +13,6 @@ from nbmilter.classifiers.protocol import Evidence
 from nbmilter.config.loader import find_config, load_config
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.learning import teaching
 from nbmilter.learning.keeper import Keeper, current_snapshot
 from nbmilter.learning.progress import Progress, silent
 from nbmilter.mail.sources import why_not_mail
@@ -49,8 +48,12 @@ class Result:
 class Filter:
     """Threads may share one, and their calls take turns. Do not carry one across a fork."""
 
-    def __init__(self, config: Config, progress: Progress = silent) -> None:
+    def __init__(
+        self, config: Config, progress: Progress = silent, *, is_brief: bool = False
+    ) -> None:
+        """A brief one maps the model: a quicker start, but fatal if someone truncates the file."""
         self._config = config
+        self._is_brief = is_brief
         self._progress = progress
         self._lock = threading.RLock()
         self._journal = KeptOpen(Journal, config.state_dir)
@@ -91,6 +94,8 @@ class Filter:
 
     def learn(self, raw: bytes, spam: bool = True, user: str | None = None) -> bool:
         """Teach as that user, or else as the admin. False if they had taught the same already."""
+        from nbmilter.learning import teaching  # Slow to import, and scanning never needs it.
+
         raw, author = _as_bytes(raw), _author(user)
         if not isinstance(spam, bool):
             raise TypeError(f"spam must be True or False, not {spam!r}")
@@ -102,6 +107,8 @@ class Filter:
 
     def forget(self, raw: bytes, user: str | None = None) -> bool:
         """Withdraw that user's vote or, as the admin, everyone's. False if there was none."""
+        from nbmilter.learning import teaching
+
         raw, author = _as_bytes(raw), _author(user)
         with self.keeper() as keeper:
             return teaching.forget(keeper, [raw], author).changed > 0
@@ -125,7 +132,7 @@ class Filter:
         moment = (journal.head(), file_state(self._file.path)) if journal else None
         if self._scanner is None or moment != self._scanned_at:
             self._scanner = None  # A refresh that fails may have changed its arrays.
-            snapshot = self._held_if_current(journal) if journal else None
+            snapshot = self._held_if_current(journal) if journal and not self._is_brief else None
             model = ServedModel(snapshot or current_snapshot(self._config))
             self._scanner, self._scanned_at = Scanner(self._config, model), moment
         return self._scanner
