@@ -43,6 +43,10 @@ class Entry:
     """From the name to the program."""
     options: tuple[Setting, ...]
 
+    @property
+    def name(self) -> str:
+        return self.line.split()[0]
+
     def with_options(self, *options: Setting) -> "Entry":
         return dataclasses.replace(self, options=self.options + options)
 
@@ -97,6 +101,7 @@ _DEGRADES = Harm("problem", "the client's address or DSN requests are lost, or 8
 _THROTTLES = Harm("problem", "inbound mail is throttled")
 _MAY_STOP = Harm("warning", "inbound mail stays in the queue if that applies to this hop")
 _MAY_DEGRADE = Harm("warning", "8-bit mail can bounce if that applies to this hop")
+_FORGETS = Harm("problem", "nbmilter sees neither the client's address nor the queue id")
 _MAY_BOUNCE = Harm("warning", "a delay can become a bounce")
 _REFUSES = Harm("warning", "mail that has passed once is checked again, and can bounce")
 _SLOWS = Harm("warning", "inbound mail is delayed when there is much of it")
@@ -130,6 +135,26 @@ TRANSPORT = Entry(
         Setting("smtp_quote_rfc821_envelope", "yes", _ALTERS),
         Setting("smtp_line_length_limit", "0"),
         Setting("disable_mime_output_conversion", "yes"),
+    ),
+)
+
+LMTP_TRANSPORT = Entry(
+    "nbmilter_lmtp unix - - n - - lmtp",
+    (
+        Setting("syslog_name", "postfix/nbmilter-lmtp"),
+        Setting("lmtp_send_xforward_command", "yes", _FORGETS),
+        Setting("lmtp_assume_final", "yes"),
+        Setting("lmtp_bind_address", "0.0.0.0", _STOPS, _binds_to_loopback),
+        Setting("lmtp_bind_address6", "::", _STOPS, _binds_to_loopback),
+        Setting("lmtp_tls_security_level", "none", _STOPS, _has_no_tls_duty),
+        Setting("lmtp_tls_wrappermode", "no", _STOPS),
+        Setting("lmtp_tls_policy_maps", "", _MAY_STOP),
+        Setting("lmtp_sasl_auth_enable", "no"),
+        Setting("lmtp_discard_lhlo_keywords", "", _DEGRADES, _keeps_needed_keywords),
+        Setting("lmtp_discard_lhlo_keyword_address_maps", "", _MAY_DEGRADE),
+        Setting("lmtp_mail_timeout", "300s", _SLOWS, _at_least(240)),
+        Setting("lmtp_rcpt_timeout", "300s", _SLOWS, _at_least(240)),
+        Setting("lmtp_data_done_timeout", "600s", _DUPLICATES, _at_least(300)),
     ),
 )
 
@@ -190,9 +215,14 @@ _REINJECTION_OF_CHECKED_MAIL = REINJECTION.with_options(
     )
 )
 
+
+def pace_of(transport: Entry) -> tuple[Setting, ...]:
+    return tuple(dataclasses.replace(each, name=f"{transport.name}_{each.name}") for each in PACE)
+
+
 BLUEPRINTS = {
     "after-queue": Blueprint(
-        tuple(dataclasses.replace(each, name=f"nbmilter_{each.name}") for each in PACE),
+        pace_of(TRANSPORT),
         (
             _PORT_25.with_options(
                 Setting("content_filter", "nbmilter:[127.0.0.1]:10025"),
@@ -226,5 +256,12 @@ BLUEPRINTS = {
             Setting("milter_default_action", "tempfail"),
         ),
         (_REINJECTION_OF_CHECKED_MAIL, _CLEANUP),
+    ),
+    "lmtp": Blueprint(
+        (
+            Setting("virtual_transport", "nbmilter_lmtp:inet:127.0.0.1:10028"),
+            *pace_of(LMTP_TRANSPORT),
+        ),
+        (LMTP_TRANSPORT,),
     ),
 }

@@ -4,13 +4,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbmilter.config.schema import Config
-from nbmilter.doctor import inheritance, machine, model, reinjection, wiring
+from nbmilter.doctor import (
+    authentication,
+    delivery,
+    inheritance,
+    machine,
+    model,
+    outbound,
+    reinjection,
+    wiring,
+)
 from nbmilter.doctor.finding import Finding
-from nbmilter.doctor.postfix import read_postfix
-from nbmilter.doctor.routes import Route, all_routes
+from nbmilter.doctor.postfix import Postfix, read_postfix
+from nbmilter.doctor.routes import Route, our_routes
 
 # Each takes our configuration, Postfix's, and the routes by which Postfix reaches us.
-_CHECKS = (
+_CHECKS_OF_SETTINGS = (
     wiring.check_wired,
     wiring.check_chroot,
     wiring.check_transport,
@@ -24,9 +33,17 @@ _CHECKS = (
     inheritance.check_pace,
     inheritance.check_address_mappings,
     inheritance.check_displaced_filter,
+    outbound.check_outbound,
+    delivery.check_lmtp_wired,
+    delivery.check_delimiter,
+    reinjection.check_spamc_pipe,
+)
+_CHECKS_OF_RUNNING_SYSTEM = (
     reinjection.check_relay,
     reinjection.check_release,
-    reinjection.check_spamc_pipe,
+    delivery.check_lmtp_relay,
+    authentication.check_border,
+    authentication.check_order,
     machine.check_listening,
     machine.check_sockets,
     machine.check_state,
@@ -45,9 +62,19 @@ class Examination:
         return sum(finding.severity == "problem" for finding in self.findings)
 
 
-def examine(config: Config, postfix_dir: Path | None) -> Examination:
+def examine(
+    config: Config, postfix_dir: Path | None, dovecot_file: Path | None = None
+) -> Examination:
     postfix = read_postfix(postfix_dir)
-    ours = [route for route in all_routes(postfix) if route.is_ours(config)]
+    ours = our_routes(config, postfix)
+    found = examine_settings(config, postfix)
+    found += (each for check in _CHECKS_OF_RUNNING_SYSTEM for each in check(config, postfix, ours))
+    found += delivery.check_dovecot(config, ours, dovecot_file)
     # Services that share a setting from main.cf give the same finding.
-    found = dict.fromkeys(finding for check in _CHECKS for finding in check(config, postfix, ours))
-    return Examination(ours, sorted(found, key=lambda finding: finding.severity != "problem"))
+    return Examination(ours, sorted(dict.fromkeys(found), key=lambda f: f.severity != "problem"))
+
+
+def examine_settings(config: Config, postfix: Postfix) -> list[Finding]:
+    """What can be said of settings that are not in force yet."""
+    ours = our_routes(config, postfix)
+    return [finding for check in _CHECKS_OF_SETTINGS for finding in check(config, postfix, ours)]

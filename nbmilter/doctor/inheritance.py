@@ -5,12 +5,20 @@ from collections.abc import Iterable, Iterator
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
-from nbmilter.doctor.blueprint import PACE, PROXY_TIMEOUT, REINJECTION, TRANSPORT, Setting
+from nbmilter.doctor.blueprint import (
+    LMTP_TRANSPORT,
+    PACE,
+    PROXY_TIMEOUT,
+    REINJECTION,
+    TRANSPORT,
+    Setting,
+)
 from nbmilter.doctor.finding import Finding, problem, warning
 from nbmilter.doctor.postfix import Postfix, Service
 from nbmilter.doctor.reinjection import release_address
 from nbmilter.doctor.routes import Route
 
+_TRANSPORTS = {"after-queue": TRANSPORT, "lmtp": LMTP_TRANSPORT}
 _ADDRESS_MAPPINGS = (
     "virtual_alias_maps",
     "canonical_maps",
@@ -25,10 +33,13 @@ _ADDRESS_MAPPINGS = (
 
 def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     for route in ours:
-        if route.mode == "after-queue" and route.transport:
-            is_ipv6 = route.endpoint.count(":") > 1
-            unused = "smtp_bind_address" if is_ipv6 else "smtp_bind_address6"
-            yield from _compare(route.transport, (s for s in TRANSPORT.options if s.name != unused))
+        if route.mode in _TRANSPORTS and route.transport:
+            is_ipv6 = route.endpoint.removeprefix("inet:").count(":") > 1
+            unused = "_bind_address" if is_ipv6 else "_bind_address6"
+            options = _TRANSPORTS[route.mode].options
+            yield from _compare(
+                route.transport, (s for s in options if not s.name.endswith(unused))
+            )
         elif route.mode == "before-queue":
             yield from _compare(route.service, [PROXY_TIMEOUT])
     is_proxied = any(route.section == "proxy" for route in ours)
@@ -41,7 +52,7 @@ def _compare(service: Service, wanted: Iterable[Setting]) -> Iterator[Finding]:
     for setting in wanted:
         if setting.harm and not setting.is_met_by(service):
             value = service.settings[setting.name] or "(empty)"
-            option = f"{service.name}/{service.type}/{setting.name}={setting.value}"
+            option = f"{service.key}/{setting.name}={setting.value}"
             yield Finding(
                 setting.harm.severity,
                 "inherited-setting",
@@ -52,7 +63,7 @@ def _compare(service: Service, wanted: Iterable[Setting]) -> Iterator[Finding]:
 
 
 def check_pace(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    for transport in (route.transport for route in ours if route.mode == "after-queue"):
+    for transport in (route.transport for route in ours if route.mode in _TRANSPORTS):
         if transport is None:
             continue
         for setting in PACE:

@@ -5,7 +5,6 @@ import grp
 import ipaddress
 import os
 import pwd
-import socket
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,17 +14,16 @@ from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.doctor.finding import Finding, problem
 from nbmilter.doctor.model import check_model as check_model
 from nbmilter.doctor.postfix import Postfix, ip_addresses
+from nbmilter.doctor.probes import connect
 from nbmilter.doctor.routes import Route
 from nbmilter.errors import UserError
-
-_TIMEOUT = 5
 
 
 def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     used = ((route.section, address) for route, address in _used_addresses(config, ours))
     for section, address in dict.fromkeys(used):
         try:
-            _connect(address)
+            connect(address).close()
         except PermissionError:
             continue  # The socket is for Postfix, and check_sockets looks at it with those eyes.
         except OSError as error:
@@ -53,15 +51,6 @@ def _used_addresses(config: Config, ours: list[Route]) -> list[tuple[Route, List
     return [(route, address) for route in ours for address in route.addresses(config)]
 
 
-def _connect(address: ListenAddress) -> None:
-    if isinstance(address, TcpAddress):
-        socket.create_connection((address.host, address.port), _TIMEOUT).close()
-        return
-    with socket.socket(socket.AF_UNIX) as client:
-        client.settimeout(_TIMEOUT)
-        client.connect(str(address.path))
-
-
 def check_sockets(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     try:
         user = pwd.getpwnam(postfix.settings["mail_owner"])
@@ -76,13 +65,13 @@ def check_sockets(config: Config, postfix: Postfix, ours: list[Route]) -> Iterat
         # Postfix enters its queue directory as root, so the folders above that may be closed.
         folders = [folder for folder in path.parents if folder not in queue.parents]
         for folder in folders:
-            if _is_denied(user, folder, stat.S_IXOTH):
+            if is_denied(user, folder, stat.S_IXOTH):
                 yield problem(
                     "socket-permissions",
                     f"The user {user.pw_name} cannot enter {folder} to reach {address}.",
                     f"chmod o+x {folder}",
                 )
-        if _is_denied(user, path, stat.S_IWOTH):
+        if is_denied(user, path, stat.S_IWOTH):
             yield problem(
                 "socket-permissions",
                 f"The user {user.pw_name} cannot write to {address}.",
@@ -91,7 +80,7 @@ def check_sockets(config: Config, postfix: Postfix, ours: list[Route]) -> Iterat
             )
 
 
-def _is_denied(user: pwd.struct_passwd, path: Path, others_bit: int) -> bool:
+def is_denied(user: pwd.struct_passwd, path: Path, others_bit: int) -> bool:
     with contextlib.suppress(FileNotFoundError, PermissionError):
         found = path.stat()
         if found.st_uid == user.pw_uid:

@@ -1,11 +1,8 @@
 """Postfix's configuration as `postconf` reports it, with `$name` references expanded."""
 
 import ipaddress
-import os
 import re
-import shutil
 import socket
-import subprocess
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +10,7 @@ from pathlib import Path
 
 from nbmilter.config import values
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
-from nbmilter.errors import UserError
+from nbmilter.doctor.programs import run
 
 _ANY_HOST = ("", "0.0.0.0", "::")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -34,9 +31,23 @@ class Service:
     def program(self) -> str:
         return self.command[0]
 
+    @property
+    def key(self) -> str:
+        """What `postconf -M` and `-P` call it."""
+        return f"{self.name}/{self.type}"
+
+    @property
+    def port(self) -> int | None:
+        return _port_number(self.name.rpartition(":")[2]) if self.type == "inet" else None
+
+    @property
+    def is_submission(self) -> bool:
+        return self.port in (465, 587) or bool(
+            re.search("submission|smtps", self.settings["syslog_name"])
+        )
+
     def items(self, setting: str) -> list[str]:
-        """A list setting. A group in braces is one item."""
-        return re.findall(r"\{[^}]*\}|[^\s,]+", self.settings.get(setting, ""))
+        return list_items(self.settings.get(setting, ""))
 
     def is_on(self, setting: str) -> bool:
         return self.settings[setting].lower() == "yes"
@@ -81,19 +92,39 @@ class Postfix:
         """The SMTP server that takes connections to this address."""
         for service in self.services:
             if service.type == "inet" and _is_same_port(service.name, address):
-                if service.program == "postscreen":
-                    return self.named(service.settings["smtpd_service_name"], "pass")
-                return service
+                return self._behind(service)
         return None
+
+    def border(self) -> list[Service]:
+        """The SMTP servers that take mail from the Internet."""
+        listeners = [each for each in self.services if each.program in ("smtpd", "postscreen")]
+        public = [each for each in listeners if each.port == 25] or [
+            each
+            for each in listeners
+            if each.type == "inet" and not each.is_submission and not self.is_way_back(each)
+        ]
+        return list({each.key: each for each in map(self._behind, public) if each}.values())
+
+    def is_way_back(self, service: Service) -> bool:
+        """Whether it takes mail back from a filter, and so skips checks that others make."""
+        is_local = service.name.startswith(("127.", "localhost:", "[::1]:")) and service.port != 25
+        is_unfiltered = self.settings["content_filter"] and not service.settings["content_filter"]
+        is_checked = "no_unknown_recipient_checks" in service.items("receive_override_options")
+        return is_local and bool(is_unfiltered or is_checked)
+
+    def _behind(self, listener: Service) -> Service | None:
+        if listener.program == "postscreen":
+            return self.named(listener.settings["smtpd_service_name"], "pass")
+        return listener
 
 
 def read_postfix(config_dir: Path | None) -> Postfix:
-    main = dict(_postconf(config_dir, "-x"))
+    main = dict(postconf_settings(config_dir, "-x"))
     options: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for name, value in _postconf(config_dir, "-xP"):
+    for name, value in postconf_settings(config_dir, "-xP"):
         entry, _, option = name.rpartition("/")
         options[entry][option] = value
-    fields = dict(_postconf(config_dir, "-xF"))
+    fields = dict(postconf_settings(config_dir, "-xF"))
     # Before compatibility level 1, a chroot field of `-` means yes.
     chroot_marks = ("y", "-") if main["compatibility_level"] == "0" else ("y",)
     services = tuple(
@@ -107,6 +138,11 @@ def read_postfix(config_dir: Path | None) -> Postfix:
         for entry in (name.removesuffix("/service") for name in fields if name.endswith("/service"))
     )
     return Postfix(main, services)
+
+
+def list_items(value: str) -> list[str]:
+    """The items of a list setting. A group in braces is one item, or part of one."""
+    return re.findall(r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,])+", value)
 
 
 def socket_path(endpoint: str) -> str | None:
@@ -154,15 +190,7 @@ def _port_number(port: str) -> int | None:
         return None
 
 
-def _postconf(config_dir: Path | None, flags: str) -> list[tuple[str, str]]:
-    program = shutil.which("postconf", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
-    if program is None:
-        raise UserError("postconf was not found; run doctor where Postfix is installed")
+def postconf_settings(config_dir: Path | None, flags: str) -> list[tuple[str, str]]:
     folder = ["-c", str(config_dir.absolute())] if config_dir else []
-    result = subprocess.run(
-        [program, *folder, flags], capture_output=True, text=True, errors="replace", check=False
-    )
-    if result.returncode != 0:
-        raise UserError(f"Postfix's configuration cannot be read: {result.stderr.strip()}")
-    lines = (line.partition("=") for line in result.stdout.splitlines())
+    lines = (line.partition("=") for line in run("postconf", *folder, flags).splitlines())
     return [(name.strip(), value.strip()) for name, _, value in lines]

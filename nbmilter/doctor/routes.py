@@ -9,12 +9,19 @@ from nbmilter.config.schema import Config, Listener
 from nbmilter.config.values import ListenAddress
 from nbmilter.doctor.postfix import Postfix, Service
 
-Mode = Literal["after-queue", "before-queue", "milter", "spamc"]
+Mode = Literal["after-queue", "before-queue", "milter", "spamc", "lmtp"]
+_DELIVERY_SETTINGS = (
+    "virtual_transport",
+    "mailbox_transport",
+    "local_transport",
+    "relay_transport",
+)
 
 
 @dataclass(frozen=True)
 class Route:
     service: Service
+    """What takes the mail in. For LMTP, what delivers it."""
     mode: Mode
     setting: str
     """The Postfix parameter that sets it up."""
@@ -27,7 +34,7 @@ class Route:
     @property
     def section(self) -> str:
         """The section of our configuration that serves this mode."""
-        return {"milter": "milter", "spamc": "spamd"}.get(self.mode, "proxy")
+        return {"milter": "milter", "spamc": "spamd", "lmtp": "lmtp"}.get(self.mode, "proxy")
 
     def listener(self, config: Config) -> Listener:
         listener: Listener = getattr(config, self.section)
@@ -49,7 +56,26 @@ class Route:
 
 
 def all_routes(postfix: Postfix) -> list[Route]:
-    return [route for service in postfix.services for route in routes_from(service, postfix)]
+    on_arrival = [route for service in postfix.services for route in routes_from(service, postfix)]
+    return on_arrival + delivery_routes(postfix)
+
+
+def our_routes(config: Config, postfix: Postfix) -> list[Route]:
+    return [route for route in all_routes(postfix) if route.is_ours(config)]
+
+
+def delivery_routes(postfix: Postfix) -> list[Route]:
+    """The ways in which Postfix delivers by LMTP."""
+    routes = []
+    for setting in _DELIVERY_SETTINGS:
+        name, _, endpoint = postfix.settings[setting].partition(":")
+        transport = postfix.named(name, "unix")
+        if transport and transport.program == "lmtp" and endpoint:
+            routes.append(Route(transport, "lmtp", setting, endpoint, transport))
+        elif transport is None and endpoint.startswith(("inet:", "unix:")):
+            missing = Service(name, "unix", ("lmtp",), False, postfix.settings)
+            routes.append(Route(missing, "lmtp", setting, endpoint))
+    return routes
 
 
 def routes_from(service: Service, postfix: Postfix) -> list[Route]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
+from nbmilter.doctor.delivery import is_delivering
 from nbmilter.doctor.finding import Finding, problem, warning
 from nbmilter.doctor.postfix import Postfix, socket_path
 from nbmilter.doctor.routes import Route, all_routes, routes_from
@@ -16,7 +17,11 @@ _OTHER_SPAM_FILTER = re.compile(r":11332$|rspamd|spamass")
 
 
 def check_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    if not ours and config.spamd.listen and not (config.proxy.listen or config.milter.listen):
+    if (
+        not ours
+        and config.spamd.listen
+        and not (config.proxy.listen or config.milter.listen or config.lmtp.listen)
+    ):
         yield warning(
             "not-wired",
             "Only the spamd listener is on, and Postfix does not run spamc.",
@@ -29,7 +34,7 @@ def check_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
             "Postfix sends no mail to nbmilter." + (f" It has {others}." if others else ""),
             _how_to_wire(config),
         )
-    elif public := postfix.smtpd_at(TcpAddress("0.0.0.0", 25)):
+    elif not is_delivering(ours) and (public := postfix.smtpd_at(TcpAddress("0.0.0.0", 25))):
         # Another filter on port 25 may pass mail on to a service that is wired to us.
         is_chained = any(route.mode != "milter" for route in routes_from(public, postfix))
         if not is_chained and all(route.service != public for route in ours):
@@ -41,10 +46,16 @@ def check_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
 
 
 def _how_to_wire(config: Config) -> str:
+    return f"{_by_hand(config)} `nbmilter setup postfix` does that."
+
+
+def _by_hand(config: Config) -> str:
     if isinstance(config.milter.listen, TcpAddress):
         return f"Add inet:{config.milter.listen} to smtpd_milters, and reload Postfix."
     if config.milter.listen:
         return f"Add {config.milter.listen} to smtpd_milters, and reload Postfix."
+    if config.lmtp.listen:
+        return f"Point virtual_transport or mailbox_transport at {config.lmtp.listen}."
     if config.proxy.listen:
         return (
             f"Point content_filter or smtpd_proxy_filter at {config.proxy.listen}, as the snippets "
@@ -79,7 +90,7 @@ def check_other_filters(config: Config, postfix: Postfix, ours: list[Route]) -> 
                 "Remove it, unless it also signs with DKIM or scans for viruses.",
             )
     for service in postfix.services:
-        modes = [route.mode for route in ours if route.service == service]
+        modes = [r.mode for r in ours if r.service == service and r.mode != "lmtp"]
         if len(modes) > 1:
             yield warning(
                 "scored-twice",
@@ -90,14 +101,13 @@ def check_other_filters(config: Config, postfix: Postfix, ours: list[Route]) -> 
 
 def check_transport(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     for route in ours:
-        if route.mode != "after-queue":
-            continue
-        if route.transport is None:
+        if route.mode in ("after-queue", "lmtp") and route.transport is None:
             yield problem(
                 "not-wired",
                 f"{route} names a transport that is not in master.cf, so mail stays in the queue.",
-                "Add the transport from the after-queue snippet in conf/postfix.",
+                f"nbmilter setup postfix --mode {route.mode}",
             )
+        if route.mode != "after-queue" or route.transport is None:
             continue
         name = route.transport.name
         if not route.transport.is_on("smtp_send_xforward_command"):
@@ -181,12 +191,15 @@ def check_local_mail(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
         )
 
 
-def check_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def missing_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> list[str]:
     names = {postfix.settings["myhostname"]} | {r.service.settings["myhostname"] for r in ours}
     known = {*config.own_hosts, "localhost"}
     # As in reading mail, the entry `mx` stands for mx.example.org too.
-    missing = sorted(n for n in map(str.lower, names) if not {n, n.partition(".")[0]} & known)
-    if missing:
+    return sorted(n for n in map(str.lower, names) if not {n, n.partition(".")[0]} & known)
+
+
+def check_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    if missing := missing_own_hosts(config, postfix, ours):
         yield warning(
             "own-hosts",
             f"Postfix calls itself {' and '.join(missing)}, which is not in own_hosts. A "

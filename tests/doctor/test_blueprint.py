@@ -5,7 +5,7 @@ import re
 import pytest
 
 from nbmilter.doctor.blueprint import BLUEPRINTS
-from tests.support.postfix import MODES, SNIPPETS
+from tests.support.postfix import SNIPPETS
 
 
 def shipped_lines(name):
@@ -13,7 +13,7 @@ def shipped_lines(name):
     return re.findall(r"(?m)^[^#\n].*", path.read_text()) if path.exists() else []
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", BLUEPRINTS)
 def test_the_snippets_agree_with_the_blueprint(mode):
     main, master = BLUEPRINTS[mode].main, []
     for entry in BLUEPRINTS[mode].master:

@@ -19,9 +19,11 @@ from nbmilter.cli import nbmilter
 from nbmilter.config.loader import load_config
 from nbmilter.doctor.examination import examine
 from tests.support.daemon import Daemon, free_port
+from tests.support.dovecot import Dovecot
 from tests.support.mail import train
 from tests.support.postfix import INBOUND_SETTINGS, OUTBOUND_SETTINGS
 from tests.support.requirements import need_program, need_root
+from tests.support.smtp import Sink
 
 MAIN_CF = """\
 compatibility_level = 3.6
@@ -53,6 +55,7 @@ class Site:
             folder,
             state_dir=str(trained_state),
             own_hosts=["mx.example.org"],
+            policy={"leave_outbound": True},
             proxy={"relay": self.reinjection},
         )
         self.ports = self.filter.ports
@@ -465,3 +468,84 @@ def test_a_broken_postfix_configuration_is_an_error_that_names_the_line(site):
     (site.etc / "master.cf").write_text("smtp inet\n")
     result = site.doctor()
     assert result.exit_code == 1 and "master.cf: line 1" in result.stderr
+
+
+@pytest.mark.parametrize("mode", ["milter", "after-queue"])
+def test_users_outbound_mail_is_scored(site, mode):
+    site.wire(mode)
+    site.filter.configure(policy={"leave_outbound": False})
+    [finding] = site.findings()
+    assert finding.code == "outbound-scored" and "submission" in finding.message
+    site.filter.configure(policy={"skip_authenticated": True})
+    assert site.diagnosis() == ([] if mode == "milter" else ["warning outbound-scored"])
+    site.filter.configure(policy={"skip_authenticated": False})
+    site.postconf("-P", "submission/inet/smtpd_milters=", "submission/inet/content_filter=")
+    assert site.diagnosis() == []
+
+
+def test_forged_results_must_go_before_the_verifiers_and_we_must_come_after(site):
+    site.wire("milter")
+    site.filter.configure(authentication={"trusted": ["mx.example.org"]})
+    assert site.diagnosis() == ["problem forged-results"]
+    table = "regexp:{ {/^Authentication-Results:.*mx/ IGNORE} }"
+    site.postconf(f"header_checks={table}")
+    assert site.diagnosis() == []
+    site.postconf(f"header_checks=static:DUNNO, {table}")
+    assert site.diagnosis() == ["problem forged-results"]
+    ours = f"inet:127.0.0.1:{site.ports['milter']}"
+    site.postconf(f"header_checks={table}", f"smtpd_milters={ours} unix:opendmarc/opendmarc.socket")
+    assert site.diagnosis() == ["problem verifier-order"]
+    site.postconf(f"smtpd_milters={ours}", "receive_override_options=no_header_body_checks")
+    assert site.diagnosis() == ["problem forged-results", "warning verifier-order"]
+
+
+def test_a_gateways_results_must_get_in(site):
+    site.wire("milter")
+    site.filter.configure(authentication={"trusted": ["gateway.example.org"]})
+    assert site.diagnosis() == ["warning forged-results"]
+
+
+@pytest.fixture
+def delivering(site):
+    """Through LMTP alone, to a stand-in for Dovecot."""
+    with Sink() as sink:
+        site.listeners["lmtp"] = listener = socket.create_server(("127.0.0.1", 0))
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        site.filter.configure(lmtp={"listen": address, "relay": sink.address})
+        site.postconf("-M", "ours/unix=ours unix - - n - - lmtp -o lmtp_send_xforward_command=yes")
+        site.postconf(f"virtual_transport=ours:inet:{address}")
+        yield site
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (["biff=no"], []),
+        (["-MX", "ours/unix"], ["problem not-wired"]),
+        (["-PX", "ours/unix/lmtp_send_xforward_command"], ["problem inherited-setting"]),
+        (["lmtp_tls_security_level=encrypt"], ["problem inherited-setting"]),
+        (["default_destination_rate_delay=1m"], ["problem inherited-setting"]),
+        (["mailbox_transport=ours:unix:private/dovecot-lmtp"], ["warning lmtp-bypassed"]),
+        (["recipient_delimiter=-"], ["warning recipient-delimiter"]),
+    ],
+)
+def test_the_way_to_lmtp(delivering, change, expected):
+    delivering.postconf(*change)
+    assert delivering.diagnosis() == expected
+
+
+def test_the_way_from_lmtp(delivering):
+    delivering.filter.configure(lmtp={"relay": f"127.0.0.1:{free_port()}"})
+    assert delivering.diagnosis() == ["problem next-hop-down"]
+    delivering.filter.configure(lmtp={"relay": delivering.reinjection})
+    assert delivering.diagnosis() == ["problem loop"]
+
+
+def test_dovecot_must_run_sieve_for_spam_to_be_filed(delivering):
+    with Dovecot(delivering.filter) as dovecot:
+        delivering.filter.configure(lmtp={"relay": f"unix:{dovecot.folder}/run/lmtp"})
+        assert delivering.doctor("--dovecot-config", dovecot.config).stdout.endswith(
+            "0 warnings.\n"
+        )
+        (dovecot.folder / "95-nbmilter.conf").write_text("")
+        assert "[spam-not-filed]" in delivering.doctor("--dovecot-config", dovecot.config).stdout
