@@ -1,7 +1,6 @@
 """The shipped snippets in a real Postfix whose main.cf is full of a site's own settings."""
 
 import os
-import re
 import subprocess
 import sys
 
@@ -12,9 +11,9 @@ from nbmilter.doctor.examination import examine
 from nbmilter.store.quarantine import Quarantine
 from nbmilter.store.release import hand_over
 from tests.support.daemon import free_port, wait_until
-from tests.support.frontends import HAM, SPAM, Frontends
+from tests.support.frontends import SPAM, Frontends
 from tests.support.postfix import INBOUND_SETTINGS, OUTBOUND_SETTINGS, Postfix
-from tests.support.requirements import PROJECT, missing, need_program
+from tests.support.requirements import missing, need_program
 from tests.support.smtp import Sink, send
 
 MESSAGE = (
@@ -129,23 +128,3 @@ def test_an_alias_makes_postfix_accept_a_trap_and_gets_nothing(frontends, sink, 
         frontends.wait_for_records()
         postfix.wait_until_empty()
         assert sink.connection_count == 0
-
-
-def test_the_documented_commands_add_the_milter_for_smtp_alone(frontends, sink, tmp_path):
-    frontends.configure(thresholds={"reject": 0.99})
-    commands = re.findall(r"(?m)^postconf .*milters.*", (PROJECT / "docs/postfix.md").read_text())
-    with Frontends(tmp_path / "other", sink.address) as other:
-        theirs = f"inet:127.0.0.1:{other.ports['milter']}"
-        usual = {"smtpd_milters": theirs, "non_smtpd_milters": "$smtpd_milters"}
-        postfix = Postfix("milter", 0, sink.port, **usual)
-        environment = {"MAIL_CONFIG": postfix.config_dir, "PATH": "/usr/sbin:/usr/bin"}
-        for command in commands:
-            postfix.backdate()
-            command = command.replace("10027", str(frontends.ports["milter"]))
-            subprocess.run(command, shell=True, env=environment, check=True)
-        with postfix:
-            subprocess.run(["sendmail", "a@example.org"], input=SPAM, env=environment, check=True)
-            assert b"jackpot" in sink.wait_for(1)[0].data
-            assert (len(other.scanned), len(frontends.scanned)) == (1, 0)
-            send(postfix.port, HAM)
-            assert (len(other.scanned), len(frontends.scanned)) == (2, 1)

@@ -1,0 +1,176 @@
+"""nbmilter's own side of a set-up: its config, and a daemon that serves it."""
+
+import itertools
+import re
+import socket
+import time
+from collections.abc import Callable, Container, Iterable, Mapping
+from pathlib import Path
+
+from nbmilter.config.loader import load_config, parse_config, schema_keys, written_keys
+from nbmilter.config.schema import LISTENERS, Config
+from nbmilter.config.values import ListenAddress, TcpAddress
+from nbmilter.doctor.probes import answers
+from nbmilter.doctor.programs import attempt, find_program, run
+from nbmilter.errors import UserError
+from nbmilter.setup import yaml_text
+from nbmilter.setup.files import Edit, read_text
+from nbmilter.setup.plan import Step, edits_for
+from nbmilter.shipped import shipped_file
+
+UNIT_FOLDER = Path("/etc/systemd/system")
+START_SECONDS = 20
+
+
+class Settings:
+    """The config file, as it is and as it is going to be."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.before = self.config = load_config(path)
+        self.changes: dict[str, yaml_text.Value] = {}
+        self._text = self._edited = read_text(path) or ""
+
+    def set(self, changes: Mapping[str, yaml_text.Value]) -> None:
+        self.changes |= changes
+        self._edited = yaml_text.with_values(self._edited, self.path, changes)
+        self.config = config_of(self._edited, self.path)
+
+    def is_written(self, name: str) -> bool:
+        return name in written_keys(self._text.removeprefix("\N{BOM}"), self.path)
+
+    def turn_on(self, section: str, port: int, taken: Container[int] = ()) -> ListenAddress:
+        """The listener's address. One that is off gets the first free port from `port` on."""
+        if not getattr(self.config, section).listen:
+            self.set({f"{section}.listen": str(self.free_address(port, taken))})
+        addresses: tuple[ListenAddress, ...] = getattr(self.config, section).addresses
+        return reachable(next((a for a in addresses if isinstance(a, TcpAddress)), addresses[0]))
+
+    def free_address(self, port: int, taken: Container[int]) -> TcpAddress:
+        ours = [address for _, address in listeners(self.config)] + [self.config.proxy.relay]
+        candidates = (TcpAddress("127.0.0.1", n) for n in itertools.count(port) if n not in taken)
+        return next(each for each in candidates if each not in ours and is_free(each))
+
+    def step(self, wanted: Iterable[tuple[str, ListenAddress]]) -> Step:
+        """Saves the file, and sees to it that these listeners answer."""
+        edits, wanted = edits_for({self.path: self._edited}), list(wanted)
+        silent = [f"{name}.listen, {at}" for name, at in wanted if not answers(name, at)]
+        if not silent and not needs_restart(self.before, self.config):
+            return Step(edits)
+        if has_unit_for(self.path):
+            edits += low_port_edits(self.config)
+            return restart_step(edits, lambda: wait_for(wanted))
+        if not silent:
+            return Step(edits)
+        listens = {key: value for key, value in self.changes.items() if key.endswith(".listen")}
+        raise UserError(
+            f"nbmilter does not answer at {silent[0]}, and systemd does not run it with "
+            f"{self.path}, so nothing was changed. Run `nbmilter setup service` first. Or "
+            + (f"set {yaml_text.describe(listens)}, " if listens else "")
+            + "start `nbmilter serve` again your own way, and repeat this command"
+        )
+
+
+def config_of(text: str, path: Path) -> Config:
+    return parse_config(text.removeprefix("\N{BOM}"), path)
+
+
+def undo_step(edits: list[Edit], path: Path) -> Step:
+    """For those of the edits that are the daemon's."""
+    edits = [edit for edit in edits if is_the_daemons(edit, path)]
+    if needs_restart(load_config(path), config_after(edits, path)) and has_unit_for(path):
+        return Step(edits, "Restart nbmilter, if it runs", lambda: systemctl("try-restart"))
+    return Step(edits)
+
+
+def is_the_daemons(edit: Edit, config_path: Path) -> bool:
+    return edit.path == config_path or UNIT_FOLDER in edit.path.parents
+
+
+def config_after(edits: list[Edit], path: Path) -> Config:
+    texts = [edit.after or "" for edit in edits if edit.path == path]
+    return config_of(texts[0], path) if texts else load_config(path)
+
+
+def listeners(config: Config) -> list[tuple[str, ListenAddress]]:
+    return [(name, address) for name in LISTENERS for address in getattr(config, name).addresses]
+
+
+def reachable(address: ListenAddress) -> ListenAddress:
+    loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+    if isinstance(address, TcpAddress):
+        return TcpAddress(loopback.get(address.host, address.host), address.port)
+    return address
+
+
+def is_free(address: TcpAddress) -> bool:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        socket.create_server((address.host, address.port), family=family).close()
+    except OSError:
+        return False
+    return True
+
+
+def needs_restart(one: Config, other: Config) -> bool:
+    pairs = zip(schema_keys(one), schema_keys(other), strict=True)
+    return any(key.needs_restart and was != now for (_, key, was), (_, _, now) in pairs)
+
+
+def low_port_edits(config: Config) -> list[Edit]:
+    if not any(isinstance(at, TcpAddress) and at.port < 1024 for _, at in listeners(config)):
+        return []
+    drop_in = shipped_file("systemd/spamd-port.conf")
+    return edits_for({UNIT_FOLDER / "nbmilter.service.d" / drop_in.name: drop_in.read_text()})
+
+
+def wait_for(wanted: Iterable[tuple[str, ListenAddress]]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    for name, address in wanted:
+        while not answers(name, address):
+            if time.monotonic() > deadline:
+                raise UserError(
+                    f"nbmilter does not answer at {name}.listen, {address}; "
+                    "`journalctl -u nbmilter` says why"
+                )
+            time.sleep(0.1)
+
+
+def restart_step(edits: list[Edit], wait: Callable[[], None]) -> Step:
+    was_active = unit_is("active")
+
+    def restart() -> None:
+        systemctl("restart")
+        wait()
+
+    return Step(
+        edits, "Restart nbmilter", restart, lambda: systemctl("restart" if was_active else "stop")
+    )
+
+
+def has_systemd() -> bool:
+    if not find_program("systemctl"):
+        return False
+    return attempt("systemctl", "is-system-running").stdout.strip() not in ("offline", "unknown")
+
+
+def has_unit_for(config_path: Path) -> bool:
+    if not has_systemd() or unit_property("LoadState") in ("not-found", "masked"):
+        return False
+    served = re.findall(r"NBMILTER_CONFIG=([^\s\"]+)", unit_property("Environment"))
+    return not served or Path(served[-1]).resolve() == config_path.resolve()
+
+
+def unit_property(name: str) -> str:
+    return attempt("systemctl", "show", "--value", "-p", name, "nbmilter").stdout.strip()
+
+
+def unit_is(state: str) -> bool:
+    return attempt("systemctl", f"is-{state}", "nbmilter").returncode == 0
+
+
+def systemctl(verb: str) -> None:
+    run("systemctl", "daemon-reload")
+    # After a few failed starts, systemd would refuse the one that puts things right.
+    attempt("systemctl", "reset-failed", "nbmilter")
+    run("systemctl", verb, "nbmilter")

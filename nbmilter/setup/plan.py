@@ -1,0 +1,140 @@
+"""What one run of `setup` is going to do, and doing it: all of it, or none."""
+
+import contextlib
+import dataclasses
+import json
+import re
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nbmilter.errors import UserError
+from nbmilter.setup.files import Edit, make_folders, read_text, write_text
+from nbmilter.setup.reverting import reverted
+
+_RECORDS = "setup-undo"
+
+
+@dataclass(frozen=True)
+class Step:
+    """Edits, and what makes a program take them up."""
+
+    edits: list[Edit]
+    action: str = ""
+    act: Callable[[], object] = lambda: None
+    act_again: Callable[[], object] | None = None
+    """After the edits were taken back, if that is not `act`."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: list[Step]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def edits(self) -> list[Edit]:
+        return [edit for step in self.steps for edit in step.edits]
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(step.edits or step.action for step in self.steps)
+
+
+def edits_for(texts: dict[Path, str], mode: int = 0o644) -> list[Edit]:
+    """Those that it takes for the files to hold these texts."""
+    edits = (Edit(path, read_text(path), text, mode) for path, text in texts.items())
+    return [edit for edit in edits if edit.before != edit.after]
+
+
+class Record:
+    """What `--undo` takes back. It lies beside the config, where the daemon cannot change it."""
+
+    def __init__(self, config_path: Path, part: str, place: Path | None = None) -> None:
+        name = re.sub(r"[^\w.]+", "-", f"{part}{place.resolve() if place else ''}")
+        self.path = config_path.parent / _RECORDS / f"{name}.json"
+        self._config_path = config_path
+
+    def undoing(self) -> list[Edit]:
+        edits = [Edit(e.path, read_text(e.path), self._without(e), e.mode) for e in self._read()]
+        return [edit for edit in reversed(edits) if edit.before != edit.after]
+
+    def including(self, edits: Iterable[Edit]) -> str:
+        """The record's text, once these edits are made too."""
+        known = {edit.path: edit for edit in self._read()}
+        for edit in edits:
+            before = self._without(known[edit.path]) if edit.path in known else edit.before
+            known[edit.path] = dataclasses.replace(edit, before=before)
+        return json.dumps(list(map(dataclasses.asdict, known.values())), default=str, indent=1)
+
+    def _without(self, edit: Edit) -> str | None:
+        return reverted(edit, read_text(edit.path), edit.path == self._config_path)
+
+    def _read(self) -> list[Edit]:
+        try:
+            saved = json.loads(read_text(self.path) or "[]")
+            return [Edit(**each | {"path": Path(each["path"])}) for each in saved]
+        except (ValueError, TypeError, KeyError):
+            raise UserError(f"{self.path} is damaged; delete it, and undo by hand") from None
+
+
+def carry_out(plan: Plan, record: Record, verify: Callable[[], None], *, is_undo: bool) -> None:
+    """If a step or `verify` fails, or we are interrupted, everything is put back."""
+    for edit in plan.edits:
+        if read_text(edit.path) != edit.before:
+            raise UserError(f"{edit.path} has changed meanwhile; nothing was done, so run it again")
+    steps, kept = list(plan.steps), read_text(record.path)
+    # The record comes first and goes last, so that `--undo` works even after a power cut.
+    if is_undo:
+        steps.append(Step([Edit(record.path, kept, None, 0o600)]))
+    elif plan.edits:
+        steps.insert(0, Step([Edit(record.path, kept, record.including(plan.edits), 0o600)]))
+    begun: list[Step] = []
+    with _signals_handled_by(signal.default_int_handler):
+        try:
+            for step in steps:
+                begun.append(step)
+                for edit in step.edits:
+                    _write(edit, edit.after)
+                step.act()
+            verify()
+        except BaseException as error:
+            with _signals_handled_by(signal.SIG_IGN):
+                outcome = _put_back(begun)
+            if not isinstance(error, UserError | OSError | KeyboardInterrupt):
+                raise
+            raise UserError(f"{str(error) or 'interrupted'}\n{outcome}") from error
+
+
+def _put_back(steps: list[Step]) -> str:
+    failures = []
+    for step in reversed(steps):
+        try:
+            for edit in step.edits:
+                if read_text(edit.path) != edit.before:
+                    _write(edit, edit.before)
+            (step.act_again or step.act)()
+        except (UserError, OSError) as error:
+            failures.append(f"Putting things back failed too, so look at this now: {error}")
+    return "\n".join(failures) or "Everything was put back as it was."
+
+
+def _write(edit: Edit, text: str | None) -> None:
+    folder = edit.path.parent
+    make_folders(folder)
+    write_text(edit.path, text, edit.mode)
+    is_ours = folder.name.startswith(("nbmilter", "monitoring", _RECORDS))
+    if is_ours and not any(folder.iterdir()):
+        folder.rmdir()
+
+
+@contextlib.contextmanager
+def _signals_handled_by(handler: Callable[..., object] | signal.Handlers) -> Iterator[None]:
+    """A dropped SSH session must not leave the work half done."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    earlier = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, each in earlier.items():
+            signal.signal(number, each)

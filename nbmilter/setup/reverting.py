@@ -1,0 +1,65 @@
+"""Takes an edit back out of a file that someone may have changed since."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from nbmilter.doctor.postfix import list_items
+from nbmilter.setup import yaml_text
+from nbmilter.setup.files import Edit
+from nbmilter.setup.postconf import FILES, copies_of
+
+_Settings = Mapping[str, str]
+
+
+def reverted(edit: Edit, now: str | None, is_our_config: bool) -> str | None:
+    """The file without the edit. What was changed since stays, but for a file wholly ours."""
+    if now in (edit.before, edit.after):
+        return edit.before
+    if now is None:
+        return None
+    if edit.before is None or edit.after is None:
+        return now if is_our_config else edit.before
+    if is_our_config:
+        was, became, is_now = map(yaml_text.spellings, (edit.before, edit.after, now))
+        for name, spelling in _changes(was, became, is_now, lambda *_: None):
+            now = yaml_text.respelled(now, name, spelling)
+        return now
+    if (name := edit.path.name) in FILES:
+        was, became, is_now = (_written(name, text) for text in (edit.before, edit.after, now))
+        with copies_of({name: now}) as copies:
+            copies.change(dict(_changes(was, became, is_now, _without_added_items)))
+            return copies.text(name)
+    is_appended = edit.after.startswith(edit.before)
+    return now.replace(edit.after.removeprefix(edit.before), "") if is_appended else edit.before
+
+
+def _written(name: str, text: str) -> dict[str, str]:
+    with copies_of({name: text}) as copies:
+        return copies.written
+
+
+def _changes(
+    was: _Settings,
+    became: _Settings,
+    now: _Settings,
+    merge: Callable[[str, str, str], str | None],
+) -> Iterator[tuple[str, str | None]]:
+    """Removals come first. `merge` may have a value for a setting that was changed again."""
+    for name in sorted(was.keys() | became.keys(), key=lambda name: (name in was, name)):
+        if was.get(name) == became.get(name):
+            continue
+        if now.get(name) == became.get(name):
+            yield name, was.get(name)
+        elif name in now:
+            merged = merge(was.get(name, ""), became.get(name, ""), now[name])
+            if merged is not None:
+                yield name, merged
+
+
+def _without_added_items(was: str, became: str, now: str) -> str | None:
+    added = set(list_items(became)) - set(list_items(was))
+    items = list_items(now)
+    if added.isdisjoint(items):
+        return None
+    separator = ", " if re.search(r"\s", now) else ","
+    return separator.join(item for item in items if item not in added)
