@@ -1,17 +1,19 @@
-"""Build the starter model from the SpamAssassin public corpus, in TREC format.
+"""Build the starter model from TREC indexes: the SpamAssassin public corpus, and wanted bulk mail.
 
-    python scripts/build_starter.py spamassassin/index
+    python scripts/build_starter.py spamassassin/index wanted-bulk/index
 
 The starter meets mail of other sites and years, where a false positive costs most, so it learns
 cautiously. Run this after any change to the features, then raise STARTER_REVISION.
 """
 
+import functools
 import re
 from pathlib import Path
 
 import click
 import numpy as np
 
+from nbmilter.classifiers.protocol import Credit
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.learning.order import interleaved
 from nbmilter.mail.corpus import read_corpus
@@ -19,39 +21,39 @@ from nbmilter.mail.document import Document, Example, Site
 from nbmilter.mail.reader import read_message
 from nbmilter.store.starter import MAX_COUNT, MAX_SLOTS, STARTER_PATH, save_starter
 
-EXTRA_HAM_WEIGHT = 0.5
-FOREIGN_WORD = re.compile(r"\S*[^\0-\x7f]\S*")
+HAM_SHARE = 1.2
+FOREIGN_WORD = re.compile(r"(?<!\S)\S*?[^\0-\x7f]\S*")
+CONTENT = ("subject", "text", "html", "links", "parts")
 
 
 def english_examples(index: Path) -> list[Example]:
-    """Nearly all of this corpus's mail in other languages is spam, which is no rule to pass on."""
+    """Without what holds only in a corpus: its headers, and that other languages are spam."""
     examples = []
     for message in read_corpus(index):
         document = read_message(message.raw, Site()).document
         written = document.subject + document.text
         if len(written.encode()) <= 1.02 * len(written):
-            fields = [
-                field if field.isascii() else FOREIGN_WORD.sub("", field) for field in document
-            ]
-            examples.append(Example(Document(*fields), message.is_spam))
+            content = {name: FOREIGN_WORD.sub("", getattr(document, name)) for name in CONTENT}
+            examples.append(Example(Document(**content), message.is_spam))
     return examples
 
 
-def train(examples: list[Example]) -> WeightedBayes:
+def train(corpora: list[list[Example]]) -> WeightedBayes:
     model = WeightedBayes.empty(DEFAULT_FEATURES)
-    spam = [example for example in examples if example.is_spam]
-    ham = [example for example in examples if not example.is_spam]
+    spam, ham = (
+        functools.reduce(interleaved, ([e for e in each if e.is_spam == label] for each in corpora))
+        for label in (True, False)
+    )
     for document, is_spam in interleaved(spam, ham):
-        weight = model.learn(document, is_spam).weight
-        if not is_spam:
-            model.add(document, is_spam, tuple(int(EXTRA_HAM_WEIGHT * amount) for amount in weight))
+        credit = Credit(1 if is_spam else HAM_SHARE, adjusts_influence=False)
+        model.learn_on_credit(document, is_spam, lambda _, credit=credit: credit)
     return model
 
 
 @click.command(help=__doc__)
-@click.argument("index", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-def main(index: Path) -> None:
-    arrays = train(english_examples(index)).arrays()
+@click.argument("indexes", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+def main(indexes: tuple[Path, ...]) -> None:
+    arrays = train(list(map(english_examples, indexes))).arrays()
     counts = arrays["counts"]
     strongest = np.argsort(-counts.sum(axis=1), kind="stable")[:MAX_SLOTS]
     slots = np.sort(strongest)

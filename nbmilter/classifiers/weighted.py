@@ -7,7 +7,7 @@ docs/model.md gives the formulas and the reasons for the constants.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -23,6 +23,7 @@ from nbmilter.classifiers.protocol import (
     Learned,
     Weight,
 )
+from nbmilter.classifiers.sender_history import Record, SenderHistory, sender_names
 from nbmilter.classifiers.weighted_evidence import strongest_phrases
 from nbmilter.features.groups import (
     GROUPS,
@@ -49,7 +50,7 @@ COUNT_UNIT = 1024
 _RATIO_UNIT = 1024
 _SMOOTHING = 1.0 * COUNT_UNIT
 _COUNT_ARRAYS = ("counts", "guarded_counts")
-_GUARD = np.array([0.5, 15.0]) / COUNT_UNIT
+_GUARD = np.array([0.5, 60.0]) / COUNT_UNIT
 """How strongly a slot's count of the other class holds back guarded ham, and guarded spam."""
 _MOST_NOTED_LESSONS = 1000
 
@@ -62,28 +63,34 @@ _INFLUENCE = {
     Group("subject", "ngrams"): 3.2,
     Group("text", "words"): 7.0,
     Group("text", "ngrams"): 5.3,
-    OPENINGS: 3.5,
+    OPENINGS: 4.9,
     Group("html", "words"): 1.8,
     Group("links", "words"): 1.1,
     Group("parts", "words"): 0.7,
 }
-"""The most log-odds that each group can give."""
-_INFLUENCES = [_INFLUENCE[group] for group in GROUPS]
+"""The most log-odds that each group can give, before a site's lessons have adjusted that."""
+_INFLUENCES = np.array([_INFLUENCE[group] for group in GROUPS])
+_STEP_UNIT = 2**14
+_INFLUENCE_RATE = 0.4
+_MOST_ADJUSTMENT = 1.2
+"""As a logarithm: an influence can grow or shrink about threefold."""
 
-_IMAGINED_FEATURES = 15
+_IMAGINED_FEATURES = 30
 """Neutral features added to each passage, so that a short one cannot be sure."""
 _GAIN = 2.5 / _RATIO_UNIT
-_SUSPICION = 2.8
+_SUSPICION = 4.0
+_ATTENTION_TO_FIRST = 1.65
 
-_MARGIN = 2.8
+_MARGIN = 3.4
 """A lesson scored right by less than these log-odds still gets over half its weight."""
 _ERROR_GAIN = 1.25
-_ERROR_SHARES = {False: (0.7, 0.3), True: (0.1, 0.6)}
-"""The model's error and the group's own. Of its own verdicts, the model learns nearly only by its
-groups teaching each other (Blum and Mitchell, 1998), which does not feed on itself."""
+_ERROR_SHARES = {False: (0.7, 0.4), True: (0.3, 0.5)}
+"""The model's error and the group's own, by whether the lesson is self-taught. The first feeds on
+itself, so self-teaching leans on the second: groups teach each other (Blum and Mitchell, 1998)."""
 _OWN_ERROR_GAIN = 28.0
 _TYPICAL_GROUP_SIZE = 200
-_SIZE_EXPONENT = 0.3
+_LEAST_GROUP_SIZE = 15
+_SIZE_EXPONENT = 0.4
 
 
 class _Passage(NamedTuple):
@@ -92,8 +99,27 @@ class _Passage(NamedTuple):
     """The mean log-ratio of its features, scaled so that 1 is nearly sure of spam."""
 
 
+class _Weight(NamedTuple):
+    """A `Weight` in its parts. All but the last have a number for each group."""
+
+    plain: Weight
+    guarded: Weight
+    influence_steps: Weight
+    sender_lessons: int
+
+    @classmethod
+    def of(cls, weight: Weight) -> "_Weight":
+        size = len(GROUPS)
+        whole = (*weight, *[0] * (3 * size + 1 - len(weight)))
+        return cls(whole[:size], whole[size : 2 * size], whole[2 * size : -1], whole[-1])
+
+    def joined(self) -> Weight:
+        return (*self.plain, *self.guarded, *self.influence_steps, self.sender_lessons)
+
+
 class _Scores(NamedTuple):
     log_odds: float
+    """Without the sender's history."""
     leanings: dict[int, float]
     passages: dict[int, list[_Passage]]
     """Both are by group, for the groups that have features."""
@@ -102,14 +128,15 @@ class _Scores(NamedTuple):
 
 
 class WeightedBayes:
-    """A weight has an amount for each group, and then, for a guarded lesson, as many again."""
-
     learning_only: ClassVar[frozenset[str]] = frozenset(_COUNT_ARRAYS)
 
     def __init__(self, features: tuple[str, ...], arrays: Arrays) -> None:
         self._kinds = features
         self._arrays = arrays
         self._log_ratios = arrays["log_ratios"]
+        self._senders = SenderHistory(arrays["senders"])
+        self._influences = _adjusted_influences(arrays["influence_steps"])
+        self._lean = float(arrays["lean"][0])
         self._changed: list[tuple[str, Positions]] | None = None
 
     @classmethod
@@ -122,16 +149,18 @@ class WeightedBayes:
         return cls(features, arrays)
 
     def arrays(self) -> Arrays:
-        return self._arrays
+        return {**self._arrays, "senders": self._senders.array()}
 
     def assess(self, document: Document) -> Assessment:
         features = Features(document, self._kinds)
-        return self._assess(features, _distinct(features.keys))
+        return self._assess(document, features, _distinct(features.keys))
 
     def assess_all(self, documents: Iterable[Document]) -> list[Assessment]:
         """Quicker than one at a time, as each stage runs while its code is in the CPU's cache."""
+        documents = list(documents)
         features = [Features(document, self._kinds) for document in documents]
-        return list(map(self._assess, features, [_distinct(each.keys) for each in features]))
+        distinct = [_distinct(each.keys) for each in features]
+        return list(map(self._assess, documents, features, distinct))
 
     def learn(self, document: Document, is_spam: bool) -> Learned:
         return self.learn_on_credit(document, is_spam, lambda _: Credit())
@@ -140,14 +169,18 @@ class WeightedBayes:
         self, document: Document, is_spam: bool, credit_at: Callable[[float], Credit]
     ) -> Learned:
         keys, _ = _distinct(Features(document, self._kinds).keys)
-        scores = self._score(keys)
-        weight = _lesson_weight(scores, is_spam, credit_at(scores.log_odds))
+        scores, names = self._score(keys), sender_names(document)
+        log_odds = scores.log_odds + sum(each.log_odds for each in self._senders.records(names))
+        weight = _lesson_weight(scores, is_spam, credit_at(log_odds))
         self._count(keys, is_spam, weight)
-        return Learned(scores.log_odds, weight)
+        self._tally(names, is_spam, weight)
+        return Learned(log_odds, weight.joined())
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
-        if any(weight):
-            self._count(_distinct(Features(document, self._kinds).keys)[0], is_spam, weight)
+        parts = _Weight.of(weight)
+        if any(parts.plain) or any(parts.guarded):
+            self._count(_distinct(Features(document, self._kinds).keys)[0], is_spam, parts)
+        self._tally(sender_names(document), is_spam, parts)
 
     def subtract(self, document: Document, is_spam: bool, weight: Weight) -> None:
         self.add(document, is_spam, tuple(-amount for amount in weight))
@@ -158,7 +191,8 @@ class WeightedBayes:
     def changed_cells(self) -> Cells | None:
         if self._changed is None:
             return None
-        cells = {}
+        steps = self._arrays["influence_steps"]
+        cells = {"influence_steps": (np.arange(len(steps)), steps.copy())}
         for name in (*_COUNT_ARRAYS, "log_ratios"):
             if found := [each for array, each in self._changed if name in (array, "log_ratios")]:
                 indexes = np.sort(np.concatenate(found))
@@ -166,10 +200,32 @@ class WeightedBayes:
                 cells[name] = indexes, self._arrays[name].take(indexes, axis=0)
         return cells
 
-    def _assess(self, features: Features, distinct: tuple[Keys, Positions]) -> Assessment:
+    def changed_members(self) -> Mapping[str, tuple[list[int], list[int]]]:
+        return {"senders": self._senders.changes()}
+
+    def _assess(
+        self, document: Document, features: Features, distinct: tuple[Keys, Positions]
+    ) -> Assessment:
         keys, firsts = distinct
-        scores = self._score(keys)
-        return Assessment(scores.log_odds, partial(_evidence, features, firsts, scores))
+        scores, records = self._score(keys), self._senders.records(sender_names(document))
+        log_odds = scores.log_odds + sum([record.log_odds for record in records])
+        return Assessment(log_odds, partial(self._evidence, features, firsts, scores, records))
+
+    def _evidence(
+        self,
+        features: Features,
+        firsts: Positions,
+        scores: _Scores,
+        records: list[Record],
+        limit: int,
+    ) -> list[Evidence]:
+        pieces = [record.as_evidence() for record in records]
+        pieces.append(Evidence("model", "the starter model leans towards ham", self._lean))
+        if scores.passages:
+            shares = _shares(scores, self._influences)
+            pieces += strongest_phrases(features, firsts, shares, limit)
+        pieces.sort(key=lambda piece: -abs(piece.weight))
+        return [piece for piece in pieces[:limit] if piece.weight]
 
     def _score(self, keys: Keys) -> _Scores:
         log_ratios = self._log_ratios.take(keys & SLOT_MASK)
@@ -183,29 +239,38 @@ class WeightedBayes:
         ):
             leaning = total * _GAIN / (size + _IMAGINED_FEATURES)
             passages.setdefault(number // MAX_PASSAGES, []).append(_Passage(size, leaning))
-        log_odds, leanings = 0.0, {}
+        log_odds, leanings = self._lean, {}
         for group, own in passages.items():
             leanings[group] = own[0].leaning if len(own) == 1 else _mean_by_attention(own)
-            log_odds += _INFLUENCES[group] * math.tanh(leanings[group])
+            log_odds += self._influences[group] * math.tanh(leanings[group])
         return _Scores(log_odds, leanings, passages, log_ratios)
 
-    def _count(self, keys: Keys, is_spam: bool, weight: Weight) -> None:
+    def _tally(self, names: list[str], is_spam: bool, weight: _Weight) -> None:
+        if weight.sender_lessons:
+            self._senders.count(names, is_spam, weight.sender_lessons)
+        if any(weight.influence_steps):
+            steps = self._arrays["influence_steps"]
+            steps += weight.influence_steps
+            self._influences = _adjusted_influences(steps)
+
+    def _count(self, keys: Keys, is_spam: bool, weight: _Weight) -> None:
         """A slot is counted once, however many passages have it."""
-        if not any(weight):
+        is_guarded = any(weight.guarded)
+        by_group = weight.guarded if is_guarded else weight.plain
+        if not any(by_group):
             return
         slot_then_passage = keys << PASSAGE_BITS | keys >> np.uint32(SLOT_BITS)
         slot_then_passage.sort()
         slots = slot_then_passage >> PASSAGE_BITS
         firsts = first_of_each(slots)
         passages = slot_then_passage.take(firsts) & (2**PASSAGE_BITS - 1)
-        amounts = np.array(weight[-len(GROUPS) :], np.int32).repeat(MAX_PASSAGES).take(passages)
+        amounts = np.array(by_group, np.int32).repeat(MAX_PASSAGES).take(passages)
         counted = amounts.nonzero()[0]
         indexes = slots.take(firsts.take(counted)).astype(np.intp)
         # With a slot's two counts as one number, numpy fetches and stores them much faster.
         tables = [self._arrays[name].view(np.int64).ravel() for name in _COUNT_ARRAYS]
         taken = [table.take(indexes) for table in tables]
         plain, guarded = pairs = [each.view(np.int32).reshape(-1, 2) for each in taken]
-        is_guarded = len(weight) > len(GROUPS)
         pairs[is_guarded][:, int(is_spam)] += amounts.take(counted)
         tables[is_guarded][indexes] = taken[is_guarded]
         counts = plain + guarded / (1 + _GUARD * plain[:, ::-1]) if taken[True].any() else plain
@@ -222,9 +287,24 @@ def arrays_of(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> dict[str, ND
         name: np.zeros((2**SLOT_BITS, 2), np.int32) for name in _COUNT_ARRAYS
     }
     arrays["log_ratios"] = np.zeros(2**SLOT_BITS, np.int16)
+    arrays["influence_steps"] = np.zeros(len(GROUPS), np.int64)
+    arrays["lean"] = np.zeros(1)
+    arrays["senders"] = np.empty(0, np.int64)
     arrays["counts"][slots] = pairs
     arrays["log_ratios"][slots] = _log_ratios(pairs)
     return arrays
+
+
+def influence_steps(factors: Mapping[str, float]) -> NDArray[np.int64]:
+    """The steps that multiply the influence of each of these fields by its factor."""
+    logs = [math.log(factors.get(group.field, 1)) for group in GROUPS]
+    return np.array([round(each * _STEP_UNIT) for each in logs], np.int64)
+
+
+def _adjusted_influences(steps: NDArray[np.int64]) -> list[float]:
+    adjustments = (steps / _STEP_UNIT).clip(-_MOST_ADJUSTMENT, _MOST_ADJUSTMENT)
+    influences: list[float] = (_INFLUENCES * np.exp(adjustments)).tolist()
+    return influences
 
 
 def _log_ratios(pairs: NDArray[Any]) -> NDArray[np.float64]:
@@ -244,8 +324,9 @@ def _distinct(keys: Keys) -> tuple[Keys, Positions]:
 
 
 def _attention(passages: list[_Passage]) -> list[float]:
-    """Each passage's share of its group. The spammiest get most, so padding excuses nothing."""
+    """Each passage's share of its group. The first and the spammiest get most, against padding."""
     raised = [math.exp(_SUSPICION * leaning) for _, leaning in passages]
+    raised[0] *= _ATTENTION_TO_FIRST
     total = sum(raised)
     return [value / total for value in raised]
 
@@ -255,35 +336,38 @@ def _mean_by_attention(passages: list[_Passage]) -> float:
     return sum([share * leaning for share, (_, leaning) in shares])
 
 
-def _lesson_weight(scores: _Scores, is_spam: bool, credit: Credit) -> Weight:
+def _lesson_weight(scores: _Scores, is_spam: bool, credit: Credit) -> _Weight:
     """For each group, the model's error mixed with its own, so that each can stand alone."""
     sign = 1 if is_spam else -1
     joint_error = _error((sign * scores.log_odds - _MARGIN) * _ERROR_GAIN)
     joint_share, own_share = _ERROR_SHARES[credit.is_self_taught]
-    weight = [0] * len(GROUPS)
+    rate = _INFLUENCE_RATE * credit.share if credit.adjusts_influence else 0
+    step = rate * sign * _error(sign * scores.log_odds)
+    weight, steps, nothing = [0] * len(GROUPS), [0] * len(GROUPS), (0,) * len(GROUPS)
     for group, passages in scores.passages.items():
         own_error = _error(sign * math.tanh(scores.leanings[group]) * _OWN_ERROR_GAIN)
         error = joint_share * joint_error + own_share * own_error
         size = sum([size for size, _ in passages])
         # A feature says more about a short message than about a long one.
-        emphasis = (_TYPICAL_GROUP_SIZE / (size + _IMAGINED_FEATURES)) ** _SIZE_EXPONENT
+        emphasis = (_TYPICAL_GROUP_SIZE / (size + _LEAST_GROUP_SIZE)) ** _SIZE_EXPONENT
         weight[group] = round(COUNT_UNIT * error * emphasis * credit.share)
-    return (*[0] * len(GROUPS), *weight) if credit.is_guarded else tuple(weight)
+        steps[group] = round(_STEP_UNIT * step * math.tanh(scores.leanings[group]))
+    plain, guarded = (nothing, tuple(weight)) if credit.is_guarded else (tuple(weight), nothing)
+    return _Weight(plain, guarded, tuple(steps), int(credit.speaks_for_sender))
 
 
 def _error(log_odds_of_truth: float) -> float:
     return 1 / (1 + math.exp(log_odds_of_truth))
 
 
-def _evidence(features: Features, firsts: Positions, scores: _Scores, limit: int) -> list[Evidence]:
+def _shares(scores: _Scores, influences: list[float]) -> NDArray[np.float64]:
     """Splits the log-odds into a share for each distinct key."""
     factors, sizes = [], []
     for group, passages in scores.passages.items():
         leaning = scores.leanings[group]
-        slope = _INFLUENCES[group] * _GAIN * (math.tanh(leaning) / leaning if leaning else 1.0)
+        slope = influences[group] * _GAIN * (math.tanh(leaning) / leaning if leaning else 1.0)
         for share, (size, _) in zip(_attention(passages), passages, strict=True):
             factors.append(slope * share / (size + _IMAGINED_FEATURES))
             sizes.append(size)
-    if not sizes:
-        return []
-    return strongest_phrases(features, firsts, np.repeat(factors, sizes) * scores.log_ratios, limit)
+    shares: NDArray[np.float64] = np.repeat(factors, sizes) * scores.log_ratios
+    return shares

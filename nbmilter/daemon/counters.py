@@ -45,6 +45,12 @@ MESSAGES = Counter(
     ("frontend", "verdict", "action"),
     [(frontend, *outcome) for frontend in get_args(FrontendName) for outcome in _OUTCOMES],
 )
+LMTP_COPIES = Counter(
+    "nbmilter_lmtp_copies",
+    "Copies that LMTP delivered or quarantined, by their recipient's own verdict.",
+    ("verdict", "action"),
+    [(category, action) for category, action in _OUTCOMES if action != "reject"],
+)
 DRY_RUN = Counter(
     "nbmilter_dry_run",
     "Messages delivered by a dry run, by what would have been done.",
@@ -67,7 +73,7 @@ RELOADS = Counter(
 LOG_LINES_DROPPED = Counter(
     "nbmilter_log_lines_dropped", "Log lines that standard error would not take.", (), [()]
 )
-COUNTERS = (MESSAGES, DRY_RUN, SHADOW, ERRORS, RELOADS, LOG_LINES_DROPPED)
+COUNTERS = (MESSAGES, LMTP_COPIES, DRY_RUN, SHADOW, ERRORS, RELOADS, LOG_LINES_DROPPED)
 
 SCAN_DURATION = Histogram(
     "nbmilter_scan_duration_seconds",

@@ -101,6 +101,7 @@ class FilterService:
 
     def record_copy(self, scan: Scan, envelope: Envelope, recipient: str, verdict: Verdict) -> None:
         try:
+            self._row.count(counters.LMTP_COPIES, verdict.category, verdict.action)
             self._parent.log.info(
                 "copy",
                 queue_id=envelope.queue_id or "-",

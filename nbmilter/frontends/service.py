@@ -44,7 +44,7 @@ class Service(Protocol):
         """One recipient's own verdict, from a scan of the whole envelope. Never raises."""
 
     def record_copy(self, scan: Scan, envelope: Envelope, recipient: str, verdict: Verdict) -> None:
-        """Log what LMTP has done for one recipient. Never raises."""
+        """Log and count what LMTP has done for one recipient. Never raises."""
 
     def report_error(self, kind: ErrorKind, detail: str) -> None:
         """Log and count a fault. `detail` may hold untrusted text."""

@@ -14,8 +14,8 @@ from nbmilter.store import settling
 from nbmilter.store.journal import Journal
 from nbmilter.store.records import PEOPLE, TEACHERS, Entry, Teacher
 
-_SURE_OF_HAM = -2.2
-_SURE_OF_SPAM = 3.0
+_SURE_OF_HAM = -1.6
+_SURE_OF_SPAM = 3.5
 
 
 class AutomaticLesson(NamedTuple):

@@ -33,8 +33,14 @@ _TRUST_STEEPNESS = 15
 
 _FEWEST_TO_GUARD = 50
 _LATEST_SINGLES = 8
-_GUARDED_SHARE = {True: 0.6, False: 2.0}
+_GUARDED_SHARE = {True: 0.8, False: 4.0}
 """A false positive is rarer than a missed spam, and matters more."""
+
+_SELF_TAUGHT = {
+    False: Credit(1.0, is_self_taught=True, adjusts_influence=False),
+    # One false positive must not give its sender a record that causes the next.
+    True: Credit(1.5, is_self_taught=True, adjusts_influence=False, speaks_for_sender=False),
+}
 
 
 class Past(NamedTuple):
@@ -80,13 +86,13 @@ class Judge:
             return Ruling(Credit())
         now = Past.of(lesson, log_odds)
         if lesson.teacher == "auto":
-            return Ruling(Credit(is_self_taught=True))
+            return Ruling(_SELF_TAUGHT[now.is_spam])
         # A model that has seen little of a class is often sure and wrong.
         reach = 1 + _SCARCE_LESSONS / (min(known.values()) + 1)
         agreeing = _agreeing(lesson, reporters)
         belief = _belief(now, reach, agreeing)
         if lesson.teacher == "trap":
-            return Ruling(Credit(belief * _GUARDED_SHARE[True], is_guarded=True), belief)
+            return Ruling(_credit(True, belief, is_guarded=True), belief)
 
         past = self._past_of(lesson)
         is_surprise = now.margin < _SURPRISING
@@ -99,16 +105,22 @@ class Judge:
         )
         past.append(now)
         belief *= trust
-        share = belief * (_GUARDED_SHARE[now.is_spam] if is_guarded else 1)
         is_news = is_surprise or bool(reporters.spam)
         is_report = is_news and trust >= 0.5 and (now.is_spam or lesson.is_single)
-        return Ruling(Credit(share, is_guarded), belief, is_report)
+        return Ruling(_credit(now.is_spam, belief, is_guarded=is_guarded), belief, is_report)
 
     def _past_of(self, lesson: Entry) -> deque[Past]:
         teacher = lesson.teacher, (lesson.user or "").casefold()
         if teacher not in self._pasts:
             self._pasts[teacher] = deque(self._recall(lesson), REMEMBERED_LESSONS)
         return self._pasts[teacher]
+
+
+def _credit(is_spam: bool, belief: float, *, is_guarded: bool) -> Credit:
+    share = belief * (_GUARDED_SHARE[is_spam] if is_guarded else 1)
+    return Credit(
+        share, is_guarded, speaks_for_sender=belief >= 0.5, adjusts_influence=not is_guarded
+    )
 
 
 def _agreeing(lesson: Entry, reporters: Reporters) -> int:

@@ -113,9 +113,12 @@ class Draft:
     def patch(self, info: ModelInfo) -> Patch | None:
         """What has changed in a draft that continues in place, if its classifier can tell."""
         learner = self._pupil.learner
-        cells = learner.changed_cells() if isinstance(learner, GuardedLearner) else None
-        members = self._pupil.members.changes()
-        return None if cells is None or members is None else Patch(info, cells, members)
+        if not isinstance(learner, GuardedLearner):
+            return None
+        cells, members = learner.changed_cells(), self._pupil.members.changes()
+        if cells is None or members is None:
+            return None
+        return Patch(info, cells, {**learner.changed_members(), **members})
 
     def _follow(self, progress: Progress = silent) -> None:
         changes, head = self._journal.changes_since(self._position), self._journal.head()

@@ -10,14 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmilter.classifiers.protocol import Arrays
-from nbmilter.classifiers.weighted import arrays_of
+from nbmilter.classifiers.weighted import arrays_of, influence_steps
 
-STARTER_REVISION = 1
+STARTER_REVISION = 2
 """Raise it whenever the file is rebuilt."""
 STARTER_PATH = Path(__file__).with_name("starter.npy")
 
 _RECORD = np.dtype([("slot", "<u4"), ("counts", "<u2", 2)])
 _SPAM_PER_HAM = 2
+_LEAN = -0.3
+"""Log-odds. Mail of which the starter knows nothing is ham."""
+_INFLUENCE = {"subject": 0.4}
+"""Subjects have changed most since its mail was written."""
 MAX_COUNT = 2**16 - 1
 MAX_SLOTS = 2_000_000 // _RECORD.itemsize - 100
 
@@ -25,7 +29,8 @@ MAX_SLOTS = 2_000_000 // _RECORD.itemsize - 100
 def load_starter() -> Arrays:
     """Fresh, writable arrays for `WeightedBayes.restore(DEFAULT_FEATURES, ...)`."""
     records = np.load(STARTER_PATH)
-    return arrays_of(records["slot"].astype(np.intp), records["counts"].astype(np.int32))
+    arrays = arrays_of(records["slot"].astype(np.intp), records["counts"].astype(np.int32))
+    return arrays | {"lean": np.array([_LEAN]), "influence_steps": influence_steps(_INFLUENCE)}
 
 
 def caution(spam_lessons: int, ham_lessons: int) -> float:

@@ -51,9 +51,12 @@ def plain_log_odds(examples, weights, document):
 
     total = 0.0
     for group, passages in slots_by_group_and_passage(document).items():
-        leanings = [2.5 * sum(map(evidence, own)) / (len(own) + 15) for own in passages.values()]
-        leaning = np.average(leanings, weights=np.exp(2.8 * np.array(leanings)))
-        total += weighted._INFLUENCE[GROUPS[group]] * math.tanh(leaning)
+        in_order = [passages[number] for number in sorted(passages)]
+        leanings = np.array([2.5 * sum(map(evidence, own)) / (len(own) + 30) for own in in_order])
+        attention = np.exp(4 * leanings) * [1.65, *[1] * (len(leanings) - 1)]
+        steps = sum(weight[2 * len(GROUPS) + group] for weight in weights) / 2**14
+        influence = weighted._INFLUENCE[GROUPS[group]] * math.exp(np.clip(steps, -1.2, 1.2))
+        total += influence * math.tanh(np.average(leanings, weights=attention))
     return total
 
 
@@ -93,9 +96,39 @@ def test_many_at_once_score_as_one_at_a_time(examples, many):
     assert together == [model.assess(document).log_odds for document in many]
 
 
+def test_a_senders_history_counts_for_the_address_and_not_for_its_provider():
+    def from_line(value):
+        return Document(headers=f"To: b@example.org\nFrom: {value}")
+
+    def history(value):
+        pieces = model.assess(from_line(value)).evidence(100)
+        return {
+            piece.feature: round(piece.weight, 2) for piece in pieces if piece.field == "sender"
+        }
+
+    senders = ["Ann <ann@news.shop.co.uk>", "ann@news.shop.co.uk (Ann)", "bob@gmail.com"]
+    model, weights = taught([(from_line(each), False) for each in senders])
+    known = "{} is known from {} ham and 0 spam".format
+    assert history("ANN@news.shop.co.uk") == {
+        known("ann@news.shop.co.uk", 2): -3.6,
+        known("shop.co.uk", 2): -1.2,
+    }
+    assert history("eve@gmail.com") == history('"<bob@gmail.com>" <eve@other.co.uk>') == {}
+    model.subtract(from_line(senders[2]), False, weights[2])
+    assert history("bob@gmail.com") == {}
+
+
 def test_an_empty_message_is_unsure_and_has_no_evidence():
-    assessment = WeightedBayes.restore(DEFAULT_FEATURES, load_starter()).assess(Document())
+    assessment = WeightedBayes.empty(DEFAULT_FEATURES).assess(Document())
     assert (assessment.log_odds, assessment.evidence(5)) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "raw", [b"Subject: Hello\n\nLunch at noon?", "Subject: Ἑσπέρα\n\n".encode()]
+)
+def test_to_the_starter_a_short_note_is_ham(raw):
+    starter = WeightedBayes.restore(DEFAULT_FEATURES, load_starter())
+    assert starter.assess(read_message(raw, Site()).document).log_odds < 0
 
 
 def corpus(name):
@@ -106,7 +139,7 @@ def corpus(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "target"), [("spamassassin", 0.100), ("csdmc", 0.031), ("chinese", 0.120)]
+    ("name", "target"), [("spamassassin", 0.100), ("csdmc", 0.031), ("chinese", 0.062)]
 )
 def test_online_ranking_error_and_calibration(name, target):
     model, mail = WeightedBayes.empty(DEFAULT_FEATURES), corpus(name)

@@ -121,14 +121,15 @@ def spam():
 
 
 def test_behind_an_alias_or_in_copy_each_has_their_own_verdict(site, route, spam):
-    before = site.daemon.metric("nbmilter_messages_total")
+    names = ("nbmilter_messages_total", "nbmilter_lmtp_copies_total")
+    before = [site.daemon.metric(name) for name in names]
     site.send(route, spam, "team", "Bob+news")
     copies = site.copies(spam)
     assert set(copies) == {("ann", "Junk"), ("lax", "INBOX"), ("bob", "INBOX")}
     assert b"Subject: [SPAM] " in copies["ann", "Junk"]
     assert copies["bob", "INBOX"].endswith(spam.replace(b"\r\n", b"\n"))
     assert all(copy.count(b"X-Spam-Status") == 1 for copy in copies.values())
-    assert site.daemon.metric("nbmilter_messages_total") == before + 1
+    assert [site.daemon.metric(name) for name in names] == [before[0] + 1, before[1] + 3]
 
 
 def test_a_full_mailbox_and_an_unknown_user_bounce_alone(site, spam):
