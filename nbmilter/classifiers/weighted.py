@@ -134,7 +134,7 @@ class WeightedBayes:
         self._kinds = features
         self._arrays = arrays
         self._log_ratios = arrays["log_ratios"]
-        self._senders = SenderHistory(arrays["senders"])
+        self._senders = SenderHistory(arrays["sender_history"])
         self._influences = _adjusted_influences(arrays["influence_steps"])
         self._lean = float(arrays["lean"][0])
         self._changed: list[tuple[str, Positions]] | None = None
@@ -149,7 +149,7 @@ class WeightedBayes:
         return cls(features, arrays)
 
     def arrays(self) -> Arrays:
-        return {**self._arrays, "senders": self._senders.array()}
+        return {**self._arrays, "sender_history": self._senders.array()}
 
     def assess(self, document: Document) -> Assessment:
         features = Features(document, self._kinds)
@@ -201,7 +201,7 @@ class WeightedBayes:
         return cells
 
     def changed_members(self) -> Mapping[str, tuple[list[int], list[int]]]:
-        return {"senders": self._senders.changes()}
+        return {"sender_history": self._senders.changes()}
 
     def _assess(
         self, document: Document, features: Features, distinct: tuple[Keys, Positions]
@@ -289,7 +289,7 @@ def arrays_of(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> dict[str, ND
     arrays["log_ratios"] = np.zeros(2**SLOT_BITS, np.int16)
     arrays["influence_steps"] = np.zeros(len(GROUPS), np.int64)
     arrays["lean"] = np.zeros(1)
-    arrays["senders"] = np.empty(0, np.int64)
+    arrays["sender_history"] = np.empty(0, np.int64)
     arrays["counts"][slots] = pairs
     arrays["log_ratios"][slots] = _log_ratios(pairs)
     return arrays
