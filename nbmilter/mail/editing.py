@@ -6,8 +6,9 @@ first empty line, which is as far as any mail reader looks for a verdict.
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from nbmilter.mail import bulk
 from nbmilter.mail.decoding import decode_header
 from nbmilter.mail.text import normalise
 
@@ -28,8 +29,14 @@ def header_end(raw: bytes) -> int:
     """Where the empty line after the header starts; the message's length if there is none."""
     if raw.startswith((b"\n", b"\r\n")):
         return 0
-    empty_line = _EMPTY_LINE.search(raw)
-    return empty_line.start() + 1 if empty_line else len(raw)
+    if empty_line := _EMPTY_LINE.search(raw, 0, bulk.LARGE):
+        return empty_line.start() + 1
+    end = len(raw)
+    for needle in (b"\n\r\n", b"\n\n") if end > bulk.LARGE else ():
+        for start, _ in bulk.stretches_with(raw, needle, end):
+            end = start + 1
+            break
+    return end
 
 
 def split_mbox_line(raw: bytes) -> tuple[bytes, bytes]:
@@ -52,21 +59,48 @@ def replace_verdict(
 ) -> bytes:
     """Remove every incoming verdict, put `fields` at the top, and tag the subject if asked."""
     end = header_end(raw)
-    header = raw[:end]
-    if b"x-spam" in header.lower():
-        header = _VERDICT_FIELD.sub(b"", header)
+    header = _without_verdicts(raw[:end])
+    added = [f"{name}: {value}".encode("ascii") + newline for name, value in fields]
     if header.startswith((b" ", b"\t")):
         # That line would fold into our last field. To Postfix it starts the body.
-        header = newline + header
+        added.append(newline)
     elif subject_tag:
         header = _with_subject_tag(header, subject_tag, newline)
-    added = [f"{name}: {value}".encode("ascii") + newline for name, value in fields]
     return b"".join([*added, header, memoryview(raw)[end:]])
+
+
+def _without_verdicts(header: bytes) -> bytes:
+    if len(header) <= bulk.LARGE:
+        return _VERDICT_FIELD.sub(b"", header) if b"x-spam" in header.lower() else header
+    kept: list[bytes | memoryview] = []
+    view, done = memoryview(header), 0
+    for first, last in _lines_starting(header, b"x-spam"):
+        kept += [view[done:first], _VERDICT_FIELD.sub(b"", header[first:last])]
+        field = _VERDICT_FIELD.match(header, last)
+        done = field.end() if field else last
+    return b"".join([*kept, view[done:]]) if done else header
+
+
+def _lines_starting(header: bytes, word: bytes) -> Iterator[tuple[int, int]]:
+    """The first and last such line of each stretch of a large header. The top line may be one."""
+    yield 0, 0
+    for first, last in bulk.stretches_with(header, b"\n" + word, len(header)):
+        yield first + 1, last + 1
+
+
+def _subject_field(header: bytes) -> re.Match[bytes] | None:
+    if len(header) <= bulk.LARGE:
+        return _SUBJECT_FIELD.search(header)
+    for first, last in _lines_starting(header, b"subject"):
+        field = _SUBJECT_FIELD.search(header, first, last) or _SUBJECT_FIELD.match(header, last)
+        if field:
+            return field
+    return None
 
 
 def subject_value(header: bytes) -> bytes | None:
     """All that follows the colon of the first Subject field, without its last line end."""
-    field = _SUBJECT_FIELD.search(header)
+    field = _subject_field(header)
     return field[1].removesuffix(b"\r") if field else None
 
 
@@ -110,11 +144,12 @@ def _starts_with_tag(value: bytes, tag: str) -> bool:
 
 
 def _with_subject_tag(header: bytes, tag: str, newline: bytes) -> bytes:
-    field = _SUBJECT_FIELD.search(header)
+    field = _subject_field(header)
     if field is None:
         return b"Subject:" + tag_subject(b"", tag, newline) + newline + header
     value, start = field[1].removesuffix(b"\r"), field.start(1)
-    return header[:start] + tag_subject(value, tag, newline) + header[start + len(value) :]
+    view = memoryview(header)
+    return b"".join([view[:start], tag_subject(value, tag, newline), view[start + len(value) :]])
 
 
 def _encoded_words(text: str, newline: bytes) -> bytes:

@@ -104,6 +104,9 @@ _GIANTS = {
     "100 MB of text": lambda: _multipart(_PLAIN + _DECOY * 1_360_000),
     "100 MB of scattered spaces": lambda: _multipart(_PLAIN + _scattered_spaces()),
     "100 MB of empty fields": lambda: b"a:\n" * 33_000_000,
+    "100 MB of fields after a forged verdict": lambda: (
+        b"X-Spam-Flag: NO\n" + b"X-Name: some value\r\n" * 4_950_000
+    ),
     "100 MB of folds": lambda: b" \r\n" * 33_000_000,
     "100 MB after the costliest HTML": lambda: _multipart(
         _long_class(), b"Content-Type: a/b\n\n" + _scattered_spaces()
