@@ -1,6 +1,7 @@
 """What one CSS declaration means for visibility. A value that is not understood hides nothing."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _PIXELS = {
     "vh": 8,
 }
 _SHARES = {"em": 1, "ex": 0.5, "ch": 0.5, "%": 0.01}
+_PLAIN_COLOUR = re.compile(r"(background-)?color: ?#([0-9a-f]{6})")
 _INHERITING = ("inherit", "unset")
 _LEAST_CONTRAST = 0.04
 _FAINTEST = 0.05
@@ -42,6 +44,10 @@ class Declaration(NamedTuple):
 
 @functools.lru_cache(maxsize=8192)
 def read_declaration(text: str) -> tuple[Declaration, ...]:
+    if plain := _PLAIN_COLOUR.fullmatch(text):  # The commonest by far, and the most varied.
+        colour = (*[byte / 255 for byte in bytes.fromhex(plain[2])], 1)
+        return (Declaration("background" if plain[1] else "colour", colour),)
+
     import tinycss2  # Plain text never needs it.
 
     parsed = tinycss2.parse_one_declaration(text, skip_comments=True)

@@ -30,6 +30,7 @@ _DELIVERY_PREFIXES = (
 )
 
 _MAX_TAG = 1000
+_HUGE = 2**19
 _WRITER = re.compile(rb"by(?<!\Sby)\s+([^\s;]+)")
 _LOCAL_NAMES = (b"localhost", b"localhost.localdomain")
 _OWN_SOFTWARE = re.compile(rb" (?:\(postfix|\(dovecot|with lmtp)")
@@ -64,7 +65,9 @@ def is_own_hop(received: bytes, site: Site) -> bool:
 def restore_lines(content: bytes) -> bytes:
     """Lines ending in LF, and whole again where Postfix broke them."""
     if b"\r" in content:
-        joined = content.replace(b"\r", b"")  # Twice as quick as replacing the pair.
+        # Both beat replacing each pair. The second is the quicker unless lines are very short.
+        is_huge = len(content) > _HUGE
+        joined = content.translate(None, b"\r") if is_huge else content.replace(b"\r", b"")
         is_paired = len(content) - len(joined) == content.count(b"\r\n")
         content = joined if is_paired else content.replace(b"\r\n", b"\n").replace(b"\r", b" ")
     return _BROKEN_LINE.sub(b"", content) if _has_long_line(content) else content

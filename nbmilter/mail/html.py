@@ -30,6 +30,19 @@ _BLOCK_NAMES = """address article aside blockquote body br button caption center
 _WORD_BREAKS = dict.fromkeys(_BLOCK_NAMES.split(), " ")
 
 
+class _Lowered(dict[str | None, str]):
+    """Looking up a usual name is quicker than lowering it."""
+
+    def __missing__(self, name: str | None) -> str:
+        return name.lower() if name else ""
+
+
+_USUAL_NAMES = f"{_BLOCK_NAMES} a b em font head html i img link meta span strong tbody u o:p"
+_LOWERED = _Lowered(
+    {name: name.lower() for name in f"{_USUAL_NAMES} {_USUAL_NAMES.upper()}".split()}
+)
+
+
 class Page(NamedTuple):
     text: str
     hidden_text: str
@@ -40,7 +53,7 @@ def read_html(source: str, pages: int = 1) -> Page:
     """`pages` is how many share the message's budget."""
     pieces = _MARKUP.split(source, MAX_TAGS // pages)
     texts, tags = pieces[0::3], pieces[1::3]
-    names = [name.lower() if name else "" for name in pieces[2::3]]
+    names = list(map(_LOWERED.__getitem__, pieces[2::3]))
     markup = "".join(tags)
 
     hidden = []
