@@ -68,8 +68,8 @@ expect_status() {
 
 filter_mail() {
     start_daemon
-    postconf smtpd_milters=inet:127.0.0.1:10027
     postfix start
+    nbmilter setup postfix --mode milter --yes
     expect_status "$GTUBE" 'Yes.*model=starter'
     nbmilter learn --spam /mail/spam --ham /mail/ham
 }
@@ -90,6 +90,8 @@ upgrade() {
 }
 
 remove() {
+    nbmilter setup postfix --undo --yes
+    test -z "$(postconf -h smtpd_milters)"
     dpkg --remove nbmilter
     test ! -e /usr/lib/nbmilter -a ! -e /usr/bin/nbmilter
     test -f $CONFIG -a -f $STATE/journal.sqlite3
