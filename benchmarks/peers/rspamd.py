@@ -42,6 +42,7 @@ classifier "bayes" {{
     signatures = false;
     min_tokens = 11;
     min_learns = 1;
+    per_user = {per_user};
     backend = "redis";
     servers = "127.0.0.1:{redis_port}";
     timeout = 30s;
@@ -74,19 +75,19 @@ class Rspamd:
         self.pids = pids
         self._controller_port = controller_port
 
-    def _request(self, route: str, raw: bytes = b"") -> Any:
+    def _request(self, route: str, raw: bytes = b"", user: str | None = None) -> Any:
         connection = http.client.HTTPConnection("127.0.0.1", self._controller_port, timeout=120)
         with contextlib.closing(connection):
-            connection.request("POST", route, raw)
+            connection.request("POST", route, raw, {"Deliver-To": user} if user else {})
             response = connection.getresponse()
             body = response.read()
         if response.status >= 500:
             raise RuntimeError(f"rspamd answered {response.status} to {route}: {body!r}")
         return json.loads(body.decode(errors="replace") or "{}")
 
-    def score(self, raw: bytes) -> float:
+    def score(self, raw: bytes, user: str | None = None) -> float:
         """The points that Bayes gives the message: none when it has no opinion."""
-        symbols = self._request("/checkv2", raw)["symbols"]
+        symbols = self._request("/checkv2", raw, user)["symbols"]
         return sum(
             symbols[name]["score"] for name in ("BAYES_SPAM", "BAYES_HAM") if name in symbols
         )
@@ -94,9 +95,9 @@ class Rspamd:
     def scanned(self) -> int:
         return int(self._request("/stat")["scanned"])
 
-    def learn(self, entry: Entry) -> None:
+    def learn(self, entry: Entry, user: str | None = None) -> None:
         """rspamd declines a message that it knows or that has too few words, as it would in use."""
-        self._request(f"/learn{entry.label}", entry.path.read_bytes())
+        self._request(f"/learn{entry.label}", entry.path.read_bytes(), user)
 
 
 def _is_listening(port: int) -> bool:
@@ -116,11 +117,11 @@ def _server(command: list[str | Path], port: int) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def running() -> Iterator[Rspamd]:
+def running(*, per_user: bool = False) -> Iterator[Rspamd]:
     ports = {f"{name}_port": free_port() for name in ("redis", "controller", "milter", "unused")}
     with scratch() as folder:
         config = folder / "rspamd.conf"
-        config.write_text(_CONFIG.format(folder=folder, **ports))
+        config.write_text(_CONFIG.format(folder=folder, per_user=json.dumps(per_user), **ports))
         redis: list[str | Path] = [program("redis-server"), "--bind", "127.0.0.1", "--save", ""]
         redis += ["--port", str(ports["redis_port"]), "--dir", folder]
         rspamd: list[str | Path] = [program("rspamd"), "--no-fork", "--config", config]

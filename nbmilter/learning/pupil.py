@@ -1,14 +1,24 @@
 """A classifier together with all else that a model keeps of its lessons. No I/O."""
 
-from nbmilter.classifiers.mailings import Reporters, Saying, report_numbers, reporters_of
+from nbmilter.classifiers.mailings import (
+    Reporters,
+    Saying,
+    report_numbers,
+    reporters_of,
+    teacher_number,
+)
 from nbmilter.classifiers.protocol import Credit, GuardedLearner, Learner
 from nbmilter.features.sketch import sketch_of
 from nbmilter.learning.credit import Judge, Ruling, is_personal
 from nbmilter.mail.document import Document
+from nbmilter.senders.moves import is_a_matter_of_taste
 from nbmilter.store.members import REPORTS, Members
 from nbmilter.store.records import Entry, Weighing
 from nbmilter.store.snapshot import ModelInfo, Snapshot
 from nbmilter.store.texts import Text
+
+_SHARE_OF_TASTE = 0.2
+"""The move settles the sender for its user, and should hardly change it for the others."""
 
 
 class Pupil:
@@ -28,6 +38,8 @@ class Pupil:
             nonlocal ruling
             reporters = self._reporters(document) if is_personal(lesson) else Reporters()
             ruling = self.judge.rule(lesson, log_odds, self.known, reporters)
+            if _is_one_users_taste(lesson, text, reporters):
+                return ruling.credit._replace(share=ruling.credit.share * _SHARE_OF_TASTE)
             return ruling.credit
 
         if self._guarded:
@@ -68,3 +80,9 @@ class Pupil:
             for name in lesson.backers or ("",):
                 numbers = report_numbers(sketch, lesson.identity, name, spam if is_spam else "ham")
                 self.members.change(REPORTS, numbers, by)
+
+
+def _is_one_users_taste(lesson: Entry, text: Text, reporters: Reporters) -> bool:
+    agreeing = reporters.spam if lesson.is_spam else reporters.ham
+    is_alone = len(agreeing | set(map(teacher_number, lesson.backers))) == 1
+    return lesson.is_move and is_alone and is_a_matter_of_taste(text.origin, text.document)

@@ -15,6 +15,7 @@ from nbmilter.senders.moves import (
     Move,
     deciding_move,
     finding_of,
+    is_a_matter_of_taste,
     move_key,
     moves_under,
     senders_of,
@@ -171,6 +172,9 @@ class ServedModel:
         if not (reporters.spam and is_plausible) or reporters.ham:
             return assessment
         count = len(reporters.spam)
+        is_lone = count == 1 and not reporters.has_admin and assessment.log_odds < 0
+        if is_lone and is_a_matter_of_taste(message.origin, message.document):
+            return assessment
         who = "the admin" if reporters.has_admin else f"{count} users" if count > 1 else "a user"
         return _moved_to(tagged, assessment, f"{who} reported a copy of this message as spam")
 

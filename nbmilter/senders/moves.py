@@ -65,6 +65,12 @@ def senders_of(origin: Origin) -> list[str]:
     return [address, f"{local}@{owner}"] if "*" in local and local != "*" else [address]
 
 
+def is_a_matter_of_taste(origin: Origin, document: Document) -> bool:
+    """Whether it looks like something that people subscribe to, and so some may want."""
+    is_newsletter = origin.is_bulk or "unsubscribe" in f"{document.text}{document.links}".lower()
+    return is_newsletter and not origin.list_address
+
+
 def move_key(user: str, sender: str) -> int:
     return digest(f"{user.casefold()}\n{sender}", NUMBER_BITS) & -KEY_WIDTH
 

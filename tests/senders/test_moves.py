@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from nbmilter.cli import nbmilter
 from nbmilter.config.schema import AuthenticationSettings, Thresholds
 from nbmilter.learning import teaching, undo
-from nbmilter.learning.teaching import UserLesson
+from nbmilter.learning.teaching import Lesson, UserLesson
 from nbmilter.store import members
 from nbmilter.store.backup import write_backup
 from nbmilter.store.members import Members
@@ -37,6 +37,23 @@ def test_one_move_to_junk_tags_later_issues_for_that_user_alone(office, dmarc):
     assert [office.verdict(issue, each) for each in (ANN, "ann+x@example.org")] == ["spam"] * 2
     assert office.verdict(issue, BOB) == office.verdict(issue, ANN, BOB) == "ham"
     assert office.verdict(letter("orders@garden.example", dmarc), ANN) == "ham"
+
+
+def test_the_site_learns_little_from_one_users_taste_until_another_agrees(office):
+    def issue(number, field):
+        header = f"From: {NEWS}\r\n{field}: <https://garden.example>\r\nSubject: Issue {number}"
+        return f"{header}\r\n\r\nTulips, dahlias, compost.\r\n".encode()
+
+    def shift(field, *users):
+        before = office.receive(issue(2, field)).own_log_odds
+        for user in users:
+            office.vote(user, issue(1, field), True)
+        after = office.receive(issue(2, field)).own_log_odds
+        office.forget([Lesson(issue(1, field), True)])
+        return after - before
+
+    usual = shift("X-Other", ANN)
+    assert shift("List-Unsubscribe", ANN) < usual / 2 < shift("List-Unsubscribe", ANN, BOB)
 
 
 def test_it_needs_no_settings_and_never_withholds(make_office):
