@@ -29,7 +29,7 @@ def run(corpora: list[Corpus], sizes: list[int]) -> None:
     columns = {}
     with scratch() as folder:
         report.progress(f"scale: making {max(sizes):,} messages from {len(originals):,}")
-        lessons = list(itertools.islice(_variants(originals, folder / "lessons"), max(sizes)))
+        lessons = list(itertools.islice(variants(originals, folder / "lessons"), max(sizes)))
         workload.copy_into(folder / "unseen", unseen)
         for size in sorted(sizes):
             report.progress(f"scale: {size:,} lessons")
@@ -37,7 +37,7 @@ def run(corpora: list[Corpus], sizes: list[int]) -> None:
     report.print_columns("Scale", "Messages learned", columns)
 
 
-def _variants(originals: list[Entry], folder: Path) -> Iterator[Entry]:
+def variants(originals: list[Entry], folder: Path) -> Iterator[Entry]:
     """The originals, then copies with new Message-IDs and, for each round, a new vocabulary."""
     yield from originals
     folder.mkdir()

@@ -119,9 +119,9 @@ class _Rspamd:
 
 
 @contextlib.contextmanager
-def our_daemon(teaches_itself: bool = False) -> Iterator[OurDaemon]:
+def our_daemon(teaches_itself: bool = False, workers: int = 1) -> Iterator[OurDaemon]:
     settings = {"spamd": {"allow_learn": True}, "learning": {"auto": teaches_itself}}
-    with scratch() as folder, Daemon(folder, **settings) as daemon:
+    with scratch() as folder, Daemon(folder, workers=workers, **settings) as daemon:
         yield OurDaemon(daemon)
 
 

@@ -33,7 +33,7 @@ _TRUST_STEEPNESS = 15
 
 _FEWEST_TO_GUARD = 50
 _LATEST_SINGLES = 8
-_GUARDED_SHARE = {True: 0.8, False: 4.0}
+_GUARDED_SHARE = {True: 0.9, False: 4.0}
 """A false positive is rarer than a missed spam, and matters more."""
 
 _SELF_TAUGHT = {
