@@ -169,11 +169,12 @@ def _with_many_moves(snapshot: Snapshot) -> Snapshot:
 
 
 def _scan_seconds(snapshots: list[Snapshot], corpus: Corpus) -> list[float]:
-    """The least of five turns for each message, so that a busy machine matters less."""
+    """They take turns every 20 messages. Each message counts with the least of its five times."""
     raws = [entry.path.read_bytes() for entry in corpus.entries[:500]]
     scanners = [Scanner(Config(), ServedModel(each)) for each in snapshots]
     seconds = np.zeros((5, len(scanners), len(raws)))
-    for turn, which, number in np.ndindex(seconds.shape):
+    for turn, batch, which, step in np.ndindex(5, len(raws) // 20, len(scanners), 20):
+        number = 20 * batch + step
         envelope = Envelope(recipients=(f"u{turn * len(raws) + number}@example.org",))
         started = time.perf_counter()
         scanners[which].scan(raws[number], envelope)

@@ -12,6 +12,8 @@ _SYNTAX = re.compile(r"[\s;,=<>]")
 _ADDRESS = r"[^\s<>,;:@]{1,200}+@[^\s<>,;:@]{1,253}+"
 _BRACKETED = re.compile(rf"<\s*+(?:mailto:)?({_ADDRESS})[^<>]{{0,200}}+>")
 _BARE = re.compile(rf"(?<![^\s<,;:]){_ADDRESS}")
+_PLAIN = r"[\w.+=-]{1,200}+@[\w.-]{1,253}+"
+_USUAL = re.compile(rf'\s*+(?:({_PLAIN})|(?:"[^"\\]*+"\s*+|[^"<>(),\\]*+)<({_PLAIN})>)\s*+')
 
 
 def without_asides(value: str) -> str:
@@ -37,7 +39,10 @@ def addresses_in(value: bytes) -> list[str]:
     """In lower case. An address that stands in a display name is none of them."""
     if not value:
         return []
-    text = without_asides(value.decode(errors="replace")).lower()
+    text = value.decode(errors="replace").lower()
+    if usual := _USUAL.fullmatch(text):
+        return [(usual[1] or usual[2]).rstrip(".")]
+    text = without_asides(text)
     found = (_BRACKETED.findall(each) or _BARE.findall(each) for each in text.split(","))
     return [address.rstrip(".") for mailbox in found for address in mailbox]
 

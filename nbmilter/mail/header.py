@@ -1,6 +1,7 @@
 """A block of header fields: where it ends, and the first field of each name."""
 
 import re
+from collections.abc import Iterable
 
 from nbmilter.mail.delivery import restore_lines
 
@@ -36,6 +37,13 @@ class Header:
         start = self._lowered.find(b"\n%b:" % name)
         return _value_at(self.block, start + len(name) + 1) if start >= 0 else b""
 
+    def find_all(self, fields: re.Pattern[bytes]) -> list[tuple[bytes, bytes]]:
+        """Names and values in lower case, for a pattern that `fields_pattern` made."""
+        return fields.findall(self._lowered, 0, _MAX_SEARCHED_AGAIN)
+
+    def count(self, name: bytes) -> int:
+        return self._lowered.count(b"\n%b:" % name)
+
     def get_exact(self, name: bytes) -> bytes:
         """As `get`, but unfolded, and with any space before a colon within the value."""
         value = self.get(name)
@@ -43,6 +51,11 @@ class Header:
             field = re.compile(rb"(?im)^%b ?:" % name).search(self._written, 0, _MAX_SEARCHED_AGAIN)
             value = _value_at(self._written, field.end()) if field else value
         return value.replace(b"\n", b"")
+
+
+def fields_pattern(names: Iterable[bytes]) -> re.Pattern[bytes]:
+    """Finds many fields in one pass."""
+    return re.compile(rb"\n(%b):(.*+(?:\n[ \t].*+)*+)" % b"|".join(names))
 
 
 def _value_at(block: bytes, start: int) -> bytes:

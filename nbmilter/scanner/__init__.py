@@ -127,6 +127,8 @@ class Scanner:
             own = self._assess_for(reader, message, scores)
             if own is not site:
                 personal[reader] = own
+        if not personal:
+            return personal, site
         directions = {each.log_odds > site.log_odds for each in personal.values()}
         if len(personal) < len(readers) or len(directions) != 1:
             return personal, site

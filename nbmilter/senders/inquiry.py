@@ -102,7 +102,7 @@ class Inquiry:
         if facts.approached(party) in approached:
             return None
         return (
-            next((each for each in similar if each in self._own), None)
+            next(filter(self._own.__contains__, similar), None)
             or self._record.first_known(similar)
             or next((each for each in twins if facts.approached(each) in approached), None)
         )

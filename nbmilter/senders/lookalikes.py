@@ -41,17 +41,19 @@ def misspellings_of(registered: str) -> list[str]:
     name, _, suffix = registered.partition(".")
     if not _SHORTEST_MISSPELT - 1 <= len(name) <= _LONGEST_NAME:
         return []
-    names = [name + letter for letter in _OVERLOOKED]
+    domains = [f"{name}{letter}.{suffix}" for letter in _OVERLOOKED]
     for at, letter in enumerate(name):
         if letter.isdigit():
             continue  # Numbered domains come in families.
-        before, after = name[:at], name[at + 1 :]
-        names += [before + after, before + after[:1] + letter + after[1:]]
-        names += [before + other + letter + after for other in _OVERLOOKED + letter]
-        if letter in _OVERLOOKED:
-            names += [before + other + after for other in _OVERLOOKED]
-    shortest = _SHORTEST_MISSPELT
-    return [f"{each}.{suffix}" for each in names if each != name and len(each) >= shortest]
+        before, rest, after = name[:at], registered[at:], registered[at + 1 :]
+        domains += [before + other + rest for other in _OVERLOOKED + letter]
+        if len(name) > _SHORTEST_MISSPELT:
+            domains.append(before + after)
+        if len(name) >= _SHORTEST_MISSPELT:
+            domains.append(before + after[0] + letter + after[1:])
+            if letter in _OVERLOOKED:
+                domains += [before + other + after for other in _OVERLOOKED if other != letter]
+    return domains
 
 
 def _leading_domains(subdomain: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nbmilter.mail.document import Origin
-from nbmilter.senders.numbers import NUMBER_BITS, Numbers, digest
+from nbmilter.senders.numbers import NUMBER_BITS, Numbers, digest, digests
 from nbmilter.senders.parties import party_of, personal_name, plain_address, relay_of
 
 # The low bits of a sender's number hold how the message fared, and whether the admin taught it.
@@ -52,7 +52,7 @@ class Record:
         return any(number & 1 for number in self._numbers.between(key, key + _WIDTH))
 
     def first_known(self, senders: Sequence[str]) -> str | None:
-        likely = self._numbers.among(list(map(_key, senders)), _WIDTH)
+        likely = self._numbers.among(digests(senders, NUMBER_BITS) & -_WIDTH, _WIDTH)
         return next((senders[index] for index in likely if self.knows(senders[index])), None)
 
     def knows_route(self, origin: Origin) -> bool:

@@ -36,17 +36,16 @@ class Layers:
 
     def between(self, low: int, high: int) -> list[int]:
         found = _between(self._base, low, high)
-        if not (changes := self._changes(low, high)):
+        if not (self._recent and (changes := self._changes(low, high))):
             return found
         counts = Counter(found)
         for change in changes:
             counts[change >> 1] += -1 if change & 1 else 1
         return sorted(counts.elements())
 
-    def among(self, lows: list[int], width: int) -> list[int]:
-        starts = np.array(lows, np.int64)
+    def among(self, lows: NDArray[np.int64], width: int) -> list[int]:
         sizes = (
-            array.searchsorted(starts + width << shift) - array.searchsorted(starts << shift)
+            array.searchsorted(lows + width << shift) - array.searchsorted(lows << shift)
             for shift, array in enumerate(self._arrays)
         )
         indexes: list[int] = np.flatnonzero(sum(sizes)).tolist()
