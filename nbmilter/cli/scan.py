@@ -56,7 +56,9 @@ def _result(source: str, verdict: Verdict) -> dict[str, Any]:
 @_user_option
 @json_option
 @config_option
-def scan_command(sources: tuple[str, ...], user: str | None, as_json: bool, config: Config) -> None:
+def scan_command(
+    sources: tuple[str, ...], as_json: bool, config: Config, user: str | None = None
+) -> None:
     """Score mail, one line per message.
 
     A SOURCE is a message file, an mbox, a Maildir, a folder of messages, or - for standard input.
@@ -102,7 +104,7 @@ def _line(source: str, verdict: Verdict, as_json: bool) -> str:
 @_user_option
 @json_option
 @config_option
-def explain_command(target: str, user: str | None, as_json: bool, config: Config) -> None:
+def explain_command(target: str, as_json: bool, config: Config, user: str | None = None) -> None:
     """Show a verdict and its evidence: of a file now, or of delivered mail as it was then."""
     is_file = target == "-" or file_state(Path(target)) is not None
     if user and not is_file:

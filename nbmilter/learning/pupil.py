@@ -18,7 +18,6 @@ from nbmilter.store.snapshot import ModelInfo, Snapshot
 from nbmilter.store.texts import Text
 
 _SHARE_OF_TASTE = 0.2
-"""The move settles the sender for its user, and should hardly change it for the others."""
 
 
 class Pupil:
@@ -38,9 +37,8 @@ class Pupil:
             nonlocal ruling
             reporters = self._reporters(document) if is_personal(lesson) else Reporters()
             ruling = self.judge.rule(lesson, log_odds, self.known, reporters)
-            if _is_one_users_taste(lesson, text, reporters):
-                return ruling.credit._replace(share=ruling.credit.share * _SHARE_OF_TASTE)
-            return ruling.credit
+            is_alone = lesson.is_move and _has_one_backer(lesson, reporters)
+            return _for_one_users_move(ruling.credit, is_spam, text) if is_alone else ruling.credit
 
         if self._guarded:
             before, weight = self._guarded.learn_on_credit(document, is_spam, credit_at)
@@ -82,7 +80,13 @@ class Pupil:
                 self.members.change(REPORTS, numbers, by)
 
 
-def _is_one_users_taste(lesson: Entry, text: Text, reporters: Reporters) -> bool:
+def _has_one_backer(lesson: Entry, reporters: Reporters) -> bool:
     agreeing = reporters.spam if lesson.is_spam else reporters.ham
-    is_alone = len(agreeing | set(map(teacher_number, lesson.backers))) == 1
-    return lesson.is_move and is_alone and is_a_matter_of_taste(text.origin, text.document)
+    return len(agreeing | set(map(teacher_number, lesson.backers))) == 1
+
+
+def _for_one_users_move(credit: Credit, is_spam: bool, text: Text) -> Credit:
+    """The move settles the sender for its user, and should hardly change it for the others."""
+    if is_a_matter_of_taste(text.origin, text.document):
+        return credit._replace(share=credit.share * _SHARE_OF_TASTE, speaks_for_sender=False)
+    return credit._replace(speaks_for_sender=False) if is_spam else credit
