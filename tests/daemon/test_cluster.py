@@ -1,9 +1,13 @@
 """Three real daemons, and a real Redis that is killed under them."""
 
 import contextlib
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+from redis import Redis as RedisClient
+
+from nbmilter.store import exchange
 from tests.support.daemon import Daemon, wait_until
 from tests.support.mail import make_message, train
 from tests.support.redis import PASSWORD, Redis
@@ -73,3 +77,20 @@ def test_a_cluster_converges_through_races_outages_and_absences(tmp_path):
         converge(nodes, spam=spam + 13)
         assert a.metric("nbmilter_cluster_connected") == 1
     assert all(PASSWORD not in node.log() for node in nodes)
+
+
+def test_a_lesson_goes_live_while_redis_stalls_in_the_middle_of_a_backlog(tmp_path):
+    with Redis(tmp_path / "redis") as server, RedisClient.from_url(server.url) as client:
+        with client.pipeline() as backlog:
+            for _ in range(20_000):
+                event = {"format": 2, "event": json.dumps(exchange.empty_event())}
+                backlog.xadd("nbmilter:lessons", event)
+            backlog.execute()
+        settings = {"cluster": {"url": server.url}, "spamd": {"allow_learn": True}}
+        with train(Daemon(tmp_path / "a", **settings)) as node:
+            wait_until(lambda: "cmdstat_xrange" in client.info("commandstats"), "the first read")
+            client.client_pause(30_000)
+            teach(node, 100, "spam")
+            wait_until(lambda: node.metric("nbmilter_model_messages") == 121, "the lesson")
+            assert not node.metric("nbmilter_cluster_connected")
+            assert "fault" not in node.log()  # The read has not timed out: it is still under way.

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import subprocess
 import tempfile
@@ -13,13 +14,13 @@ import redis
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nbmilter.config.schema import ClusterSettings, ModelSettings
+from nbmilter.config.schema import ClusterSettings, ModelSettings, RetentionSettings
 from nbmilter.errors import UserError
 from nbmilter.learning import undo
 from nbmilter.learning.ageing import apply_retention
 from nbmilter.store.cluster import ClusterError, Replicator
 from tests.support.redis import PASSWORD, Redis
-from tests.support.requirements import need_program
+from tests.support.requirements import PROJECT, need_program
 from tests.support.site import ADMIN, LocalSite, both_classes, lessons
 
 STREAM = ClusterSettings().stream
@@ -102,6 +103,32 @@ def test_a_server_that_joins_with_old_lessons_leaves_todays_history(
     apply_retention(first.keeper)
     undo.roll_back(first.keeper, 0, ADMIN)
     assert first.journal.counts() == (0, 0)
+
+
+def test_a_server_whose_clock_is_400_days_fast_expires_nothing(pair, monkeypatch):
+    first, second = pair
+    retention = RetentionSettings(max_age=365 * 86400)
+    with monkeypatch.context() as future:
+        future.setattr(time, "time", lambda now=time.time: now() + 400 * 86400)
+        apply_retention(
+            LocalSite(
+                second.config.state_dir, retention=retention, model=second.config.model
+            ).keeper
+        )
+    converge(second, first)
+    assert first.journal.counts() == (15, 15)
+
+
+def test_the_documented_rights_are_enough_for_any_database(server, client, tmp_path):
+    manual = (PROJECT / "docs/cluster.md").read_text().partition("Redis user needs")[2]
+    rights = [f"+{name}" for name in re.findall(r"`([A-Z]+)`", manual.partition(" on the key")[0])]
+    client.execute_command("ACL", "SETUSER", "filter", "on", ">pass", f"~{STREAM}", *rights)
+    url = f"redis://filter:pass@127.0.0.1:{server.port}/3"
+    first, second = Node(tmp_path / "a", url), Node(tmp_path / "b", url)
+    first.learn(lessons([1], True))
+    converge(first, second)
+    first.replicator.compact(86400)
+    assert second.journal.counts() == (1, 0)
 
 
 def test_an_idle_server_reads_only_a_small_event(pair, client):
