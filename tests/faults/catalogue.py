@@ -20,6 +20,8 @@ from dataclasses import dataclass
 import psutil
 
 from nbmilter.daemon.http_server import MOST_CLIENTS
+from nbmilter.store.journal import Journal
+from nbmilter.store.records import PEOPLE
 from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, load_snapshot
 from tests.faults import disk
 from tests.faults.ledger import RECIPIENTS
@@ -351,8 +353,9 @@ def _start_learning(rig, batch):
 
 
 def _lessons(rig):
-    status = rig.daemon.json("status")
-    return status["spam_messages"] + status["ham_messages"]
+    """People's, since the filter may be teaching itself all the while."""
+    with Journal(rig.daemon.state_dir) as journal:
+        return sum(journal.counts(PEOPLE))
 
 
 def _has_opened(process, name_part):

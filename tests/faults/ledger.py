@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 RECIPIENTS = ("first@example.org", "second@example.org")
+TRAP = "trap@example.org"
 _SENDER = re.compile(r"m(\d+)@sender\.example\.net")
 
 
@@ -19,6 +20,7 @@ class Letter:
     route: str
     mail: bytes
     recipients: tuple[str, ...]
+    has_own_id: bool = False
     # What the sender was told.
     accepted: tuple[str, ...] = ()
     rejection: str | None = None
@@ -36,7 +38,8 @@ class Letter:
 
     @property
     def stamp(self):
-        return b"X-Ledger-Number: %d\r\n" % self.number
+        own_id = f"Message-ID: <{self.sender}>\r\n" if self.has_own_id else ""
+        return f"X-Ledger-Number: {self.number}\r\n{own_id}".encode()
 
     @property
     def content(self):
@@ -46,7 +49,15 @@ class Letter:
     def missing(self):
         """Accepted, and for some recipient neither delivered nor refused and returned."""
         returned = self.refused if self.bounced else ()
-        return any(to not in self.arrivals and to not in returned for to in self.accepted)
+        return any(to not in (*self.arrivals, *returned, TRAP) for to in self.accepted)
+
+    @property
+    def trapped(self):
+        return TRAP in self.accepted
+
+    @property
+    def reached_the_trap(self):
+        return TRAP in self.arrivals
 
     @property
     def duplicated(self):
@@ -57,19 +68,30 @@ class Letter:
         """It got a 5xx or a bounce that the next hop did not ask for."""
         return (self.rejection is not None or self.bounced) and not self.refused
 
+    def note_arrival(self, recipients, content):
+        head = content.partition(b"\r\n\r\n")[0] + b"\r\n"
+        body = self.mail.partition(b"\r\n\r\n")[2]
+        self.altered |= self.stamp not in head or not content.endswith(b"\r\n\r\n" + body)
+        self.unscored |= b"X-Spam-Status: " not in head or b"verdict=error" in head
+        self.arrivals += recipients
+
     def __repr__(self):
         return f"<{self.sender} by {self.route}: {self.rejection or self.arrivals}>"
 
 
 class Ledger:
-    def __init__(self):
+    def __init__(self, *, gives_ids=False, bait=frozenset()):
+        """With ids of their own, copies are new messages to the filter. Bait also goes to TRAP."""
+        self._gives_ids, self._bait = gives_ids, bait
         self.letters = []
         self.strays = []
         self._lock = threading.Lock()
 
     def open(self, route, mail, recipients=RECIPIENTS):
+        if mail in self._bait:
+            recipients = (*recipients, TRAP)
         with self._lock:
-            self.letters.append(Letter(len(self.letters), route, mail, recipients))
+            self.letters.append(Letter(len(self.letters), route, mail, recipients, self._gives_ids))
             return self.letters[-1]
 
     def find(self, address):
@@ -82,11 +104,7 @@ class Ledger:
 
     def note_arrival(self, sender, recipients, content):
         if letter := self.find(sender):
-            head = content.partition(b"\r\n\r\n")[0] + b"\r\n"
-            body = letter.mail.partition(b"\r\n\r\n")[2]
-            letter.altered |= letter.stamp not in head or not content.endswith(b"\r\n\r\n" + body)
-            letter.unscored |= b"X-Spam-Status: " not in head or b"verdict=error" in head
-            letter.arrivals += recipients
+            letter.note_arrival(recipients, content)
         elif not sender and (letter := self.find(recipients[0])):
             letter.bounced = True
         else:

@@ -1,23 +1,33 @@
 """A mail site to break: one daemon, a Postfix in each of the four modes, and a next hop.
 
-Mail takes one of five routes: through one of the Postfixes, or `direct` to the proxy, where the
-sender sees our own replies. The proxy re-injects into Postfix, as the shipped snippets have it.
+Mail goes through one of the Postfixes, or straight to a front end, where the sender sees our own
+replies. The proxy re-injects into Postfix, as the shipped snippets have it, unless told not to.
 For LMTP, the next hop stands in for Dovecot, and the two recipients get different headers.
 """
 
 import contextlib
+import re
 import time
 
 from tests.faults import disk
 from tests.faults.ledger import RECIPIENTS, Ledger
 from tests.faults.next_hop import NextHop
 from tests.faults.senders import Load, Sender
+from tests.faults.straight import LmtpSender, MilterSender, SpamdSender
 from tests.faults.teacher import Teacher
 from tests.support.daemon import Daemon, free_port, wait_until
 from tests.support.lmtp import postfix_with_lmtp
 from tests.support.postfix import MODES, Postfix
 
-ROUTES = ("direct", *MODES, "lmtp")
+THROUGH_POSTFIX = (*MODES, "lmtp")
+ROUTES = ("direct", *THROUGH_POSTFIX)
+"""Those that begin with SMTP. `direct` leads to the proxy."""
+STRAIGHT = {
+    "direct": ("proxy", Sender),
+    "direct-milter": ("milter", MilterSender),
+    "direct-lmtp": ("lmtp", LmtpSender),
+    "direct-spamd": ("spamd", SpamdSender),
+}
 WORKERS = 2
 SENDERS_PER_ROUTE = 2
 # The after-queue snippet lets Postfix open ten connections to the proxy.
@@ -29,15 +39,25 @@ _POSTFIX_SETTINGS = {
     "minimal_backoff_time": "1s",
     "maximal_backoff_time": "2s",
     "queue_run_delay": "1s",
+    "lmtp_line_length_limit": "0",  # Or Postfix folds long lines, and a body seems altered.
     "notify_classes": "",  # Reports to the postmaster would be strays.
 }
 
 
+class _WatchedDaemon(Daemon):
+    def metric(self, name, **labels):
+        """Faults poll this, and parsing the whole page would take the CPU from the mail."""
+        lines = re.findall(rf"(?m)^{name}(\{{.*\}})? (\S+)$", self.get("/metrics"))
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        return sum(float(value) for has, value in lines if all(each in has for each in wanted))
+
+
 class Rig:
-    def __init__(self, folder):
-        self.ledger = Ledger()
+    def __init__(self, folder, ledger=None, *, reinjects=True):
+        self._reinjects = reinjects
+        self.ledger = ledger or Ledger()
         self.next_hop = NextHop(self.ledger)
-        self.daemon = Daemon(
+        self.daemon = _WatchedDaemon(
             folder,
             workers=WORKERS,
             spamd={"allow_learn": True},
@@ -48,6 +68,7 @@ class Rig:
         )
         self.teacher = Teacher(self.daemon.ports["spamd"])
         self.postfixes = {}
+        self._senders = []
         self.has_own_disk = False
 
     def __enter__(self):
@@ -57,7 +78,8 @@ class Rig:
                 port = self.daemon.ports["milter" if mode == "milter" else "proxy"]
                 postfix = Postfix(mode, port, self.next_hop.port, **_POSTFIX_SETTINGS)
                 self.postfixes[mode] = stack.enter_context(postfix)
-            lmtp = f"127.0.0.1:{free_port()}"
+            self.daemon.ports["lmtp"] = free_port()
+            lmtp = f"127.0.0.1:{self.daemon.ports['lmtp']}"
             postfix = postfix_with_lmtp(lmtp, None, None, self.next_hop.port, **_POSTFIX_SETTINGS)
             self.postfixes["lmtp"] = stack.enter_context(postfix)
             self.has_own_disk = stack.enter_context(disk.own_filesystem(self.daemon.state_dir))
@@ -72,19 +94,28 @@ class Rig:
         self._stack.close()
 
     def _usual_relay(self):
-        return {"relay": self.postfixes["after-queue"].reinject_address, "relay_timeout": "80s"}
+        postfix = self.postfixes["after-queue"].reinject_address
+        relay = postfix if self._reinjects else self.next_hop.address
+        return {"relay": relay, "relay_timeout": "80s"}
 
     def port(self, route):
-        return self.daemon.ports["proxy"] if route == "direct" else self.postfixes[route].port
+        if route in STRAIGHT:
+            return self.daemon.ports[STRAIGHT[route][0]]
+        return self.postfixes[route].port
 
     def load(self, mail, routes=ROUTES):
         """On each route, every other sender keeps its connection open."""
-        self._senders = [
-            (route, Sender(self.port(route), keep_open=number % 2 == 0))
+        senders = [
+            (route, self._sender(route, keep_open=number % 2 == 0))
             for route in routes
             for number in range(SENDERS_PER_ROUTE)
         ]
-        return Load(self.ledger, mail, self._senders)
+        self._senders += senders
+        return Load(self.ledger, mail, senders)
+
+    def _sender(self, route, keep_open):
+        kind = STRAIGHT[route][1] if route in STRAIGHT else Sender
+        return kind(self.port(route), keep_open=keep_open)
 
     def setbacks(self):
         """Failed attempts on the routes where the sender waits for the proxy's reply."""

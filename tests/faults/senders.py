@@ -31,11 +31,7 @@ class Sender:
     def _attempt(self, letter):
         pending = [to for to in letter.recipients if to not in letter.accepted]
         try:
-            refusals = self._connection().sendmail(letter.sender, pending, letter.content)
-        except smtplib.SMTPRecipientsRefused as error:
-            refusals = dict.fromkeys(pending, (421, b"")) | error.recipients
-        except smtplib.SMTPResponseException as error:
-            refusals = dict.fromkeys(pending, (error.smtp_code, error.smtp_error))
+            refusals = self._offer(letter, pending)
         except OSError:
             refusals = dict.fromkeys(pending, (421, b"connection lost"))
         letter.accepted += tuple(to for to in pending if to not in refusals)
@@ -46,6 +42,15 @@ class Sender:
         if refusals or not self._keep_open:
             self.close()
         return all(code >= 500 for code, _ in refusals.values())
+
+    def _offer(self, letter, recipients):
+        """The code and text for each recipient that is not accepted."""
+        try:
+            return self._connection().sendmail(letter.sender, recipients, letter.content)
+        except smtplib.SMTPRecipientsRefused as error:
+            return dict.fromkeys(recipients, (421, b"")) | error.recipients
+        except smtplib.SMTPResponseException as error:
+            return dict.fromkeys(recipients, (error.smtp_code, error.smtp_error))
 
     def _connection(self):
         if self._smtp is None:
