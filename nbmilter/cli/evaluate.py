@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from nbmilter import parallel
 from nbmilter.classifiers import registry
 from nbmilter.cli import mail_options
 from nbmilter.cli.common import config_option, json_option, print_json, progress_bars
@@ -78,6 +79,7 @@ def eval_command() -> None:
     A CORPUS is a TREC index, or a table of labels and texts. Settings that are not given come from
     the config file. The site's model and lessons are neither used nor changed.
     """
+    click.get_current_context().with_resource(parallel.all_cores())
 
 
 @eval_command.command()

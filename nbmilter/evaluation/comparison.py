@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmilter import parallel
 from nbmilter.classifiers import svm_fitting
 from nbmilter.config.schema import SubstringSettings
 from nbmilter.evaluation.measures import Confusion, Labels, Scores, confusion
@@ -64,11 +65,16 @@ def compare(
     each = experiment.train_size + experiment.test_size
     require_both_classes(samples, "the mail to draw sets from", least=each)
     chance = random.Random(experiment.seed)
-    results = []
-    for done in range(experiment.sets):
-        progress("Comparing sets", done, experiment.sets)
+
+    def drawn() -> list[Sample]:
         pairs = zip(*(chance.sample(side, each) for side in by_class(samples)), strict=True)
-        results.append(_run_set(experiment, [sample for pair in pairs for sample in pair]))
+        return [sample for pair in pairs for sample in pair]
+
+    sets, results = (drawn() for _ in range(experiment.sets)), []
+    progress("Comparing sets", 0, experiment.sets)
+    for result in parallel.map_batches(lambda mail: _run_set(experiment, mail), sets):
+        results.append(result)
+        progress("Comparing sets", len(results), experiment.sets)
     return results
 
 

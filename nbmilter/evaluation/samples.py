@@ -1,12 +1,14 @@
 """Labelled mail for an evaluation, read as the daemon reads it. Duplicates are kept."""
 
+import itertools
 import math
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from nbmilter import parallel
 from nbmilter.errors import UserError
 from nbmilter.learning import order
 from nbmilter.mail.corpus import read_corpus
@@ -39,8 +41,8 @@ class _ReadSample(Sample):
 
 def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
     samples: list[Sample] = []
-    for source, raw, is_spam in read_corpus(path):
-        samples.append(_read_sample(source, raw, is_spam, site))
+    for sample in _read_samples(itertools.starmap(Taken, read_corpus(path)), site):
+        samples.append(sample)
         progress(f"Reading {path.name}", len(samples), None)
     return samples
 
@@ -54,18 +56,24 @@ def load_mailboxes(
 def load_taken(mail: Iterable[Taken], site: Site, progress: Progress) -> list[Sample]:
     """In order of arrival. A message with no date stays behind the one before it in its class."""
     dated: dict[bool, list[tuple[float, Sample]]] = {True: [], False: []}
-    for done, (source, raw, is_spam, _) in enumerate(mail, start=1):
-        sample, others = _read_sample(source, raw, is_spam, site), dated[is_spam]
+    for done, sample in enumerate(_read_samples(mail, site), start=1):
+        others = dated[sample.is_spam]
         others.append((sample.arrived or (others[-1][0] if others else -math.inf), sample))
         progress("Reading", done, None)
     mixed = order.interleaved(dated[True], dated[False])
     return [sample for _, sample in sorted(mixed, key=lambda pair: pair[0])]
 
 
-def _read_sample(source: str, raw: bytes, is_spam: bool, site: Site) -> _ReadSample:
-    raw = unwrap_report(raw)
+def _read_samples(mail: Iterable[Taken], site: Site) -> Iterator[_ReadSample]:
+    return parallel.map_each(
+        lambda each: _read_sample(each, site), mail, lambda each: len(each.raw)
+    )
+
+
+def _read_sample(taken: Taken, site: Site) -> _ReadSample:
+    raw = unwrap_report(taken.raw)
     message = read_message(raw, site)
-    sample = _ReadSample(source, message.document, is_spam)
+    sample = _ReadSample(taken.source, message.document, taken.is_spam)
     sample.identity = message.identity
     if (arrived := arrival_time(raw) or 0.0) <= time.time() + _DAY:
         sample.arrived = arrived
