@@ -21,7 +21,7 @@ _RANK_AT, _SECOND_HALF, _TRAIT_BITS = 20, 1 << 19, 16
 _MOST_MOVES = 4
 _PROOFS: tuple[Proof, ...] = get_args(Proof)
 _NO_TRAITS = bytes(4)
-_JUNKED, _RESCUED, _RESCUED_UNPROVEN = 1.0, -1.0, -8.0
+_JUNKED, _RESCUED, _RESCUED_UNPROVEN = 1.0, -1.0, -16.0
 _ISSUE_NUMBER = re.compile(r"(?<![^\W_])(?=[^\W_]{5})[^\W\d_]*+\d[^\W_]*+")
 
 

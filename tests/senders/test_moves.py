@@ -94,7 +94,7 @@ def test_rescuing_a_lookalike_does_not_make_it_real(office):
 
 def test_without_authentication_a_rescue_is_bounded_and_needs_resemblance(office):
     office.vote(ANN, deals(None), False)
-    assert office.findings(deals(None), ANN)["move"].weight == pytest.approx(-8)
+    assert office.findings(deals(None), ANN)["move"].weight == pytest.approx(-16)
     assert not is_settled(office, letter(DEALS, is_spammy=True, footer="https://evil.example/pay"))
     assert not is_settled(office, deals("fail"))
 
