@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from nbmilter.mail import bulk
 from nbmilter.mail.delivery import restore_lines
 
 MAX_HEADER_BYTES = 16 * 2**20
@@ -22,14 +23,12 @@ class Header:
     __slots__ = ("_lowered", "_written", "block", "body_start")
 
     def __init__(self, raw: bytes, start: int, limit: int = MAX_HEADER_BYTES) -> None:
-        end = start
-        if _FIELD_START.match(raw, start):
-            found = _HEADER_END.search(raw, start, start + limit)
-            end = found.end() if found else min(len(raw), start + limit)
+        end = _end_of_fields(raw, start, start + limit) if _FIELD_START.match(raw, start) else start
         self._written = restore_lines(raw[start:end])
         self.body_start = end + raw.startswith(b"\n", end) + 2 * raw.startswith(b"\r\n", end)
         # RFC 5322 4.5 allows a space before the colon, and Postfix removes it.
-        self.block = self._written.replace(b" :", b":")
+        has_gaps = bulk.may_hold(self._written, b" :")
+        self.block = self._written.replace(b" :", b":") if has_gaps else self._written
         self._lowered = b"\n" + self.block.lower()
 
     def get(self, name: bytes) -> bytes:
@@ -56,6 +55,14 @@ class Header:
 def fields_pattern(names: Iterable[bytes]) -> re.Pattern[bytes]:
     """Finds many fields in one pass."""
     return re.compile(rb"\n(%b):(.*+(?:\n[ \t].*+)*+)" % b"|".join(names))
+
+
+def _end_of_fields(raw: bytes, start: int, stop: int) -> int:
+    found = _HEADER_END.search(raw, start, min(stop, start + 2 * bulk.LARGE))
+    if found and found.end() - start <= bulk.LARGE:
+        return found.end()
+    stop = min(stop, len(raw))
+    return bulk.end_of_fields(raw, start, stop) if stop - start > bulk.LARGE else stop
 
 
 def _value_at(block: bytes, start: int) -> bytes:
