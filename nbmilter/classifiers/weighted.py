@@ -93,10 +93,8 @@ _LEAST_GROUP_SIZE = 15
 _SIZE_EXPONENT = 0.4
 
 
-class _Passage(NamedTuple):
-    size: int
-    leaning: float
-    """The mean log-ratio of its features, scaled so that 1 is nearly sure of spam."""
+_Passage = tuple[int, float]
+"""Its size, and its leaning: the mean log-ratio, scaled so that 1 is nearly sure of spam."""
 
 
 class _Weight(NamedTuple):
@@ -238,10 +236,10 @@ class WeightedBayes:
             numbers.tolist(), sizes.take(numbers).tolist(), sums.tolist(), strict=True
         ):
             leaning = total * _GAIN / (size + _IMAGINED_FEATURES)
-            passages.setdefault(number // MAX_PASSAGES, []).append(_Passage(size, leaning))
+            passages.setdefault(number // MAX_PASSAGES, []).append((size, leaning))
         log_odds, leanings = self._lean, {}
         for group, own in passages.items():
-            leanings[group] = own[0].leaning if len(own) == 1 else _mean_by_attention(own)
+            leanings[group] = own[0][1] if len(own) == 1 else _mean_by_attention(own)
             log_odds += self._influences[group] * math.tanh(leanings[group])
         return _Scores(log_odds, leanings, passages, log_ratios)
 
@@ -325,6 +323,8 @@ def _distinct(keys: Keys) -> tuple[Keys, Positions]:
 
 def _attention(passages: list[_Passage]) -> list[float]:
     """Each passage's share of its group. The first and the spammiest get most, against padding."""
+    if len(passages) == 1:
+        return [1.0]
     raised = [math.exp(_SUSPICION * leaning) for _, leaning in passages]
     raised[0] *= _ATTENTION_TO_FIRST
     total = sum(raised)
@@ -369,5 +369,5 @@ def _shares(scores: _Scores, influences: list[float]) -> NDArray[np.float64]:
         for share, (size, _) in zip(_attention(passages), passages, strict=True):
             factors.append(slope * share / (size + _IMAGINED_FEATURES))
             sizes.append(size)
-    shares: NDArray[np.float64] = np.repeat(factors, sizes) * scores.log_ratios
+    shares: NDArray[np.float64] = np.array(factors).repeat(sizes) * scores.log_ratios
     return shares

@@ -24,10 +24,11 @@ def strongest_phrases(
 ) -> list[Evidence]:
     """`firsts` and `shares` give each distinct key's place among the sorted keys, and its share."""
     content = features.content
-    # Sorting each pair as one number is several times quicker than argsort.
+    # Sorting each pair as one number is several times quicker than argsort. Keys are small enough
+    # to keep their order as floats, which sort quickest.
     located = np.empty((len(features.keys), 2), "<u4")
     located[:, 0], located[:, 1] = features.positions(), features.keys
-    located.view("<u8").sort(axis=0)
+    located.view("<f8").sort(axis=0)
     share_at = np.bincount(located.ravel().take(2 * firsts), shares, len(content))
 
     bounds = _word_bounds(content)

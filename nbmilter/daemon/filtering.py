@@ -88,14 +88,15 @@ class FilterService:
     ) -> None:
         try:
             self._count(frontend, scan)
-            facts = _facts(self.config, frontend, scan, envelope, next_queue_id)
+            config = self.config
+            facts = _facts(config, frontend, scan, envelope, next_queue_id)
             self._parent.log.info("message", **facts)
+            self._recorder.remember(scan, facts)
             # These wait until the reply has gone, so that they add no delay.
-            later = asyncio.get_running_loop().call_soon
-            later(self._recorder.remember, scan, facts)
-            later(self._teacher.notice, scan, envelope)
-            if random.random() < (self.config.shadow.sample or 0):
-                later(self._consult_shadow, scan, envelope)
+            if config.learning.auto or config.learning.traps or config.authentication.own_domains:
+                asyncio.get_running_loop().call_soon(self._teacher.notice, scan, envelope)
+            if config.shadow.sample and random.random() < config.shadow.sample:
+                asyncio.get_running_loop().call_soon(self._consult_shadow, scan, envelope)
         except Exception as error:
             self.report_error("internal", repr(error))
 

@@ -4,6 +4,7 @@ Values may come from a message. They are quoted and escaped, so they cannot forg
 A line that standard error will not take is dropped and counted: see `stderr.py`.
 """
 
+import functools
 import json
 import os
 import re
@@ -50,7 +51,7 @@ class Log:
             self.count_dropped()
 
     def _line(self, level: str, event: str, fields: dict[str, object], longest: int) -> bytes:
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        now = _timestamp(int(time.time()))
         shown = {
             name: value[:longest] if isinstance(value, str) else value
             for name, value in fields.items()
@@ -59,10 +60,14 @@ class Log:
         if self.settings.format == "json":
             line = json.dumps({"time": now, "level": level, "event": event, **shown}, default=str)
         else:
-            pairs = (f"{name}={_quoted(str(value))}" for name, value in shown.items())
+            pairs = [
+                f"{name}={text if _needs_no_quotes(text) else json.dumps(text)}"
+                for name, text in zip(shown, map(str, shown.values()), strict=True)
+            ]
             line = " ".join([now, level, event, *pairs])
         return f"{line}\n".encode()
 
 
-def _quoted(text: str) -> str:
-    return text if _needs_no_quotes(text) else json.dumps(text)
+@functools.lru_cache(maxsize=1)
+def _timestamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))

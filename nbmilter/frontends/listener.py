@@ -98,6 +98,7 @@ class Listener(ABC):
         self.capacity = capacity
         self.connections: set[Connection] = set()
         self.is_draining = False
+        self._last_allowed: tuple[str | None, tuple[Network, ...]] | None = None
 
     @abstractmethod
     def open_session(self, connection: Connection) -> asyncio.Protocol:
@@ -142,7 +143,7 @@ class Listener(ABC):
             return
         peer = None if self._is_unix else address[0]
         config = self.service.config
-        if not is_within(peer, config.allowed_clients):
+        if not self._is_allowed(peer, config.allowed_clients):
             detail = f"{self.name}: {peer} is not in allowed_clients"
             self.service.report_error("client_denied", detail)
             self.turn_away(transport, self.denied)
@@ -154,6 +155,14 @@ class Listener(ABC):
             session = self.open_session(Connection(self, transport, peer))
             transport.set_protocol(session)
             session.connection_made(transport)
+
+    def _is_allowed(self, peer: str | None, networks: tuple[Network, ...]) -> bool:
+        """Nearly every connection is from the same Postfix, and an address is slow to parse."""
+        if (peer, networks) != self._last_allowed:
+            if not is_within(peer, networks):
+                return False
+            self._last_allowed = peer, networks
+        return True
 
     async def _drop_idle_clients(self) -> None:
         """One sweep a second costs less than a timer that is reset on every read."""

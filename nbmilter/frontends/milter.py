@@ -7,22 +7,26 @@ disk is answered with a 4xx. On any other fault we close, and `milter_default_ac
 import asyncio
 import math
 from collections import deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from nbmilter.frontends import actions, handoff
 from nbmilter.frontends import milter_codec as codec
 from nbmilter.frontends.capacity import LimitReached
 from nbmilter.frontends.listener import Connection, Listener
-from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced
+from nbmilter.frontends.pipeline import Arrival, Outcome, quarantined, silenced, stopped_outright
 from nbmilter.frontends.received import Hop, received_field
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
 from nbmilter.mail import editing
 from nbmilter.policy import Envelope, Verdict, is_left_alone, verdict_headers
+from nbmilter.scanner import Scan
 
 # Postfix says nothing to us while a slow sender uploads a message.
 _UPLOAD_SECONDS = 2 * 3600
 # Postfix reads the whole header for each field it deletes: 100,000 would take it minutes.
 MAX_FORGED_FIELDS = 2000
+_NO_SENDER = Mailbox("", ())
 
 
 class MilterFrontend(Listener):
@@ -34,7 +38,7 @@ class MilterFrontend(Listener):
 
 @dataclass(slots=True)
 class _Message:
-    sender: Mailbox = field(default_factory=lambda: Mailbox("", ()))
+    sender: Mailbox = _NO_SENDER
     recipients: list[Mailbox] = field(default_factory=list)
     header: bytearray = field(default_factory=bytearray)
     body: bytearray = field(default_factory=bytearray)
@@ -56,7 +60,7 @@ class _Session(asyncio.Protocol):
         self._client: str | None = None
         self._message = _Message()
         self._hop = Hop()
-        self._judging: asyncio.Task[None] | None = None
+        self._waiting: asyncio.Task[None] | None = None
         self._is_client_behind = False
 
     def data_received(self, data: bytes) -> None:
@@ -69,9 +73,9 @@ class _Session(asyncio.Protocol):
             self._handle_packets()
 
     def connection_lost(self, error: Exception | None) -> None:
-        if self._judging is not None:
-            self._judging.cancel()
-            self._judging = None  # Its traceback holds the message, and this session.
+        if self._waiting is not None:
+            self._waiting.cancel()
+            self._waiting = None  # Its traceback holds the message, and this session.
         self._forget_message()
         self._connection.closed()
 
@@ -85,13 +89,13 @@ class _Session(asyncio.Protocol):
 
     def _read_on(self) -> None:
         transport = self._connection.transport
-        if self._judging is None and not self._is_client_behind and not transport.is_closing():
+        if self._waiting is None and not self._is_client_behind and not transport.is_closing():
             transport.resume_reading()
 
     def _handle_packets(self) -> None:
         packets = self._packets
         try:
-            while packets and self._judging is None:
+            while packets and self._waiting is None:
                 command, payload = packets.popleft()
                 # Most packets are content, or the macros that Postfix repeats before each field.
                 if command == codec.MACRO:
@@ -137,9 +141,7 @@ class _Session(asyncio.Protocol):
                 return True
             case codec.BODYEOB:
                 self._message.body += payload
-                self._connection.transport.pause_reading()
-                self._connection.expect_silence(math.inf)
-                self._judging = asyncio.create_task(self._end_message())
+                self._end_message()
             case codec.ABORT | codec.QUIT_NC:
                 self._forget_message()
             case codec.QUIT:
@@ -195,49 +197,81 @@ class _Session(asyncio.Protocol):
         refusal = self._message.refusal
         self._connection.send(codec.smtp_reply(refusal) if refusal else codec.CONTINUE)
 
-    async def _end_message(self) -> None:
-        try:
-            self._connection.send(await self._judge())
-        except Exception as error:
-            self._give_up(error)
-        self._forget_message()
-        self._judging = None
-        self._read_on()
-        self._handle_packets()
-
-    async def _judge(self) -> bytes:
-        """The packets that answer the end of the message."""
+    def _end_message(self) -> None:
+        """Only the quarantine has to wait, so other mail is spared the cost of a task."""
         self._count_content()
-        message, config = self._message, self._service.config
+        message, service = self._message, self._service
+        config, envelope = service.config, self._envelope()
         header = with_crlf(bytes(message.header))
-        is_untouched = is_left_alone(config, self._envelope())
+        is_untouched = is_left_alone(config, envelope)
         forged = [] if is_untouched else editing.verdict_field_names(header)
         if len(forged) > MAX_FORGED_FIELDS:
             reply = b"452 4.3.4 Too many X-Spam header fields"
             self._refuse(LimitReached(reply, "the limit on X-Spam fields", MAX_FORGED_FIELDS))
         if message.refusal is not None:
-            return codec.smtp_reply(message.refusal)
-        arrival = self._take_arrival(header)
-
-        async def deliver(verdict: Verdict) -> Outcome:
-            if is_untouched:
-                return Outcome("delivered", codec.CONTINUE)
-            seal = handoff.seal_for_lmtp(config, verdict, arrival.raw, arrival.envelope)
+            self._answer(codec.smtp_reply(message.refusal))
+            return
+        raw = b"".join([header, b"\r\n", message.body])
+        message.body.clear()
+        envelope = handoff.at_the_door(config, raw, envelope)
+        scan = service.scan(raw, envelope)
+        verdict = scan.verdict
+        if stopped := stopped_outright(config, envelope, verdict):
+            answer = _undelivered(stopped)
+        elif verdict.action == "quarantine" and config.milter.quarantine != "hold":
+            self._wait_for(partial(self._quarantine, raw, envelope, scan))
+            return
+        elif is_untouched:
+            answer = codec.CONTINUE
+        else:
+            seal = handoff.seal_for_lmtp(config, verdict, raw, envelope)
             edits = [
                 codec.delete_fields(forged),
                 self._additions(verdict, header, seal),
-                *map(codec.delete_recipient, sorted(silenced(config, arrival.envelope))),
+                *map(codec.delete_recipient, sorted(silenced(config, envelope))),
                 codec.hold(b"nbmilter: spam") if verdict.action == "quarantine" else b"",
             ]
-            return Outcome("delivered", b"".join([*edits, codec.CONTINUE]))
+            answer = b"".join([*edits, codec.CONTINUE])
+        service.record("milter", scan, envelope)
+        self._answer(answer)
 
-        holds = config.milter.quarantine == "hold"
-        outcome = await filter_message(
-            self._service, "milter", arrival, deliver, client_quarantines=holds
+    async def _quarantine(self, raw: bytes, envelope: Envelope, scan: Scan) -> None:
+        message = self._message
+        arrival = Arrival(
+            raw,
+            envelope,
+            message.sender.parameters,
+            {to.address: to.parameters for to in message.recipients},
+            lambda: received_field(self._hop, envelope),
         )
-        if outcome.fate == "delivered":
-            return outcome.reply
-        return codec.DISCARD if outcome.fate == "withheld" else codec.smtp_reply(outcome.reply)
+        outcome = await quarantined(self._service, arrival, scan.verdict)
+        if outcome.fate != "failed":
+            self._service.record("milter", scan, envelope, outcome.queue_id)
+        self._answer(_undelivered(outcome))
+
+    def _answer(self, packets: bytes) -> None:
+        self._connection.send(packets)
+        self._forget_message()
+        if self._packets and self._waiting is None:
+            # A client that does not wait for its answers must not keep the others waiting.
+            self._wait_for(partial(asyncio.sleep, 0))
+
+    def _wait_for(self, step: Callable[[], Awaitable[None]]) -> None:
+        """Handle no packet until the step is done."""
+
+        async def take_step() -> None:
+            try:
+                await step()
+            except Exception as error:
+                self._give_up(error)
+            self._waiting = None
+            self._connection.heard()
+            self._read_on()
+            self._handle_packets()
+
+        self._connection.transport.pause_reading()
+        self._connection.expect_silence(math.inf)
+        self._waiting = asyncio.create_task(take_step())
 
     def _envelope(self) -> Envelope:
         message = self._message
@@ -247,19 +281,6 @@ class _Session(asyncio.Protocol):
             self._client,
             message.is_authenticated,
             message.queue_id,
-        )
-
-    def _take_arrival(self, header: bytes) -> Arrival:
-        message = self._message
-        raw = b"".join([header, b"\r\n", message.body])
-        message.body.clear()
-        envelope = handoff.at_the_door(self._service.config, raw, self._envelope())
-        return Arrival(
-            raw,
-            envelope,
-            message.sender.parameters,
-            {to.address: to.parameters for to in message.recipients},
-            lambda: received_field(self._hop, envelope),
         )
 
     def _additions(self, verdict: Verdict, header: bytes, seal: list[tuple[str, str]]) -> bytes:
@@ -287,3 +308,7 @@ class _Session(asyncio.Protocol):
             self._service.report_error("protocol", f"milter: {error}")
         else:
             self._service.report_error("internal", f"milter: {error!r}")
+
+
+def _undelivered(outcome: Outcome) -> bytes:
+    return codec.DISCARD if outcome.fate == "withheld" else codec.smtp_reply(outcome.reply)

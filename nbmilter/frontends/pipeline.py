@@ -2,7 +2,8 @@
 
 A front end says how its protocol delivers, and turns the Outcome into its reply. A message is
 recorded once, and only when it is dealt with: never if the client is told to try again.
-LMTP, which has an outcome for each recipient, takes the same steps in `lmtp_transaction`.
+The milter, which seldom has to wait, and LMTP, which has an outcome for each recipient, take the
+same steps themselves.
 """
 
 import dataclasses
@@ -55,31 +56,34 @@ async def filter_message(
     deliver: Deliver,
     *,
     client_acts: bool = False,
-    client_quarantines: bool = False,
 ) -> Outcome:
-    """What the client does for itself, every action or the quarantine alone, goes to `deliver`."""
+    """If the client carries out the action for itself, every message goes to `deliver`."""
     scan = service.scan(arrival.raw, arrival.envelope)
     if client_acts:
         scan = _tag_at_most(scan)
         outcome = await deliver(scan.verdict)
+    elif stopped := stopped_outright(service.config, arrival.envelope, scan.verdict):
+        outcome = stopped
+    elif scan.verdict.action == "quarantine":
+        outcome = await quarantined(service, arrival, scan.verdict)
     else:
-        outcome = await _act(service, arrival, scan.verdict, deliver, client_quarantines)
+        outcome = await deliver(scan.verdict)
     if outcome.fate != "failed":
         service.record(frontend, scan, arrival.envelope, outcome.queue_id)
     return outcome
 
 
-async def _act(
-    service: Service, arrival: Arrival, verdict: Verdict, deliver: Deliver, client_quarantines: bool
-) -> Outcome:
+def stopped_outright(config: Config, envelope: Envelope, verdict: Verdict) -> Outcome | None:
+    """The outcome of a message that is for traps alone, or is rejected."""
+    traps = silenced(config, envelope)
+    if traps and traps.issuperset(envelope.recipients):
+        return Outcome("withheld", b"250 2.0.0 Ok")
+    return Outcome("rejected", actions.rejection(config)) if verdict.action == "reject" else None
+
+
+async def quarantined(service: Service, arrival: Arrival, verdict: Verdict) -> Outcome:
     traps = silenced(service.config, arrival.envelope)
     people = tuple(each for each in arrival.envelope.recipients if each not in traps)
-    if traps and not people:
-        return Outcome("withheld", b"250 2.0.0 Ok")
-    if verdict.action == "reject":
-        return Outcome("rejected", actions.rejection(service.config))
-    if verdict.action != "quarantine" or client_quarantines:
-        return await deliver(verdict)
     stored_as = await actions.quarantine(
         service,
         verdict,

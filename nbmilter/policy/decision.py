@@ -123,7 +123,8 @@ def _treatment(
 
 
 def _without_traps(config: Config, envelope: Envelope) -> tuple[str, ...]:
-    traps = set(trapped(config, envelope))
+    if not (traps := set(trapped(config, envelope))):
+        return envelope.recipients
     return tuple(recipient for recipient in envelope.recipients if recipient not in traps)
 
 

@@ -11,6 +11,7 @@ from nbmilter.policy.users import without_extension
 # Other sites' addresses do not follow our `recipient_delimiter`.
 _USUAL_DELIMITER = "+"
 _MAX_DOMAIN_LENGTH = 255
+_NO_LIST = AccessList()
 
 
 class Author(NamedTuple):
@@ -49,6 +50,8 @@ def rules_by_recipient(
         return [(recipient, envelope.passed_as) for recipient in recipients]
     if policy.skip_authenticated and is_outbound(config, envelope):
         return [(recipient, "authenticated") for recipient in recipients]
+    if not config.recipients and policy.allow == _NO_LIST == policy.block:
+        return [(recipient, None) for recipient in recipients]
     authors, senders = _author_patterns(author.address), _patterns(envelope.sender)
 
     def sender_rule(allow: AccessList | SenderList, block: AccessList | SenderList) -> str | None:

@@ -1,5 +1,6 @@
 """What was decided about a message, in probabilities, points and headers."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -37,8 +38,7 @@ class Verdict:
     @property
     def required(self) -> float:
         """The tag threshold in points, to one decimal."""
-        threshold = min(max(self.tag_threshold, 2**-53), 1 - 2**-53)
-        return _one_decimal(points(math.log(threshold / (1 - threshold))))
+        return _points_to_reach(self.tag_threshold)
 
     @property
     def score(self) -> float:
@@ -79,6 +79,12 @@ def verdict_headers(verdict: Verdict) -> list[tuple[str, str]]:
 def probability_of(log_odds: float) -> float:
     odds_of_rarer = math.exp(-abs(log_odds))
     return (1 if log_odds >= 0 else odds_of_rarer) / (1 + odds_of_rarer)
+
+
+@functools.lru_cache(maxsize=64)
+def _points_to_reach(probability: float) -> float:
+    probability = min(max(probability, 2**-53), 1 - 2**-53)
+    return _one_decimal(points(math.log(probability / (1 - probability))))
 
 
 def _one_decimal(value: float) -> float:
