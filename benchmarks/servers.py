@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,8 +16,9 @@ from tests.support.postfix import Postfix
 
 MILTER_SENDERS = 4
 WARM_UP = 50
-_MESSAGES_PER_TURN = 150
+_MESSAGES_PER_TURN = 250
 _SECONDS_FOR_DEFERRED_WORK = 0.4
+_SECONDS_FOR_THE_TRAINER = 2.5
 _UNSCORED_CLIENT = "192.0.2.1"
 _SCORED_CLIENT = "198.51.100.1"
 
@@ -31,6 +33,10 @@ class ProxyCost:
 class Milter(NamedTuple):
     port: int
     pids: list[int]
+    prepare: Callable[[bytes], bytes] = bytes
+    """What an earlier milter would have done to the message."""
+    learns: bool = False
+    """Its trainer works on after its turn, so all its time counts, from first turn to last."""
 
 
 def milter_cpu(milters: list[Milter], mail: list[bytes]) -> list[float]:
@@ -40,7 +46,8 @@ def milter_cpu(milters: list[Milter], mail: list[bytes]) -> list[float]:
     """
     ledger, spent = Ledger(), [0.0] * len(milters)
 
-    def send(postfix: Postfix, messages: list[bytes]) -> None:
+    def send(number: int, messages: list[bytes]) -> None:
+        postfix, messages = postfixes[number], list(map(milters[number].prepare, messages))
         senders = [("milter", Sender(postfix.port)) for _ in range(MILTER_SENDERS)]
         with Load(ledger, messages, senders, RECIPIENTS[:1]) as load:
             load.wait()
@@ -51,13 +58,19 @@ def milter_cpu(milters: list[Milter], mail: list[bytes]) -> list[float]:
         postfixes = [
             stack.enter_context(Postfix("milter", milter.port, next_hop.port)) for milter in milters
         ]
-        for postfix in postfixes:
-            send(postfix, mail[:WARM_UP])
+        for number in range(len(milters)):
+            send(number, mail[:WARM_UP])
+        time.sleep(_SECONDS_FOR_THE_TRAINER)
+        at_first = [cpu_so_far(milter.pids) for milter in milters]
         for start in range(WARM_UP, len(mail), _MESSAGES_PER_TURN):
             for number, milter in enumerate(milters):
                 before = cpu_so_far(milter.pids)
-                send(postfixes[number], mail[start : start + _MESSAGES_PER_TURN])
+                send(number, mail[start : start + _MESSAGES_PER_TURN])
                 spent[number] += cpu_so_far(milter.pids) - before
+        time.sleep(_SECONDS_FOR_THE_TRAINER)
+        for number, milter in enumerate(milters):
+            if milter.learns:
+                spent[number] = cpu_so_far(milter.pids) - at_first[number]
     _check_all_arrived(ledger)
     return [seconds / len(mail[WARM_UP:]) for seconds in spent]
 

@@ -1,19 +1,27 @@
 """CPU time per message beside the peers. Each learns the same mail and is timed on other mail."""
 
+import contextlib
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import report, servers, workload
+from benchmarks import report, servers, workers, workload
 from benchmarks.corpus import Corpus, write_index
 from benchmarks.costs import command_cost, median_costs, own_memory
 from benchmarks.machine import scratch
 from benchmarks.peers import bogofilter, rspamd
 from benchmarks.report import megabytes, milliseconds
+from tests.faults.ledger import RECIPIENTS
 from tests.support.daemon import NBMILTER, Daemon
 
-_MOST_THROUGH_POSTFIX = 1500
+_MOST_THROUGH_POSTFIX = 1050
+_EVERYTHING_ON = {
+    "authentication": {"trusted": [workload.VERIFIER], "own_domains": ["example.org"]},
+    "learning": {"auto": True},
+}
+_USERS_LESSONS = 20
 _IMPORT_NUMPY = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'; import numpy; print()"
 
 Cells = dict[str, str]
@@ -35,34 +43,75 @@ def run(corpora: list[Corpus], parts: list[str]) -> None:
     report.print_columns("Speed", "CPU time per message, unless stated", columns)
 
 
-def _trained(mail: workload.Split, folder: Path, name: str = "nbmilter", **settings: Any) -> Daemon:
-    daemon = Daemon(folder / name, **settings)
+def _trained(mail: workload.Split, folder: Path, **settings: Any) -> Daemon:
+    daemon = Daemon(folder / "nbmilter", **settings)
     daemon.run("learn", "--corpus", write_index(folder / "index", mail.learned))
+    return daemon
+
+
+def _with_model_of(trained: Daemon, name: str, **settings: Any) -> Daemon:
+    daemon = Daemon(trained.folder.with_name(name), **settings)
+    shutil.copytree(trained.state_dir, daemon.state_dir)
+    return daemon
+
+
+def _with_everything_on(mail: workload.Split, folder: Path) -> Daemon:
+    """The recipient has taught it too, so each message gets a personal verdict."""
+    daemon = _trained(mail, folder / "everything", **_EVERYTHING_ON)
+    lessons = write_index(folder / "users", mail.learned[:_USERS_LESSONS])
+    daemon.run("learn", "--corpus", lessons, "--user", RECIPIENTS[0])
     return daemon
 
 
 def _milter(mail: workload.Split, folder: Path) -> Cells:
     messages = [workload.for_smtp(entry) for entry in mail.unseen[:_MOST_THROUGH_POSTFIX]]
-    with (
-        _trained(mail, folder) as usual,
-        _trained(mail, folder, "forgetful", lookback="off") as forgetful,
-        rspamd.running() as peer,
-    ):
+    usual, full = _trained(mail, folder), _with_everything_on(mail, folder)
+    daemons = usual, _with_model_of(usual, "forgetful", lookback="off"), full
+    with rspamd.running() as peer, contextlib.ExitStack() as stack:
+        for daemon in daemons:
+            stack.enter_context(daemon)
         for entry in mail.learned:
             peer.learn(entry)
-        before, daemons = peer.scanned(), (usual, forgetful)
+        before, lessons_before = peer.scanned(), full.metric("nbmilter_model_messages")
         milters = [servers.Milter(each.ports["milter"], [each.process.pid]) for each in daemons]
+        milters[-1] = milters[-1]._replace(prepare=workload.authenticated, learns=True)
         milters.append(servers.Milter(peer.milter_port, peer.pids))
-        ours, without_lookback, theirs = servers.milter_cpu(milters, messages)
+        ours, without_lookback, with_all, theirs = servers.milter_cpu(milters, messages)
         for daemon in daemons:
             servers.check_scored("nbmilter", servers.scored_messages(daemon), len(messages))
         servers.check_scored("rspamd", peer.scanned() - before, len(messages))
+        self_taught = full.metric("nbmilter_model_messages") - lessons_before
     return {
         "Milter behind Postfix: nbmilter": milliseconds(ours),
         f"Milter behind Postfix: rspamd {rspamd.version()} + Redis": milliseconds(theirs),
         "**nbmilter ÷ rspamd**": f"**{ours / theirs:.2f}**",
         "The same with `lookback: off`": f"{without_lookback / theirs:.2f}",
+        "The same with authentication, users and self-teaching": f"{with_all / theirs:.2f}",
+        "Messages that it then taught itself": f"{self_taught / len(messages):.0%}",
     }
+
+
+def _workers(mail: workload.Split, folder: Path) -> Cells:
+    messages = [workload.for_smtp(entry) for entry in mail.unseen[:_MOST_THROUGH_POSTFIX]]
+    one = _trained(mail, folder, spamd={"allow_learn": True})
+    two = _with_model_of(one, "two", spamd={"allow_learn": True}, workers=2)
+    with one, two:
+        single, double = workers.throughputs([one, two], messages)
+        cells = {
+            "Milter, messages a second: one worker": f"{single.per_second:,.0f}",
+            "Milter, messages a second: two workers": f"{double.per_second:,.0f}",
+            "**Two workers ÷ one**": f"**{double.per_second / single.per_second:.2f}**",
+            "Cores that the senders took from the two": f"{double.senders_cores:.2f}",
+        }
+        for name, daemon in (("One worker", one), ("Two workers", two)):
+            waits = workers.latency(daemon, messages, mail.unseen[::-1])
+            cells |= {
+                f"{name}: 25 MB messages that arrived": f"{waits.large_messages}",
+                f"{name}: lessons that arrived": f"{waits.lessons}",
+                f"{name}: latency of ordinary mail meanwhile, p50": milliseconds(waits.p50),
+                f"{name}: the same, p99": milliseconds(waits.p99),
+            }
+    return cells
 
 
 def _scan(mail: workload.Split, folder: Path) -> Cells:
@@ -117,6 +166,7 @@ def _learn(mail: workload.Split, folder: Path) -> Cells:
 
 PARTS: dict[str, Callable[[workload.Split, Path], Cells]] = {
     "milter": _milter,
+    "workers": _workers,
     "scan": _scan,
     "proxy": _proxy,
     "learn": _learn,

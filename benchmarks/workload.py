@@ -11,6 +11,9 @@ from tests.support.smtp import to_crlf
 
 _MOST_LEARNED = 2000
 _MOST_UNSEEN = 5000
+_FROM_DOMAIN = re.compile(rb"(?im)^from:.*@([\w.-]+)")
+
+VERIFIER = "mx.example.org"
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,11 @@ def for_smtp(entry: Entry) -> bytes:
     """As a mail server would send it: no mbox separator, and no line end but CRLF."""
     raw = re.sub(rb"\AFrom .*\n", b"", entry.path.read_bytes())
     return to_crlf(re.sub(rb"\r(?!\n)", b" ", raw))
+
+
+def authenticated(message: bytes) -> bytes:
+    """As a verifier would pass it on, if its sender had DKIM and DMARC."""
+    found = _FROM_DOMAIN.search(message)
+    domain = found[1].decode() if found else "example.net"
+    results = f"dkim=pass header.d={domain};\r\n\tdmarc=pass header.from={domain}"
+    return f"Authentication-Results: {VERIFIER}; {results}\r\n".encode() + message
