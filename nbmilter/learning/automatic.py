@@ -13,6 +13,7 @@ from nbmilter.scanner import Scan
 from nbmilter.store import settling
 from nbmilter.store.journal import Journal
 from nbmilter.store.records import PEOPLE, TEACHERS, Entry, Teacher
+from nbmilter.store.texts import pack_text
 
 _SURE_OF_HAM = -1.6
 _SURE_OF_SPAM = 3.5
@@ -43,7 +44,7 @@ def lesson_in(config: Config, scan: Scan, envelope: Envelope) -> AutomaticLesson
 
 def record_automatic(journal: Journal, lessons: Sequence[AutomaticLesson]) -> None:
     """A message on which this teacher or a higher one has ever spoken is left alone."""
-    packed = {lesson.message.identity: lesson.message.document.pack() for lesson in lessons}
+    packed = {lesson.message.identity: pack_text(lesson.message) for lesson in lessons}
     with journal.writing():
         news = {
             (lesson.message.identity, lesson.teacher): lesson
