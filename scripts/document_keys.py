@@ -1,6 +1,7 @@
 """Rewrite the tables of keys in docs/configuration.md from the schema. `--check` only compares.
 
 A table follows a comment that names its sections, such as `<!-- keys: model learning -->`.
+The section `*` has the keys that all listeners share, which are repeated only for another default.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from nbmilter.config.loader import schema_keys
-from nbmilter.config.schema import Config, Key
+from nbmilter.config.schema import Config, Key, Listener
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 _TABLE = re.compile(r"(<!-- keys: (.*) -->\n)(?:\|.*\n)*")
@@ -47,14 +48,24 @@ def as_written(key: Key, value: Any) -> str:
     raise ValueError(f"no spelling of {value!r} for the key with the help {key.help!r}")
 
 
+def listed_keys() -> Iterator[tuple[str, Key, Any]]:
+    shared = {}
+    for name, key, value in schema_keys(Listener()):
+        shared[name] = value
+        yield f"*.{name}", key, value
+    for name, key, value in schema_keys(Config()):
+        is_shared = (name.partition(".")[2], value) in shared.items()
+        if not is_shared and not name.startswith(_REPEATED):
+            yield name, key, value
+
+
 def table(sections: list[str]) -> str:
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
     for section in sections:
-        for name, key, value in schema_keys(Config()):
-            if name.partition(".")[0] == section and not name.startswith(_REPEATED):
+        for name, key, value in listed_keys():
+            if name.partition(".")[0] == section:
                 default = "" if name in _VARYING else f"`{as_written(key, value)}`"
-                restart = " Needs a restart." if key.needs_restart else ""
-                rows.append(f"| `{name}` | {default} | {key.help}{restart} |")
+                rows.append(f"| `{name}` | {default} | {key.help} |")
     return "\n".join(rows) + "\n"
 
 

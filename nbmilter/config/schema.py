@@ -75,8 +75,10 @@ def _patterns_key(help: str) -> Any:
     return key(Patterns(), values.address_or_domain, help, is_list=True, collect=Patterns)
 
 
-def _listen_key(default: ListenAddress | None) -> Any:
-    text = "`HOST:PORT`, `unix:PATH`, a list of those, or `off`."
+def _listen_key(
+    default: ListenAddress | None,
+    text: str = "`HOST:PORT`, `unix:PATH`, a list of those, or `off`.",
+) -> Any:
     return key(default, or_off(values.listen_address), text, needs_restart=True)
 
 
@@ -109,7 +111,7 @@ class Listener:
 
 @dataclass(frozen=True)
 class ProxySettings(Listener):
-    listen: ListenAddress | None = _listen_key(TcpAddress("127.0.0.1", 10025))
+    listen: ListenAddress | None = _listen_key(TcpAddress("127.0.0.1", 10025), "The SMTP proxy.")
     relay: RelayAddress = key(
         TcpAddress("127.0.0.1", 10026),
         values.relay_address,
@@ -118,7 +120,7 @@ class ProxySettings(Listener):
     relay_timeout: float = key(
         80.0,
         values.duration,
-        "How long the next hop may take to answer. Keep it under `smtpd_proxy_timeout`. "
+        "The next hop's time to answer. Keep it under `smtpd_proxy_timeout`. "
         "The quarantine's disk gets as long, but at most 20 s.",
     )
 
@@ -136,7 +138,7 @@ class MilterSettings(Listener):
     quarantine: str = key(
         "maildir",
         values.one_of("maildir", "hold"),
-        "Where quarantined mail goes: our `maildir`, or Postfix's `hold` queue.",
+        "Our `maildir`, or Postfix's `hold` queue.",
     )
 
 
@@ -156,12 +158,12 @@ class LmtpSettings(Listener):
     relay_timeout: float = key(
         240.0,
         values.duration,
-        "How long Dovecot may take over one answer. Keep it under `lmtp_rcpt_timeout`.",
+        "Dovecot's time for one answer. Keep it under `lmtp_rcpt_timeout`.",
     )
     secret: str | None = key(
         None,
         or_off(values.secret),
-        "Signs `X-Spam-Seal`. Set the same on each if the milter and LMTP are on two machines.",
+        "Signs `X-Spam-Seal`.",
     )
 
     def __post_init__(self) -> None:
@@ -174,7 +176,9 @@ class LmtpSettings(Listener):
 
 @dataclass(frozen=True)
 class MetricsSettings(Listener):
-    listen: ListenAddress | None = _listen_key(TcpAddress("127.0.0.1", 9725))
+    listen: ListenAddress | None = _listen_key(
+        TcpAddress("127.0.0.1", 9725), "`/metrics` and `/healthz`."
+    )
 
 
 @dataclass(frozen=True)
@@ -183,11 +187,11 @@ class Thresholds:
 
     unsure: float | None = key(0.5, or_off(values.probability), "The verdict is `unsure`.")
     tag: float = key(0.9, values.probability, "The verdict is `spam`, with `X-Spam-Flag: YES`.")
-    quarantine: float | None = key(None, or_off(values.probability), "Kept in the quarantine.")
+    quarantine: float | None = key(None, or_off(values.probability), "Accepted and withheld.")
     reject: float | None = key(
         None,
         or_off(values.probability),
-        "Refused with 550 5.7.1. After-queue, that bounces to a sender who may be forged.",
+        "Refused. After the queue, that bounces to forged senders.",
     )
 
     def __post_init__(self) -> None:
@@ -205,9 +209,7 @@ class Thresholds:
 
 
 def _from_key() -> Any:
-    return _patterns_key(
-        "From addresses, or domains with their subdomains. Allowed only when authenticated."
-    )
+    return _patterns_key("From addresses, or domains with their subdomains.")
 
 
 @dataclass(frozen=True)
@@ -240,13 +242,9 @@ class AccessList:
 class PolicySettings:
     allow: AccessList = field(default_factory=AccessList)
     block: AccessList = field(default_factory=AccessList)
-    skip_authenticated: bool = key(
-        False, values.switch, "Do not score outbound mail: sent with SASL, or from `own_networks`."
-    )
+    skip_authenticated: bool = key(False, values.switch, "Do not score outbound mail.")
     protect_postmaster: bool = key(True, values.switch, "Never reject mail to postmaster.")
-    dry_run: bool = key(
-        False, values.switch, "Log and count what would be rejected or quarantined; deliver it."
-    )
+    dry_run: bool = key(False, values.switch, "Tag instead of rejecting or quarantining.")
     subject_tag: str | None = key(
         None, or_off(values.one_line), "Put before the subject of spam. It breaks DKIM."
     )
@@ -254,10 +252,10 @@ class PolicySettings:
         "Message rejected as spam", values.reply_text, "The text after `550 5.7.1`."
     )
     leave_outbound: bool = key(
-        False, values.switch, "Do not score outbound mail, and change none of its headers."
+        False, values.switch, "Neither score outbound mail nor change its headers."
     )
     recipient_delimiter: str | None = key(
-        "+", or_off(values.delimiters), "Each of these characters starts an address's extension."
+        "+", or_off(values.delimiters), "Characters that start an address's extension."
     )
 
 
@@ -274,7 +272,7 @@ class AuthenticationSettings:
         collect=Patterns,
     )
     own_networks: tuple[Network, ...] = _networks_key(
-        Networks(), "Mail from these networks is outbound, like mail sent with SASL."
+        Networks(), "Mail from these networks is outbound."
     )
     correspondents_age: float = key(
         365 * _DAY, values.duration, "How long outbound mail vouches for its recipients."
@@ -282,7 +280,7 @@ class AuthenticationSettings:
     max_correspondents: int = key(
         500_000,
         values.whole_number(1, 10**8),
-        "The most correspondents and sent Message-IDs kept. The oldest beyond this are dropped.",
+        "The most correspondents and sent Message-IDs kept. The oldest go first.",
     )
 
     def __post_init__(self) -> None:
@@ -310,7 +308,7 @@ class QuarantineSettings:
         30 * _DAY, or_off(values.duration), "Quarantined mail is deleted after this long."
     )
     release_to: RelayAddress | None = key(
-        None, or_off(values.relay_address), "Where released mail goes, if not to `proxy.relay`."
+        None, or_off(values.relay_address), "Another next hop for released mail."
     )
 
 
@@ -352,7 +350,7 @@ class ClassifierSettings:
     features: tuple[str, ...] = key(
         (),
         values.one_of(*FEATURE_SETS),
-        f"Any of {', '.join(FEATURE_SETS)}. The default depends on the classifier.",
+        f"Any of {', '.join(FEATURE_SETS)}.",
         is_list=True,
     )
     smoothing: float = key(1.0, values.number, "Multinomial, Bernoulli: Laplace's k.")
@@ -396,7 +394,7 @@ class ModelSettings(ClassifierSettings):
     min_messages: int = key(
         50,
         values.whole_number(1, 10**9),
-        "Lessons of each class before the site's model replaces the starter.",
+        "Lessons of each class needed to replace the starter.",
     )
 
 
@@ -409,16 +407,12 @@ class ShadowSettings(ClassifierSettings):
 
 @dataclass(frozen=True)
 class LearningSettings:
-    auto: bool = key(
-        False, values.switch, "Learn from the filter's own sure verdicts. It stores their text."
-    )
-    traps: tuple[str, ...] = _patterns_key(
-        "Mail to these addresses or domains is learned as spam, and not delivered to them."
-    )
+    auto: bool = key(False, values.switch, "Learn from sure verdicts, and store their text.")
+    traps: tuple[str, ...] = _patterns_key("Addresses or domains whose mail is learned as spam.")
     max_automatic: int = key(
         20_000,
         values.whole_number(10, 10**9),
-        "The most self-taught and trapped lessons. The oldest beyond this are dropped.",
+        "The most self-taught and trapped lessons.",
     )
 
 
@@ -440,7 +434,7 @@ class LookbackSettings:
     messages: int | None = key(
         100_000,
         or_off(values.whole_number(1, 10**8)),
-        "How many past verdicts `explain` can find by queue id or Message-ID.",
+        "Past verdicts kept for `explain`.",
     )
 
 
@@ -455,10 +449,8 @@ class Limits:
     message_size: int = key(100 * 2**20, values.byte_size, "The largest message.")
     recipients: int = key(10_000, values.whole_number(1, 10**6), "Recipients of one message.")
     connections: int = key(2000, values.whole_number(1, 10**5), "Open connections per worker.")
-    idle_time: float = key(600.0, values.duration, "A silent client is dropped after this long.")
-    memory: int = key(
-        512 * 2**20, values.byte_size, "Message bytes held across a worker's connections."
-    )
+    idle_time: float = key(600.0, values.duration, "A client's longest silence.")
+    memory: int = key(512 * 2**20, values.byte_size, "Message bytes held by one worker.")
 
     def __post_init__(self) -> None:
         if self.memory < self.message_size:
@@ -496,7 +488,7 @@ class Config:
     own_hosts: tuple[str, ...] = key(
         lambda: (socket.gethostname().lower(),),
         values.host_name,
-        "Hosts whose Received lines are ours, and so ignored. Default: this machine's name.",
+        "Hosts whose Received lines are ignored. Default: this machine.",
         is_list=True,
     )
     workers: int = key(
@@ -506,7 +498,7 @@ class Config:
         needs_restart=True,
     )
     allowed_clients: tuple[Network, ...] = _networks_key(
-        _LOOPBACK, "Networks that may connect to the proxy, the milter, spamd and LMTP."
+        _LOOPBACK, "Networks that may connect, except to the metrics."
     )
     proxy: ProxySettings = field(default_factory=ProxySettings)
     milter: MilterSettings = field(default_factory=MilterSettings)
