@@ -78,7 +78,7 @@ def is_delivering(ours: list[Route]) -> bool:
 
 def _serves(dovecot: Dovecot, relay: ListenAddress) -> bool:
     if isinstance(relay, UnixAddress):
-        return relay.path.resolve().parent == Path(dovecot.settings["base_dir"]).resolve()
+        return relay.path.resolve().parent == dovecot.base_dir.resolve()
     lmtp = (item for item in dovecot.settings.items() if item[0].startswith("service lmtp/"))
     return any(name.endswith("/port") and value == str(relay.port) for name, value in lmtp)
 

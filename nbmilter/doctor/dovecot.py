@@ -15,6 +15,11 @@ class Dovecot:
     settings: dict[str, str]
     """A setting inside blocks has their names in front, as in `namespace inbox/prefix`."""
 
+    @property
+    def base_dir(self) -> Path:
+        """2.4 leaves it out of the full listing."""
+        return Path(run("doveconf", "-c", self.file, "-h", "base_dir").strip())
+
     def words(self, name: str) -> list[str]:
         """A list, which 2.3 writes on a line and 2.4 as a block of `word = yes`."""
         in_block = (key for key, value in self.settings.items() if value == "yes")

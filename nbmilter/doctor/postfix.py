@@ -108,9 +108,10 @@ class Postfix:
     def is_way_back(self, service: Service) -> bool:
         """Whether it takes mail back from a filter, and so skips checks that others make."""
         is_local = service.name.startswith(("127.", "localhost:", "[::1]:")) and service.port != 25
-        is_unfiltered = self.settings["content_filter"] and not service.settings["content_filter"]
+        has_filter = any(each.settings["content_filter"] for each in self.services)
+        is_unfiltered = has_filter and not service.settings["content_filter"]
         is_checked = "no_unknown_recipient_checks" in service.items("receive_override_options")
-        return is_local and bool(is_unfiltered or is_checked)
+        return is_local and (is_unfiltered or is_checked)
 
     def _behind(self, listener: Service) -> Service | None:
         if listener.program == "postscreen":

@@ -26,12 +26,13 @@ class Checkup:
     ) -> None:
         self._config_path, self._places = config_path, (postfix_dir, dovecot_file)
         self._excused = set(_OF_THE_MODEL)
-        if not must_filter:
-            self._excused.add("not-wired")
-            if config_path.exists() and (before := self._examine()):
-                self._excused.update(finding.code for finding in before.findings)
-        elif not is_running(config_folder(postfix_dir)):
-            self._excused.add("next-hop-down")
+        if must_filter:
+            if not is_running(config_folder(postfix_dir)):
+                self._excused.add("next-hop-down")
+        elif not config_path.exists():
+            self._excused |= {"not-wired", "next-hop-down"}
+        elif before := self._examine():
+            self._excused.update(finding.code for finding in before.findings)
 
     def verify(self, report: Callable[[Examination], None]) -> None:
         if (examination := self._examine()) is None:

@@ -20,6 +20,7 @@ from nbmilter.shipped import shipped_file
 
 UNIT_FOLDER = Path("/etc/systemd/system")
 START_SECONDS = 20
+_RELOAD_SECONDS = 2
 
 
 class Settings:
@@ -55,19 +56,19 @@ class Settings:
         """Saves the file, and sees to it that these listeners answer."""
         edits, wanted = edits_for({self.path: self._edited}), list(wanted)
         silent = [f"{name}.listen, {at}" for name, at in wanted if not answers(name, at)]
-        if not silent and not needs_restart(self.before, self.config):
-            return Step(edits)
-        if has_unit_for(self.path):
-            edits += low_port_edits(self.config)
-            return restart_step(edits, lambda: wait_for(wanted))
+        if (silent or needs_restart(self.before, self.config)) and has_unit_for(self.path):
+            return restart_step(edits + low_port_edits(self.config), lambda: wait_for(wanted))
         if not silent:
-            return Step(edits)
+            # No mail may reach the daemon while it still has the old next hop.
+            has_new_hop = any(key.endswith(".relay") for key in self.changes)
+            return Step(edits, act=lambda: time.sleep(_RELOAD_SECONDS if has_new_hop else 0))
         listens = {key: value for key, value in self.changes.items() if key.endswith(".listen")}
+        by_hand = f"set {yaml_text.describe(listens)} there, " if listens else ""
         raise UserError(
-            f"nbmilter does not answer at {silent[0]}, and systemd does not run it with "
-            f"{self.path}, so nothing was changed. Run `nbmilter setup service` first. Or "
-            + (f"set {yaml_text.describe(listens)}, " if listens else "")
-            + "start `nbmilter serve` again your own way, and repeat this command"
+            f"nothing was changed: nbmilter does not answer at {silent[0]}, and systemd does not "
+            f"run it with {self.path}. "
+            + ("Run `nbmilter setup service` first, or " if has_systemd() else "So ")
+            + f"{by_hand}start `nbmilter serve` afresh your own way, and repeat this command"
         )
 
 

@@ -42,7 +42,10 @@ def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
     teach = _teach_script((shipped / "sieve" / _TEACH).read_text(), address)
     edits = edits_for(texts) + edits_for({scripts / _TEACH: teach}, 0o755)
 
-    notes = [f"Tagged mail is filed into {junk}, and moves into it and out of it teach."]
+    notes = [
+        f"Moves into {junk} and out of it teach. Tagged mail is filed there if Postfix delivers "
+        "through Dovecot, by LMTP or dovecot-lda."
+    ]
     steps = [settings.step([("spamd", address)])]
     return Plan([*steps, _reload_step(edits, dovecot)] if edits else steps, notes)
 
@@ -152,5 +155,5 @@ def _take_up(file: Path) -> None:
         script.with_suffix(".svbin").chmod(0o644)
     if scripts.is_dir() and not any(scripts.iterdir()):
         scripts.rmdir()
-    if Path(read_dovecot(file).settings["base_dir"], "master.pid").exists():
+    if (read_dovecot(file).base_dir / "master.pid").exists():
         attempt("doveadm", "-c", file, "reload")

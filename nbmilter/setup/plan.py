@@ -14,6 +14,7 @@ from nbmilter.setup.files import Edit, make_folders, read_text, write_text
 from nbmilter.setup.reverting import reverted
 
 _RECORDS = "setup-undo"
+_OUR_FOLDERS = ("nbmilter", "monitoring", _RECORDS)
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _put_back(steps: list[Step]) -> str:
                 if read_text(edit.path) != edit.before:
                     _write(edit, edit.before)
             (step.act_again or step.act)()
-        except (UserError, OSError) as error:
+        except Exception as error:  # The other steps are still worth taking back.
             failures.append(f"Putting things back failed too, so look at this now: {error}")
     return "\n".join(failures) or "Everything was put back as it was."
 
@@ -123,9 +124,9 @@ def _write(edit: Edit, text: str | None) -> None:
     folder = edit.path.parent
     make_folders(folder)
     write_text(edit.path, text, edit.mode)
-    is_ours = folder.name.startswith(("nbmilter", "monitoring", _RECORDS))
-    if is_ours and not any(folder.iterdir()):
+    while folder.name.startswith(_OUR_FOLDERS) and not any(folder.iterdir()):
         folder.rmdir()
+        folder = folder.parent
 
 
 @contextlib.contextmanager
