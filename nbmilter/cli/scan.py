@@ -1,5 +1,6 @@
 """`scan` and `explain`."""
 
+import contextlib
 import itertools
 import json
 import sys
@@ -9,23 +10,22 @@ from typing import Any
 
 import click
 
+from nbmilter import parallel
 from nbmilter.classifiers.protocol import Evidence
 from nbmilter.cli.common import config_option, json_option, local_time, print_json, printable
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.learning.keeper import current_snapshot
+from nbmilter.filter import Filter
 from nbmilter.learning.settled import find_move
 from nbmilter.mail.links import hosts
 from nbmilter.mail.sources import RawMessage, read_source
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, Verdict
-from nbmilter.scanner import Scan, Scanner, ServedModel
+from nbmilter.scanner import Scan, Scanner
 from nbmilter.store.files import file_state
 from nbmilter.store.journal import Journal
 from nbmilter.store.lookback import Lookback
 
-_BATCH_MESSAGES = 50
-_BATCH_BYTES = 2**20
 _EVIDENCE_SHOWN = 20
 _TEXT_SHOWN = 300
 _PROOFS = {"passed": "authenticated", "unproven": "not authenticated", "failed": "fails DMARC"}
@@ -35,8 +35,10 @@ _user_option = click.option(
 )
 
 
-def _scanner(config: Config) -> Scanner:
-    return Scanner(config, ServedModel(current_snapshot(config)))
+@contextlib.contextmanager
+def _scanner(config: Config) -> Iterator[Scanner]:
+    with Filter(config, is_brief=True) as site, site.scanner() as scanner:
+        yield scanner
 
 
 def _result(source: str, verdict: Verdict) -> dict[str, Any]:
@@ -63,33 +65,27 @@ def scan_command(
 
     A SOURCE is a message file, an mbox, a Maildir, a folder of messages, or - for standard input.
     """
-    scanner = _scanner(config)
     problems: list[str] = []
-    for batch in _batches(sources, problems.append):
-        scans = scanner.scan_all([unwrap_report(message.raw) for message in batch], user)
-        lines = [
-            _line(message.source, scan.verdict, as_json)
-            for message, scan in zip(batch, scans, strict=True)
-        ]
-        sys.stdout.write("".join(lines))
+    work = parallel.batches(_messages(sources, problems.append), lambda message: len(message.raw))
+    with _scanner(config) as scanner, parallel.all_cores():
+
+        def lines_of(batch: list[RawMessage]) -> str:
+            scans = scanner.scan_all([unwrap_report(message.raw) for message in batch], user)
+            pairs = zip(batch, scans, strict=True)
+            return "".join([_line(each.source, scan.verdict, as_json) for each, scan in pairs])
+
+        sys.stdout.writelines(parallel.map_batches(lines_of, work))
     sys.stdout.flush()
     if problems:
         raise UserError("\n".join(problems))
 
 
-def _batches(sources: Iterable[str], on_error: Callable[[str], None]) -> Iterator[list[RawMessage]]:
-    batch, size = [], 0
+def _messages(sources: Iterable[str], on_error: Callable[[str], None]) -> Iterator[RawMessage]:
     for source in sources:
         try:
-            for message in read_source(source):
-                batch.append(message)
-                size += len(message.raw)
-                if size >= _BATCH_BYTES or len(batch) >= _BATCH_MESSAGES:
-                    yield batch
-                    batch, size = [], 0
+            yield from read_source(source)
         except UserError as error:
             on_error(str(error))
-    yield batch
 
 
 def _line(source: str, verdict: Verdict, as_json: bool) -> str:
@@ -120,14 +116,15 @@ def _explain_file(source: str, user: str | None, config: Config) -> dict[str, An
     messages = list(itertools.islice(read_source(source), 2))
     if len(messages) != 1:
         raise UserError(f"{source} holds {'several messages' if messages else 'no message'}")
-    scanner = _scanner(config)
-    scan = scanner.scan(unwrap_report(messages[0].raw), Envelope(user=user))
+    with _scanner(config) as scanner:
+        scan = scanner.scan(unwrap_report(messages[0].raw), Envelope(user=user))
+        move = _deciding_move(scanner, scan, user) if user else None
     assert scan.message is not None
     return _result(source, scan.verdict) | {
         "rule": scan.verdict.rule,
         "from": scan.message.origin.author,
         "authentication": scan.message.origin.proof,
-        "move": _deciding_move(scanner, scan, user) if user else None,
+        "move": move,
         "subject": scan.message.document.subject,
         "text": scan.message.document.text,
         "links": hosts(scan.message.document.links),

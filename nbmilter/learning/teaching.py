@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nbmilter import parallel
 from nbmilter.config.schema import Config
 from nbmilter.learning import ageing, gate
 from nbmilter.learning.draft import UNRECORDED, recorded_votes
@@ -42,7 +43,8 @@ class UserLesson(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    message: Message
+    identity: bytes
+    packed_text: bytes
     is_spam: bool
     arrived: float
     voter: Author
@@ -90,11 +92,12 @@ def record_corrections(
     journal: Journal, scanner: Scanner, lessons: Sequence[Lesson | UserLesson], author: Author
 ) -> Summary:
     """Commit a few votes at once. Their lessons get weights when the model next catches up."""
-    readings = [_read(lesson, scanner.config, author) for lesson in lessons]
+    read = [_read(lesson, scanner.config, author) for lesson in lessons]
+    readings = [reading for _, reading in read]
     mistaken = {
-        reading.message.identity
-        for reading in readings
-        if _is_called_spam(scanner, reading.message) != reading.is_spam
+        message.identity
+        for message, reading in read
+        if _is_called_spam(scanner, message) != reading.is_spam
     }
     with journal.writing():
         staged = _stage(journal, readings, time.time(), is_single=True)
@@ -142,14 +145,16 @@ def stage_batch(
     """
     staged: list[Entry] = []
     given, now = tracked(lessons, "Reading", keeper.progress), time.time()
-    readings = (_read(lesson, keeper.config, author) for lesson in given)
+    readings = parallel.map_each(
+        lambda lesson: _read(lesson, keeper.config, author)[1], given, lambda each: len(each.raw)
+    )
     while chunk := list(itertools.islice(readings, _DOCUMENTS_PER_COMMIT)):
         with keeper.journal.writing():
             staged += _stage(keeper.journal, chunk, now, is_single=False)
     return _news_among(keeper.journal, staged)
 
 
-def _read(lesson: Lesson | UserLesson, config: Config, author: Author) -> _Reading:
+def _read(lesson: Lesson | UserLesson, config: Config, author: Author) -> tuple[Message, _Reading]:
     raw = unwrap_report(lesson.raw)
     message = read_message(raw, site_of(config))
     arrived = arrival_time(raw)
@@ -160,19 +165,19 @@ def _read(lesson: Lesson | UserLesson, config: Config, author: Author) -> _Readi
         author = Author(author.origin, lesson.user, is_user=True)
         # Mail that lies where the filter put it was read, but not moved.
         is_move = is_tagged(lesson.raw) != lesson.is_spam
-    return _Reading(message, lesson.is_spam, arrived, as_voter(config, author), is_move)
+    text, voter = pack_text(message), as_voter(config, author)
+    return message, _Reading(message.identity, text, lesson.is_spam, arrived, voter, is_move)
 
 
 def _stage(
     journal: Journal, readings: Sequence[_Reading], now: float, *, is_single: bool
 ) -> list[Entry]:
     """Each vote as the lesson that it would make alone."""
-    packed = [pack_text(reading.message) for reading in readings]
     return [
         Entry(
-            identity=reading.message.identity,
+            identity=reading.identity,
             is_spam=reading.is_spam,
-            document=journal.store_document(text),
+            document=journal.store_document(reading.packed_text),
             arrived=reading.arrived,
             taught=now,
             user=reading.voter.user,
@@ -184,7 +189,7 @@ def _stage(
             is_single=is_single,
             is_move=reading.is_move,
         )
-        for reading, text in zip(readings, packed, strict=True)
+        for reading in readings
     ]
 
 
@@ -224,7 +229,7 @@ def _becomes_a_move(lesson: Entry, held: Vote | None) -> bool:
 def forget(keeper: Keeper, raws: Iterable[bytes], author: Author) -> Summary:
     site = site_of(keeper.config)
     reading = tracked(raws, "Reading", keeper.progress)
-    identities = [lesson_identity(raw, site) for raw in reading]
+    identities = list(parallel.map_each(lambda raw: lesson_identity(raw, site), reading, len))
     summary = record_forgetting(keeper.journal, identities, as_voter(keeper.config, author))
     if summary.forgotten >= LARGE_BATCH:
         keeper.reweigh_if_drifted()
