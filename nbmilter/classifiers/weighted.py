@@ -193,8 +193,8 @@ class WeightedBayes:
         cells = {"influence_steps": (np.arange(len(steps)), steps.copy())}
         for name in (*_COUNT_ARRAYS, "log_ratios"):
             if found := [each for array, each in self._changed if name in (array, "log_ratios")]:
-                indexes = np.sort(np.concatenate(found))
-                indexes = indexes.take(first_of_each(indexes))
+                slots = np.sort(np.concatenate(found).astype(np.uint32))  # Half the work to sort.
+                indexes = slots.take(first_of_each(slots)).astype(np.intp)
                 cells[name] = indexes, self._arrays[name].take(indexes, axis=0)
         return cells
 

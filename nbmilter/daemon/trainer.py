@@ -42,6 +42,8 @@ _LONGEST_DRIFT_SECONDS = 3600
 _CHECK_EVERY_SECONDS = 20
 _CHECKS_IN_A_BURST = 5
 """A quiet site is checked soon after each change, and a busy one pays for few checks."""
+_CHECK_AUTOMATIC_EVERY_SECONDS = 60
+"""Self-teaching never pauses, and each of its lessons moves the model little."""
 _DRIFT_CHECK_PAUSE = 500
 """Times as long as the check took."""
 
@@ -58,7 +60,7 @@ class Trainer:
         self._damaged: object = None
         self._checked: object = None
         self._next_publish = self._next_job = self._next_housekeeping = self._next_shadow = 0.0
-        self._next_check = self._next_drift_check = 0.0
+        self._next_check = self._next_automatic_check = self._next_drift_check = 0.0
         self._dropped = 0
         self._changed_at = time.monotonic()
         self._drifting_since: float | None = self._changed_at
@@ -115,6 +117,7 @@ class Trainer:
         if taught != self._taught_by_people:
             self._taught_by_people, self._changed_at = taught, time.monotonic()
             self._drifting_since = self._drifting_since or self._changed_at
+            self._next_automatic_check = 0.0
 
     def _report_damage(self) -> None:
         state = file_state(self._file.path)
@@ -129,12 +132,15 @@ class Trainer:
 
     def _check_itself(self, keeper: Keeper) -> None:
         now, journal = time.monotonic(), keeper.journal
-        if now < self._next_check or journal.head() == self._checked:
+        if now < max(self._next_check, self._next_automatic_check):
+            return
+        if journal.head() == self._checked:
             return
         if not (snapshot := keeper.held()):
             return
         earliest = now - _CHECKS_IN_A_BURST * _CHECK_EVERY_SECONDS
         self._next_check = max(self._next_check, earliest) + _CHECK_EVERY_SECONDS
+        self._next_automatic_check = now + _CHECK_AUTOMATIC_EVERY_SECONDS
         self._checked, before = snapshot.info.head, stored_health(journal)
         health = check_lessons(journal, snapshot)
         if findings_of(health) != findings_of(before):

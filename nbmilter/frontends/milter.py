@@ -19,6 +19,7 @@ from nbmilter.frontends.pipeline import Arrival, Outcome, quarantined, silenced,
 from nbmilter.frontends.received import Hop, received_field
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
 from nbmilter.mail import editing
+from nbmilter.mail.seal import FIELD_NAME
 from nbmilter.policy import Envelope, Verdict, is_left_alone, verdict_headers
 from nbmilter.scanner import Scan
 
@@ -26,6 +27,7 @@ from nbmilter.scanner import Scan
 _UPLOAD_SECONDS = 2 * 3600
 # Postfix reads the whole header for each field it deletes: 100,000 would take it minutes.
 MAX_FORGED_FIELDS = 2000
+_SEAL = FIELD_NAME.encode()
 _NO_SENDER = Mailbox("", ())
 
 
@@ -213,7 +215,8 @@ class _Session(asyncio.Protocol):
             return
         raw = b"".join([header, b"\r\n", message.body])
         message.body.clear()
-        envelope = handoff.at_the_door(config, raw, envelope)
+        if _SEAL in header:
+            envelope = handoff.at_the_door(config, raw, envelope)
         scan = service.scan(raw, envelope)
         verdict = scan.verdict
         if stopped := stopped_outright(config, envelope, verdict):

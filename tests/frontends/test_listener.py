@@ -49,6 +49,8 @@ def test_client_outside_allowed_clients_is_turned_away(frontends):
     assert first_words(ports["spamd"], CHECK % 0, outsider).startswith(b"SPAMD/1.1 77")
     assert frontends.error_kinds == ["client_denied"] * 3
     assert send(ports["proxy"], HAM).startswith(b"250")
+    frontends.configure(allowed_clients=[outsider])
+    assert first_words(ports["proxy"]).startswith(b"421 4.7.0")
 
 
 def test_ipv4_client_of_an_ipv6_socket_is_known_by_its_ipv4_address(frontends):

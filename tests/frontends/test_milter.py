@@ -121,3 +121,13 @@ def test_what_a_client_calls_itself_stays_text_in_the_received_field(frontends):
     assert held.envelope.received.startswith(
         "Received: from a??b???X-Spam-Flag:?NO (client.example.net [IPv6:2001:db8::1])\r\n\tby "
     )
+
+
+def test_messages_sent_without_waiting_are_answered_in_order(frontends, mta):
+    frontends.configure(thresholds={"quarantine": 0.95})
+    bodies = [b"lunch", b"jackpot", b"jackpot", b"lunch", b"lunch"]
+    for body in bodies:
+        mta.write(b"R", b"<user@example.org>\0")
+        mta.write(b"E", body + b"\r\n")
+    answers = (command for command, _ in iter(mta.read, None) if command != b"i")
+    assert b"".join(next(answers) for _ in bodies) == b"cddcc"
