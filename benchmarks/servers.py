@@ -42,9 +42,10 @@ class Milter(NamedTuple):
 def milter_cpu(milters: list[Milter], mail: list[bytes]) -> list[float]:
     """Each one's CPU time per message, behind its own Postfix, with a connection per message.
 
-    They get the same mail in turns, so that a slow spell of the machine hits all alike.
+    They get the same mail in turns, so that a slow spell of the machine hits all alike. The
+    first fifth is not timed: in it they load the tables and code that only some mail needs.
     """
-    ledger, spent = Ledger(), [0.0] * len(milters)
+    ledger, spent, warm_up = Ledger(), [0.0] * len(milters), len(mail) // 5
 
     def send(number: int, messages: list[bytes]) -> None:
         postfix, messages = postfixes[number], list(map(milters[number].prepare, messages))
@@ -59,10 +60,10 @@ def milter_cpu(milters: list[Milter], mail: list[bytes]) -> list[float]:
             stack.enter_context(Postfix("milter", milter.port, next_hop.port)) for milter in milters
         ]
         for number in range(len(milters)):
-            send(number, mail[:WARM_UP])
+            send(number, mail[:warm_up])
         time.sleep(_SECONDS_FOR_THE_TRAINER)
         at_first = [cpu_so_far(milter.pids) for milter in milters]
-        for start in range(WARM_UP, len(mail), _MESSAGES_PER_TURN):
+        for start in range(warm_up, len(mail), _MESSAGES_PER_TURN):
             for number, milter in enumerate(milters):
                 before = cpu_so_far(milter.pids)
                 send(number, mail[start : start + _MESSAGES_PER_TURN])
@@ -72,7 +73,7 @@ def milter_cpu(milters: list[Milter], mail: list[bytes]) -> list[float]:
             if milter.learns:
                 spent[number] = cpu_so_far(milter.pids) - at_first[number]
     _check_all_arrived(ledger)
-    return [seconds / len(mail[WARM_UP:]) for seconds in spent]
+    return [seconds / len(mail[warm_up:]) for seconds in spent]
 
 
 def proxy_cost(daemon: Daemon, mail: list[bytes], *, scoring: bool) -> ProxyCost:

@@ -16,7 +16,7 @@ from benchmarks.report import megabytes, milliseconds
 from tests.faults.ledger import RECIPIENTS
 from tests.support.daemon import NBMILTER, Daemon
 
-_MOST_THROUGH_POSTFIX = 1050
+_MOST_THROUGH_POSTFIX = 1250
 _EVERYTHING_ON = {
     "authentication": {"trusted": [workload.VERIFIER], "own_domains": ["example.org"]},
     "learning": {"auto": True},
