@@ -50,7 +50,7 @@ def misspellings_of(registered: str) -> list[str]:
         if len(name) > _SHORTEST_MISSPELT:
             domains.append(before + after)
         if len(name) >= _SHORTEST_MISSPELT:
-            domains.append(before + after[0] + letter + after[1:])
+            domains.append(before + after[:1] + letter + after[1:])
             if letter in _OVERLOOKED:
                 domains += [before + other + after for other in _OVERLOOKED if other != letter]
     return domains

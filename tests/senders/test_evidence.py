@@ -141,6 +141,10 @@ def test_lookalikes_that_are_real(office):
         assert office.findings(letter(f"b@{domain}", "pass")) == {}
 
 
+def test_a_domain_without_a_dot_is_scored_like_any_other(office):
+    assert office.verdict(letter("root@localhost")) == "ham"
+
+
 def test_answering_a_lookalike_does_not_make_it_real(office):
     office.send(letter("user@example.org", in_reply_to="<1@x>"), "billing@tirnber.example")
     assert office.verdict(letter("billing@tirnber.example", "pass")) == "unsure"
