@@ -50,9 +50,9 @@ class Site:
         (self.etc / "master.cf").write_text(
             master.replace("\nsmtp      inet", f"\n{self.border} inet")
         )
-        private = (self.etc / "main.cf").read_text().replace("compatibility_level = 3.6\n", "")
-        (self.etc / "main.cf").write_text((DEBIAN / "main.cf.debian").read_text() + private)
-        postfix.backdate()
+        private = (self.etc / "main.cf").read_text().splitlines()
+        (self.etc / "main.cf").write_text((DEBIAN / "main.cf.debian").read_text())
+        self.postconf(*private)
 
         ports = frontends.ports
         self.config_path = folder / "etc" / "nbmilter.yaml"
