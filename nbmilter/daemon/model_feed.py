@@ -1,6 +1,8 @@
 """Reads what is new in a snapshot file, and checks it before any worker gets it."""
 
+import contextlib
 import dataclasses
+import os
 from pathlib import Path
 
 from nbmilter.learning.keeper import is_servable
@@ -29,7 +31,12 @@ class ModelFeed:
         checked, self._checked = self._checked, None
         if checked is None:
             self._follower.skip_to(None)
-        news = self._follower.read()
+        try:
+            news = self._follower.read()
+        except SnapshotError:
+            if checked is None and previous and state[0] == previous[0] and state[1] > previous[1]:
+                self._alert_the_writer()
+            raise
         if isinstance(news, Snapshot):
             # The arrays are views of one buffer, which would keep the others in memory too.
             arrays = {name: array.copy() for name, array in news.for_scoring().arrays.items()}
@@ -45,6 +52,12 @@ class ModelFeed:
         ServedModel(checked)  # Whatever would fail in a worker fails here first.
         self._checked = checked
         return news
+
+    def _alert_the_writer(self) -> None:
+        """Someone is adding to a damaged file. A write that is no append makes them reread it."""
+        with contextlib.suppress(OSError):
+            os.utime(self._follower.path)
+        self._seen = file_state(self._follower.path)
 
     def start_over(self) -> None:
         """Make the next read give the whole model."""

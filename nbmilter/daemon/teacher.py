@@ -22,7 +22,9 @@ from nbmilter.store.journal import Author, Journal
 
 _FLUSH_SECONDS = 1.0
 _MOST_WAITING = 300
-"""So many a second at most, which the trainer can keep up with. The rest is not learned."""
+"""So many a second at most. The rest is not learned."""
+_MOST_UNPUBLISHED = 200
+"""Further behind, the trainer is short of CPU. Self-teaching would only delay people's lessons."""
 _PAUSE_AFTER_FAULT_SECONDS = 30
 
 
@@ -63,7 +65,10 @@ class Teacher:
                 self._parent.report_error("store", f"automatic lessons are not kept: {error}")
 
     def _write(self, batch: list[AutomaticLesson]) -> None:
+        served = self._parent.models["model"].info.head
         with self._journal as journal:
+            if journal.head().position - served.position > _MOST_UNPUBLISHED:
+                batch = [lesson for lesson in batch if lesson.teacher == "trap"]
             record_automatic(journal, batch)
 
     async def teach(

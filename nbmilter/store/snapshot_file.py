@@ -46,6 +46,9 @@ class SnapshotFollower:
             snapshot, self.bookmark = read_whole(descriptor, private_copy=True)
             return snapshot
 
+    def is_up_to_date(self) -> bool:
+        return file_state(self.path) == self._state
+
     def skip_to(self, bookmark: Bookmark | None) -> None:
         """The caller has just written up to here. With None, the next read is whole."""
         self.bookmark, self._state = bookmark, file_state(self.path)
@@ -80,7 +83,8 @@ class SnapshotFile:
             return self.publish(snapshot)
         try:
             with self.path.open("r+b") as file:
-                if not bookmark.is_in(file.fileno()):
+                # A write since the refresh is damage, which this one would hide for good.
+                if not (self._follower.is_up_to_date() and bookmark.is_in(file.fileno())):
                     return self.publish(snapshot)
                 if file.seek(0, os.SEEK_END) > bookmark.end:
                     file.truncate(file.seek(bookmark.end))  # A torn patch.

@@ -1,9 +1,11 @@
 import random
+import time
 from collections import Counter
 
 import numpy as np
 import pytest
 
+from nbmilter.daemon.model_feed import ModelFeed
 from nbmilter.learning.recipe import starter_recipe
 from nbmilter.store import snapshot_file
 from nbmilter.store.journal import Head
@@ -114,3 +116,25 @@ def test_a_patch_that_does_not_fit_is_not_written(writer):
     with pytest.raises(SnapshotError, match="does not fit"):
         writer.append(Patch(info(1), {"table": ([1], [[1, 1]])}, {"other": ([1], [])}))
     assert content(writer.refresh()) == content(base())
+
+
+def test_damage_between_a_refresh_and_an_append_is_not_built_upon(writer):
+    time.sleep(0.02)  # File times are coarse.
+    content = writer.path.read_bytes()
+    writer.path.write_bytes(content.replace(bytes(400), b"\x10" + bytes(399), 1))
+    writer.append(patch(1))
+    assert load_snapshot(writer.path).info == info(1)
+
+
+def test_the_supervisor_alerts_a_writer_that_adds_to_a_damaged_file(writer):
+    writer.path.write_bytes(writer.path.read_bytes().replace(bytes(400), b"\x10" + bytes(399), 1))
+    writer._follower.skip_to(writer._follower.bookmark)  # As if that fell within its own write.
+    feed = ModelFeed(writer.path)
+    for version in (1, 2):
+        writer.append(patch(version))
+        time.sleep(0.02)
+        with pytest.raises(SnapshotError):
+            feed.read()
+    assert feed.read() == []
+    with pytest.raises(SnapshotError):
+        writer.refresh()
