@@ -34,12 +34,15 @@ def decide(
     author: str = "",
     is_author_authenticated: bool = False,
     content_log_odds: float | None = None,
+    on_starter: bool | None = None,
 ) -> Verdict:
     """`log_odds` is None for a message that has an exemption, and so was not scored.
 
     `author` is the From address. `content_log_odds` is the score without evidence of identity or
-    personal taste. Those can tag, but quarantine and reject need both scores.
+    personal taste. Those can tag, but quarantine and reject need both scores. The starter never
+    withholds; a caller that does not say whether it serves is taken at the model's name.
     """
+    on_starter = model == "starter" if on_starter is None else on_starter
     is_gtube = is_gtube and not is_left_alone(config, envelope) and envelope.passed_as != "released"
     is_for_traps_alone = bool(envelope.recipients) and not _without_traps(config, envelope)
     rules = _rules(config, envelope, Author(author, is_author_authenticated))
@@ -60,7 +63,7 @@ def decide(
     treatments: set[Action] = {"pass"} if len(filtered) < len(rules) else set()
     for recipient, rule, thresholds in filtered:
         is_certain = is_gtube or rule == "blocked"
-        may_withhold = (is_certain or model != "starter") and not is_for_traps_alone
+        may_withhold = (is_certain or not on_starter) and not is_for_traps_alone
         is_protected = config.policy.protect_postmaster and is_postmaster(config, recipient)
         treatments.add(
             _treatment(

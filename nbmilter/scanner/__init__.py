@@ -106,6 +106,7 @@ class Scanner:
             assessment.log_odds if assessment else None,
             info.name,
             is_gtube=message.is_gtube,
+            on_starter=self.model.info.recipe.on_starter,
             author=message.origin.author,
             is_author_authenticated=message.origin.proof == "passed",
             content_log_odds=scores.content if scores else None,

@@ -18,6 +18,7 @@ STARTER_PATH = Path(__file__).with_name("starter.npy")
 
 _RECORD = np.dtype([("slot", "<u4"), ("counts", "<u2", 2)])
 _SPAM_PER_HAM = 2
+_CAUTION = 1.15
 _LEAN = -0.3
 """Log-odds. Mail of which the starter knows nothing is ham."""
 _INFLUENCE = {"subject": 0.4}
@@ -39,7 +40,7 @@ def caution(spam_lessons: int, ham_lessons: int) -> float:
     Spam taught without ham makes all that the site's mail shares look like spam, its language for
     one. That error grows as the logarithm of the imbalance.
     """
-    return math.log(max(1, spam_lessons / (_SPAM_PER_HAM * (ham_lessons + 1))))
+    return _CAUTION * math.log(max(1, spam_lessons / (_SPAM_PER_HAM * ham_lessons + 1)))
 
 
 def save_starter(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> None:

@@ -2,12 +2,19 @@
 
 import json
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from nbmilter.daemon.teacher import Teacher
+from nbmilter.learning.automatic import AutomaticLesson
+from nbmilter.mail.document import Site
+from nbmilter.mail.reader import read_message
+from nbmilter.store.journal import Head
 from tests.support.daemon import Daemon, wait_until
 from tests.support.mail import make_message, train, write_messages
 from tests.support.requirements import need_program
+from tests.support.site import LocalSite, both_classes
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +62,14 @@ def test_a_mistyped_age_expires_nothing(daemon):
     assert daemon.metric("nbmilter_model_messages", label="ham") == 60 < lessons
     assert "nbmilter model expire" in daemon.run("status").stdout
     assert daemon.json("model", "expire")["expired"] >= 120
+
+
+@pytest.mark.parametrize(("served", "expected"), [(0, (1, 0)), (250, (1, 1))])
+def test_self_teaching_pauses_while_the_trainer_is_behind(tmp_path, served, expected):
+    site = LocalSite(tmp_path)
+    site.learn(both_classes(range(125)))
+    model = SimpleNamespace(info=SimpleNamespace(head=Head(served)))
+    teacher = Teacher(SimpleNamespace(config=site.config, models={"model": model}))
+    spam, ham = (read_message(make_message(900, label), Site()) for label in (True, False))
+    teacher._write([AutomaticLesson(spam, True, "trap"), AutomaticLesson(ham, False, "auto")])
+    assert site.journal.counts(["trap", "auto"]) == expected
