@@ -34,7 +34,7 @@ dovecot_option = click.option(
 @json_option
 @config_option
 def doctor_command(
-    postfix_dir: Path | None, as_json: bool, config: Config, dovecot_file: Path | None
+    postfix_dir: Path | None, as_json: bool, config: Config, dovecot_file: Path | None = None
 ) -> None:
     """Check the set-up with Postfix and Dovecot, and name each problem with its fix.
 
