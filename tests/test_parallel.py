@@ -1,4 +1,5 @@
 import itertools
+import functools
 import os
 import signal
 import subprocess
@@ -110,7 +111,9 @@ def test_a_scan_that_is_cut_short_leaves_no_process(tmp_path, end, complaint):
     mbox.write_bytes((b"From a Mon Jan  5 00:00:00 2026\n" + make_message(1, True) + b"\n") * 9000)
     command = [*NBMILTER, "scan", mbox, "-c", Daemon(tmp_path).config_path]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, start_new_session=True, **pipes) as scan:
+    # A shell starts background jobs, such as a CI run, with Ctrl-C ignored.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, start_new_session=True, preexec_fn=heed, **pipes) as scan:
         scan.stdout.readline()
         children = psutil.Process(scan.pid).children()
         end(scan)
