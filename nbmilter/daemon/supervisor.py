@@ -29,7 +29,7 @@ from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.store.files import announcing_daemon, make_state_dir
 from nbmilter.store.journal import Journal
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.2
 _WATCHDOG_SECONDS = 1
 _RELOAD_SECONDS = 2
 _REPAIR_SECONDS = 15

@@ -30,7 +30,7 @@ from nbmilter.store.quarantine import Quarantine
 from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError
 from nbmilter.store.snapshot_file import SnapshotFile
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.25
 _PUBLISH_EVERY_SECONDS = 0.25
 _RETRY_SECONDS = 3
 _HOUSEKEEPING_SECONDS = 3600
@@ -39,10 +39,12 @@ _QUIET_SECONDS = 3
 # In a cluster the server that made the last change re-weights. The others step in if it does not.
 _QUIET_AFTER_REMOTE_SECONDS = 600
 _LONGEST_DRIFT_SECONDS = 3600
-_CHECK_EVERY_SECONDS = 20
+_CHECK_EVERY_SECONDS = 60
 _CHECKS_IN_A_BURST = 5
 """A quiet site is checked soon after each change, and a busy one pays for few checks."""
-_CHECK_AUTOMATIC_EVERY_SECONDS = 60
+_CHECK_AFTER_QUIET_SECONDS = 2
+_CHECK_AUTOMATIC_EVERY_SECONDS = 120
+"""Also while people never pause."""
 """Self-teaching never pauses, and each of its lessons moves the model little."""
 _DRIFT_CHECK_PAUSE = 500
 """Times as long as the check took."""
@@ -62,7 +64,7 @@ class Trainer:
         self._next_publish = self._next_job = self._next_housekeeping = self._next_shadow = 0.0
         self._next_check = self._next_automatic_check = self._next_drift_check = 0.0
         self._dropped = 0
-        self._changed_at = time.monotonic()
+        self._changed_at = self._checked_at = time.monotonic()
         self._drifting_since: float | None = self._changed_at
         self._taught_by_people: object = None
 
@@ -134,13 +136,15 @@ class Trainer:
         now, journal = time.monotonic(), keeper.journal
         if now < max(self._next_check, self._next_automatic_check):
             return
-        if journal.head() == self._checked:
+        is_overdue = now - self._checked_at > _CHECK_AUTOMATIC_EVERY_SECONDS
+        is_quiet = now - self._changed_at > _CHECK_AFTER_QUIET_SECONDS
+        if not (is_quiet or is_overdue) or journal.head() == self._checked:
             return
         if not (snapshot := keeper.held()):
             return
         earliest = now - _CHECKS_IN_A_BURST * _CHECK_EVERY_SECONDS
         self._next_check = max(self._next_check, earliest) + _CHECK_EVERY_SECONDS
-        self._next_automatic_check = now + _CHECK_AUTOMATIC_EVERY_SECONDS
+        self._checked_at, self._next_automatic_check = now, now + _CHECK_AUTOMATIC_EVERY_SECONDS
         self._checked, before = snapshot.info.head, stored_health(journal)
         health = check_lessons(journal, snapshot)
         if findings_of(health) != findings_of(before):
