@@ -1,12 +1,11 @@
 """Writes a worker's lessons to the journal, off the event loop."""
 
 import asyncio
-import time
 from concurrent.futures import ThreadPoolExecutor
 
+from nbmilter.daemon.deferred import DeferredWriter
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.noting import Noter
-from nbmilter.errors import UserError
 from nbmilter.learning.automatic import AutomaticLesson, lesson_in, record_automatic
 from nbmilter.learning.teaching import (
     Lesson,
@@ -25,7 +24,6 @@ _MOST_WAITING = 300
 """So many a second at most. The rest is not learned."""
 _MOST_UNPUBLISHED = 200
 """Further behind, the trainer is short of CPU. Self-teaching would only delay people's lessons."""
-_PAUSE_AFTER_FAULT_SECONDS = 30
 
 
 class Teacher:
@@ -33,36 +31,25 @@ class Teacher:
         self._parent = parent
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._journal = KeptOpen(Journal, parent.config.state_dir)
-        self._waiting: list[AutomaticLesson] = []
-        self._flusher: asyncio.Task[None] | None = None
-        self._paused_until = 0.0
+        self._writer = DeferredWriter(
+            self._write, self._report, _FLUSH_SECONDS, _MOST_WAITING, self._thread
+        )
         self._noter = Noter(parent)
 
     async def close(self) -> None:
         await self._noter.close()
-        if self._flusher:
-            await self._flusher
+        await self._writer.finish()
         self._thread.shutdown()
         self._journal.close()
 
     def notice(self, scan: Scan, envelope: Envelope) -> None:
         """Called on the event loop for each message, after its reply has gone."""
         self._noter.notice(scan, envelope)
-        lesson = lesson_in(self._parent.config, scan, envelope)
-        if lesson and len(self._waiting) < _MOST_WAITING and time.monotonic() > self._paused_until:
-            self._waiting.append(lesson)
-            if self._flusher is None or self._flusher.done():
-                self._flusher = asyncio.create_task(self._flush())
+        if lesson := lesson_in(self._parent.config, scan, envelope):
+            self._writer.add([lesson])
 
-    async def _flush(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(_FLUSH_SECONDS)
-            batch, self._waiting = self._waiting, []
-            try:
-                await asyncio.get_running_loop().run_in_executor(self._thread, self._write, batch)
-            except (UserError, OSError) as error:
-                self._paused_until = time.monotonic() + _PAUSE_AFTER_FAULT_SECONDS
-                self._parent.report_error("store", f"automatic lessons are not kept: {error}")
+    def _report(self, error: Exception) -> None:
+        self._parent.report_error("store", f"automatic lessons are not kept: {error}")
 
     def _write(self, batch: list[AutomaticLesson]) -> None:
         served = self._parent.models["model"].info.head
