@@ -157,7 +157,8 @@ def next_hop_down(rig):
 
 def _misbehave(rig, misbehaviour):
     relay_timeout = "1s" if misbehaviour.reply is smtp.STALL else "80s"
-    with rig.next_hop.misbehaving(misbehaviour), rig.exposed_to_next_hop(relay_timeout):
+    # The timeout comes first, or those who met the stall before it would wait out the long one.
+    with rig.exposed_to_next_hop(relay_timeout), rig.next_hop.misbehaving(misbehaviour):
         _let_senders_suffer(rig)
 
 
