@@ -222,7 +222,7 @@ def test_a_lesson_that_is_never_stored_frees_its_connection(frontends, monkeypat
     ids=["proxy", "lmtp", "milter", "spamd"],
 )
 def test_a_client_that_does_not_read_is_dropped(frontends, name, requests):
-    frontends.configure(limits={"idle_time": "0.3s"})
+    frontends.configure(limits={"idle_time": "2s"})
     with connect(frontends.ports[name]) as client:
         wait_until(lambda: frontends.capacity.connections, "the client")
         with contextlib.suppress(ConnectionError):

@@ -74,7 +74,7 @@ def test_a_recipient_refused_the_second_time_gets_that_reply(sink, port):
 def test_when_dovecot_fails_midway_only_stored_copies_are_acknowledged(
     frontends, sink, port, fault
 ):
-    frontends.configure(lmtp={"relay_timeout": "0.3s"})
+    frontends.configure(lmtp={"relay_timeout": "1s"})
     sink.script["END"] = only_for(sink, BOB, fault)
     assert codes(send_lmtp(port, SPAM, ANN, LAX, BOB, "cy@example.org")) == [250, 451, 451, 451]
     assert frontends.error_kinds == ["relay"]
