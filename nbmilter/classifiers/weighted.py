@@ -25,6 +25,8 @@ from nbmilter.classifiers.protocol import (
 )
 from nbmilter.classifiers.sender_history import Record, SenderHistory, sender_names
 from nbmilter.classifiers.weighted_evidence import strongest_phrases
+from nbmilter.classifiers.weighted_lessons import COUNT_UNIT as COUNT_UNIT
+from nbmilter.classifiers.weighted_lessons import STEP_UNIT, WeightParts, lesson_weight
 from nbmilter.features.groups import (
     GROUPS,
     MAX_PASSAGES,
@@ -45,8 +47,6 @@ REVISION = 2
 """Raise it when features or scoring change, so that snapshots are rebuilt from the journal."""
 DEFAULT_FEATURES = ("words", "ngrams")
 
-COUNT_UNIT = 1024
-"""A count of one whole message."""
 _RATIO_UNIT = 1024
 _SMOOTHING = 1.0 * COUNT_UNIT
 _COUNT_ARRAYS = ("counts", "guarded_counts")
@@ -70,8 +70,6 @@ _INFLUENCE = {
 }
 """The most log-odds that each group can give, before a site's lessons have adjusted that."""
 _INFLUENCES = np.array([_INFLUENCE[group] for group in GROUPS])
-_STEP_UNIT = 2**14
-_INFLUENCE_RATE = 0.4
 _MOST_ADJUSTMENT = 1.2
 """As a logarithm: an influence can grow or shrink about threefold."""
 
@@ -81,38 +79,8 @@ _GAIN = 2.5 / _RATIO_UNIT
 _SUSPICION = 4.0
 _ATTENTION_TO_FIRST = 1.65
 
-_MARGIN = 3.4
-"""A lesson scored right by less than these log-odds still gets over half its weight."""
-_ERROR_GAIN = 1.25
-_ERROR_SHARES = {False: (0.7, 0.4), True: (0.3, 0.5)}
-"""The model's error and the group's own, by whether the lesson is self-taught. The first feeds on
-itself, so self-teaching leans on the second: groups teach each other (Blum and Mitchell, 1998)."""
-_OWN_ERROR_GAIN = 28.0
-_TYPICAL_GROUP_SIZE = 200
-_LEAST_GROUP_SIZE = 15
-_SIZE_EXPONENT = 0.4
-
-
 _Passage = tuple[int, float]
 """Its size, and its leaning: the mean log-ratio, scaled so that 1 is nearly sure of spam."""
-
-
-class _Weight(NamedTuple):
-    """A `Weight` in its parts. All but the last have a number for each group."""
-
-    plain: Weight
-    guarded: Weight
-    influence_steps: Weight
-    sender_lessons: int
-
-    @classmethod
-    def of(cls, weight: Weight) -> "_Weight":
-        size = len(GROUPS)
-        whole = (*weight, *[0] * (3 * size + 1 - len(weight)))
-        return cls(whole[:size], whole[size : 2 * size], whole[2 * size : -1], whole[-1])
-
-    def joined(self) -> Weight:
-        return (*self.plain, *self.guarded, *self.influence_steps, self.sender_lessons)
 
 
 class _Scores(NamedTuple):
@@ -169,13 +137,15 @@ class WeightedBayes:
         keys, _ = _distinct(Features(document, self._kinds).keys)
         scores, names = self._score(keys), sender_names(document)
         log_odds = scores.log_odds + sum(each.log_odds for each in self._senders.records(names))
-        weight = _lesson_weight(scores, is_spam, credit_at(log_odds))
+        sizes = {group: sum([size for size, _ in own]) for group, own in scores.passages.items()}
+        credit = credit_at(log_odds)
+        weight = lesson_weight(scores.log_odds, scores.leanings, sizes, is_spam, credit)
         self._count(keys, is_spam, weight)
         self._tally(names, is_spam, weight)
         return Learned(log_odds, weight.joined())
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
-        parts = _Weight.of(weight)
+        parts = WeightParts.of(weight)
         if any(parts.plain) or any(parts.guarded):
             self._count(_distinct(Features(document, self._kinds).keys)[0], is_spam, parts)
         self._tally(sender_names(document), is_spam, parts)
@@ -243,7 +213,7 @@ class WeightedBayes:
             log_odds += self._influences[group] * math.tanh(leanings[group])
         return _Scores(log_odds, leanings, passages, log_ratios)
 
-    def _tally(self, names: list[str], is_spam: bool, weight: _Weight) -> None:
+    def _tally(self, names: list[str], is_spam: bool, weight: WeightParts) -> None:
         if weight.sender_lessons:
             self._senders.count(names, is_spam, weight.sender_lessons)
         if any(weight.influence_steps):
@@ -251,7 +221,7 @@ class WeightedBayes:
             steps += weight.influence_steps
             self._influences = _adjusted_influences(steps)
 
-    def _count(self, keys: Keys, is_spam: bool, weight: _Weight) -> None:
+    def _count(self, keys: Keys, is_spam: bool, weight: WeightParts) -> None:
         """A slot is counted once, however many passages have it."""
         is_guarded = any(weight.guarded)
         by_group = weight.guarded if is_guarded else weight.plain
@@ -296,11 +266,11 @@ def arrays_of(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> dict[str, ND
 def influence_steps(factors: Mapping[str, float]) -> NDArray[np.int64]:
     """The steps that multiply the influence of each of these fields by its factor."""
     logs = [math.log(factors.get(group.field, 1)) for group in GROUPS]
-    return np.array([round(each * _STEP_UNIT) for each in logs], np.int64)
+    return np.array([round(each * STEP_UNIT) for each in logs], np.int64)
 
 
 def _adjusted_influences(steps: NDArray[np.int64]) -> list[float]:
-    adjustments = (steps / _STEP_UNIT).clip(-_MOST_ADJUSTMENT, _MOST_ADJUSTMENT)
+    adjustments = (steps / STEP_UNIT).clip(-_MOST_ADJUSTMENT, _MOST_ADJUSTMENT)
     influences: list[float] = (_INFLUENCES * np.exp(adjustments)).tolist()
     return influences
 
@@ -334,30 +304,6 @@ def _attention(passages: list[_Passage]) -> list[float]:
 def _mean_by_attention(passages: list[_Passage]) -> float:
     shares = zip(_attention(passages), passages, strict=True)
     return sum([share * leaning for share, (_, leaning) in shares])
-
-
-def _lesson_weight(scores: _Scores, is_spam: bool, credit: Credit) -> _Weight:
-    """For each group, the model's error mixed with its own, so that each can stand alone."""
-    sign = 1 if is_spam else -1
-    joint_error = _error((sign * scores.log_odds - _MARGIN) * _ERROR_GAIN)
-    joint_share, own_share = _ERROR_SHARES[credit.is_self_taught]
-    rate = _INFLUENCE_RATE * credit.share if credit.adjusts_influence else 0
-    step = rate * sign * _error(sign * scores.log_odds)
-    weight, steps, nothing = [0] * len(GROUPS), [0] * len(GROUPS), (0,) * len(GROUPS)
-    for group, passages in scores.passages.items():
-        own_error = _error(sign * math.tanh(scores.leanings[group]) * _OWN_ERROR_GAIN)
-        error = joint_share * joint_error + own_share * own_error
-        size = sum([size for size, _ in passages])
-        # A feature says more about a short message than about a long one.
-        emphasis = (_TYPICAL_GROUP_SIZE / (size + _LEAST_GROUP_SIZE)) ** _SIZE_EXPONENT
-        weight[group] = round(COUNT_UNIT * error * emphasis * credit.share)
-        steps[group] = round(_STEP_UNIT * step * math.tanh(scores.leanings[group]))
-    plain, guarded = (nothing, tuple(weight)) if credit.is_guarded else (tuple(weight), nothing)
-    return _Weight(plain, guarded, tuple(steps), int(credit.speaks_for_sender))
-
-
-def _error(log_odds_of_truth: float) -> float:
-    return 1 / (1 + math.exp(log_odds_of_truth))
 
 
 def _shares(scores: _Scores, influences: list[float]) -> NDArray[np.float64]:
