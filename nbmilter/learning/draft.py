@@ -1,5 +1,6 @@
 """A model being worked on, and the weights it has chosen that the journal does not have yet."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -42,7 +43,8 @@ class Draft:
     def __init__(self, journal: Journal, recipe: Recipe, learner: Learner, position: int) -> None:
         self._journal = journal
         self._recipe = recipe
-        self._pupil = Pupil(learner, Judge(self._recall))
+        # A bound method would make a cycle, which keeps whole models until a full collection.
+        self._pupil = Pupil(learner, Judge(functools.partial(_recall, journal, recipe.scheme)))
         self._position = position
         self._vote_position = 0
         self._proposals: dict[bytes, Entry] = {}
@@ -151,14 +153,15 @@ class Draft:
                     weighings={**others, scheme: weighing}
                 )
 
-    def _recall(self, lesson: Entry) -> list[Past]:
-        latest = self._journal.latest_lessons_of(lesson.user, REMEMBERED_LESSONS)
-        return [
-            Past.of(each, weighing.log_odds_before)
-            for each in reversed(latest)
-            if each.teacher == lesson.teacher and (each.is_single or each.teacher == "user")
-            if (weighing := each.weighings.get(self._recipe.scheme))
-        ]
+
+def _recall(journal: Journal, scheme: str, lesson: Entry) -> list[Past]:
+    latest = journal.latest_lessons_of(lesson.user, REMEMBERED_LESSONS)
+    return [
+        Past.of(each, weighing.log_odds_before)
+        for each in reversed(latest)
+        if each.teacher == lesson.teacher and (each.is_single or each.teacher == "user")
+        if (weighing := each.weighings.get(scheme))
+    ]
 
 
 def _finished(proposal: Entry, version: Version | None, revision: str) -> Entry:
