@@ -9,7 +9,7 @@ from nbmilter.config.schema import SUBSTRING_SETS, ClassifierSettings
 from nbmilter.errors import UserError
 from nbmilter.mail.document import Example
 
-_REVISION = 1
+_REVISION = 2
 """Raise it when any classifier but the weighted one would score the same lessons differently."""
 
 

@@ -4,9 +4,10 @@ A group is one kind of feature in one field, and has slots of its own. The text 
 of a few lines; every other field is one passage.
 """
 
-import math
+import functools
 import zlib
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from itertools import accumulate
 from operator import sub
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.features.hashing import GRAM_BYTES, Positions, hash_grams, hash_words
+from nbmilter.features.hashing import GRAM_BYTES, Hashes, Positions, hash_grams, hash_words
 from nbmilter.mail.document import Document
 from nbmilter.mail.text import clip_lines
 
@@ -59,24 +60,18 @@ def _tags(group: Group, passages: int = 1) -> list[int]:
     return [(first + number) << SLOT_BITS | salt for number in range(passages)]
 
 
-def _word_tags(passages: int) -> Keys:
-    """In the order of the content, for a document whose text has so many passages."""
+@functools.cache
+def _tags_in_order(kinds: tuple[str, ...], passages: int) -> Keys:
+    """A tag for each run of hashes that `Features` makes of a text with so many passages."""
     tags = []
-    for field in SCORED_FIELDS:
-        tags += _tags(Group(field, "words"), passages if field == "text" else 1)
+    if "words" in kinds:
+        for field in SCORED_FIELDS:
+            tags += _tags(Group(field, "words"), passages if field == "text" else 1)
+    if "ngrams" in kinds:
+        for field in SCORED_FIELDS[:_TEXT]:
+            tags += [*_tags(Group(field, "ngrams")), int(PASSAGE_STARTS[-1])]
+        tags += _tags(Group("text", "ngrams"), passages) + _tags(OPENINGS, MAX_PASSAGES)
     return np.array(tags, np.uint32)
-
-
-def _gram_tags(passages: int) -> Keys:
-    tags = []
-    for field in SCORED_FIELDS[:_TEXT]:
-        tags += [*_tags(Group(field, "ngrams")), int(PASSAGE_STARTS[-1])]
-    return np.array(tags + _tags(Group("text", "ngrams"), passages), np.uint32)
-
-
-_WORD_TAGS = [_word_tags(passages) for passages in range(MAX_PASSAGES + 1)]
-_GRAM_TAGS = [_gram_tags(passages) for passages in range(MAX_PASSAGES + 1)]
-_OPENING_TAGS = list(np.array(_tags(OPENINGS, MAX_PASSAGES), np.uint32))
 
 
 class Features:
@@ -88,42 +83,51 @@ class Features:
         encoded = list(map(str.encode, fields))
         self.content = b"\n".join([*encoded, b""])
         self._field_starts = [0, *accumulate([len(field) + 1 for field in encoded])]
-        self._passages = min(math.ceil(len(encoded[_TEXT]) / PASSAGE_BYTES) or 1, MAX_PASSAGES)
         start, size = self._field_starts[_TEXT], len(encoded[_TEXT]) + 1
-        self._cuts = [start + size * number // self._passages for number in range(self._passages)]
-        self._word_starts = _NO_POSITIONS
+        passages = min((size + PASSAGE_BYTES - 2) // PASSAGE_BYTES or 1, MAX_PASSAGES)
+        self._cuts = [start + size * number // passages for number in range(passages)]
+        self._words_from, self._word_starts = 0, _NO_POSITIONS
         self._gram_spans: list[tuple[int, int]] = []
 
-        keys = [_NO_KEYS]
+        hashes: list[Hashes] = []
+        run_lengths: list[int] = []
         if "words" in kinds:
             # Words add nothing to what 4-grams find in the header.
-            keys.append(self._word_keys(fields, encoded, _SUBJECT if "ngrams" in kinds else 0))
+            first_field = _SUBJECT if "ngrams" in kinds else 0
+            hashes.append(self._word_hashes(fields[first_field:], encoded[first_field:]))
+            run_lengths += self._words_in_each_passage()
         if "ngrams" in kinds:
-            keys += self._gram_keys(encoded)
-        self.keys = np.concatenate(keys)
+            run_lengths += self._find_grams(encoded)
+            grams = hash_grams(self.content)
+            hashes += [grams[start:end] for start, end in self._gram_spans]
+        self.keys: Keys = np.concatenate(hashes or [_NO_KEYS])
+        self.keys >>= PASSAGE_BITS
+        self.keys ^= _tags_in_order(kinds, passages).repeat(run_lengths)
 
     def positions(self) -> Positions:
         """For each key, a byte of `content` that lies within its feature."""
         middles = [np.arange(start + 1, end + 1) for start, end in self._gram_spans]
-        return np.concatenate([self._word_starts, *middles])
+        return np.concatenate([self._word_starts + self._words_from, *middles])
 
     def field_at(self, position: int) -> str:
         return SCORED_FIELDS[bisect_right(self._field_starts, position) - 1]
 
-    def _word_keys(self, fields: list[str], encoded: list[bytes], first_field: int) -> Keys:
-        offset = self._field_starts[first_field]
-        content = self.content[offset:]
+    def _word_hashes(self, last_fields: list[str], encoded: list[bytes]) -> Hashes:
+        self._words_from = self._field_starts[-len(last_fields) - 1]
+        content = self.content[self._words_from :]
         if not content.isascii():
-            content = b"\n".join(map(_lower_in_place, fields[first_field:], encoded[first_field:]))
-        starts, hashes = hash_words(content)
-        self._word_starts = starts + offset
-        bounds = self._field_starts[:_TEXT] + self._cuts + self._field_starts[_TEXT + 1 :]
-        firsts = self._word_starts.searchsorted(bounds)
-        hashes >>= PASSAGE_BITS
-        hashes ^= _WORD_TAGS[self._passages].repeat(firsts[1:] - firsts[:-1])
+            content = b"\n".join(map(_lower_in_place, last_fields, encoded))
+        self._word_starts, hashes = hash_words(content)
         return hashes
 
-    def _gram_keys(self, encoded: list[bytes]) -> list[Keys]:
+    def _words_in_each_passage(self) -> Iterator[int]:
+        bounds = self._field_starts[:_TEXT] + self._cuts + self._field_starts[_TEXT + 1 :]
+        starts, offset = self._word_starts.data, self._words_from
+        firsts = [bisect_left(starts, bound - offset) for bound in bounds]
+        return map(sub, firsts[1:], firsts)
+
+    def _find_grams(self, encoded: list[bytes]) -> list[int]:
+        """Notes their spans, and returns the length of each run."""
         # A 4-gram may run on into the next passage, but not into the next field.
         lengths = []
         for field in encoded[:_TEXT]:
@@ -132,17 +136,14 @@ class Features:
         text, start = encoded[_TEXT], self._field_starts[_TEXT]
         end = start + max(0, len(text) - GRAM_BYTES + 1)
         lengths += map(sub, [*self._cuts[1:], end], self._cuts)
-        hashes = hash_grams(self.content)[:end]
-        hashes >>= PASSAGE_BITS
-        keys = [hashes ^ _GRAM_TAGS[self._passages].repeat(lengths)]
         self._gram_spans.append((0, end))
 
-        for tag, part in zip(_OPENING_TAGS, text.split(b"\n"), strict=False):
-            end = start + max(0, min(len(part) - GRAM_BYTES + 1, OPENING_BYTES))
-            keys.append(hashes[start:end] ^ tag)
-            self._gram_spans.append((start, end))
+        openings = [0] * MAX_PASSAGES
+        for number, part in enumerate(text.split(b"\n")[:MAX_PASSAGES]):
+            openings[number] = max(0, min(len(part) - GRAM_BYTES + 1, OPENING_BYTES))
+            self._gram_spans.append((start, start + openings[number]))
             start += len(part) + 1
-        return keys
+        return lengths + openings
 
 
 def _lower_in_place(text: str, encoded: bytes) -> bytes:

@@ -1,16 +1,81 @@
-"""Words: lower-cased runs of letters and digits, and character pairs in scripts without spaces."""
+"""Where the words are in a buffer of UTF-8, found for the whole buffer at once.
+
+A word is a run of letters and digits. In Chinese, Japanese and Korean, each character starts a word
+that also takes in the next.
+"""
 
 import re
 
-_UNSPACED = "\u3040-\ud7ff"
-_WORD = re.compile(f"[^\\W{_UNSPACED}]+")
-_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+import numpy as np
+from numpy.typing import NDArray
+
+Positions = NDArray[np.intp]
+Spans = tuple[Positions, Positions]
+"""Where each word starts, and its length, in bytes."""
+
+PADDING = 16
+
+_LETTERS_ONLY = bytes(
+    byte if byte > 127 or chr(byte).isalnum() or byte == ord("_") else 0 for byte in range(256)
+).lower()
+_AFTER = bytes(PADDING)
+
+# What the first byte of a UTF-8 character says about it.
+_LATIN_1_SIGNS = 0xC2
+_SYMBOLS = 0xE2
+_FIRST_CJK, _LAST_CJK = 0xE3, 0xED
+_EMOJI = 0xF0
+_CJK_BYTES = 3
+_CJK_PUNCTUATION = re.compile("[\u3000-\u303f]")
+
+
+def letters_of(content: bytes) -> bytes:
+    """ASCII's letters in lower case and its signs as NUL, after one NUL and before `PADDING`."""
+    return b"\0" + content.translate(_LETTERS_ONLY) + _AFTER
+
+
+def find_words(letters: bytes) -> Spans:
+    """In order. `letters` is from `letters_of`, and the starts are those in its content."""
+    codes = np.frombuffer(letters, np.uint8)
+    if letters.isascii():
+        return _runs(codes.astype(np.bool_))
+    starts, lengths = _runs(codes.astype(np.bool_) & ~_is_beyond_letters(codes))
+    is_cjk = (codes[1:] >= _FIRST_CJK) & (codes[1:] <= _LAST_CJK)
+    characters = is_cjk.nonzero()[0]
+    if not len(characters):
+        return starts, lengths
+    pairs = np.where(is_cjk[characters + _CJK_BYTES], 2 * _CJK_BYTES, _CJK_BYTES)
+    starts = np.concatenate([starts, characters])
+    order = starts.argsort(kind="stable")
+    return starts[order], np.concatenate([lengths, pairs])[order]
 
 
 def split_words(text: str) -> list[str]:
-    """Every word of a text, repeats included. Character pairs come last."""
-    words = _WORD.findall(text.lower())
-    if not text.isascii():
-        for run in _UNSPACED_RUN.findall(text):
-            words += [run[at : at + 2] for at in range(max(1, len(run) - 1))]
-    return words
+    """Every word of a text in lower case, repeats included. Character pairs come last."""
+    letters = letters_of(_CJK_PUNCTUATION.sub(" ", text.lower()).encode(errors="replace"))
+    starts, lengths = find_words(letters)
+    words: list[str] = []
+    pairs: list[str] = []
+    previous_end = 0
+    for start, end in zip((starts + 1).tolist(), (starts + lengths + 1).tolist(), strict=True):
+        if end > previous_end:  # Otherwise the pair before it holds it.
+            (pairs if letters[start] >= _FIRST_CJK else words).append(letters[start:end].decode())
+        previous_end = end
+    return words + pairs
+
+
+def _runs(is_letter: NDArray[np.bool_]) -> Spans:
+    edges = (is_letter[1:] != is_letter[:-1]).nonzero()[0]
+    starts = edges[::2]
+    return starts, edges[1::2] - starts
+
+
+def _is_beyond_letters(codes: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Every byte of a Latin-1 sign, or of a character from U+2000 up."""
+    has_three_bytes = codes >= _SYMBOLS
+    is_first = has_three_bytes | (codes == _LATIN_1_SIGNS)
+    result: NDArray[np.bool_] = is_first.copy()
+    result[1:] |= is_first[:-1]
+    result[2:] |= has_three_bytes[:-2]
+    result[3:] |= codes[:-3] >= _EMOJI
+    return result
