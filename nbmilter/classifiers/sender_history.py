@@ -5,6 +5,7 @@ count as two features can share a slot.
 """
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from nbmilter.classifiers.protocol import Evidence
+from nbmilter.classifiers.searching import for_bisect
 from nbmilter.mail.document import Document
 from nbmilter.mail.domains import is_mailbox_provider, organisation
 
@@ -48,6 +50,7 @@ class SenderHistory:
     def __init__(self, numbers: NDArray[np.int64]) -> None:
         """`numbers` is never written to."""
         self._numbers = numbers
+        self._searched = for_bisect(numbers)
         self._changes: Counter[int] = Counter()
 
     def records(self, names: list[str]) -> list[Record]:
@@ -55,8 +58,11 @@ class SenderHistory:
         found = []
         for name, most in zip(names, _MOST_LOG_ODDS, strict=False):
             key = _key(name)
-            first, middle, last = self._numbers.searchsorted([key, key + 1, key + 2]).tolist()
-            ham, spam = middle - first + self._changes[key], last - middle + self._changes[key + 1]
+            first = bisect_left(self._searched, key)
+            middle = bisect_left(self._searched, key + 1, first)
+            last = bisect_left(self._searched, key + 2, middle)
+            ham = middle - first + self._changes.get(key, 0)
+            spam = last - middle + self._changes.get(key + 1, 0)
             if ham or spam:
                 log_odds = most * (spam - ham) / (spam + ham + _IMAGINED_LESSONS)
                 found.append(Record(name, ham, spam, log_odds))

@@ -9,6 +9,7 @@ docs/model.md gives the formulas and the reasons for the constants.
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from operator import mul
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -89,6 +90,8 @@ class _Scores(NamedTuple):
     leanings: dict[int, float]
     passages: dict[int, list[_Passage]]
     """Both are by group, for the groups that have features."""
+    attention: dict[int, list[float]]
+    """For the groups that have several passages."""
     log_ratios: NDArray[np.int16]
     """For each distinct key, in order."""
 
@@ -119,14 +122,17 @@ class WeightedBayes:
 
     def assess(self, document: Document) -> Assessment:
         features = Features(document, self._kinds)
-        return self._assess(document, features, _distinct(features.keys))
+        keys, firsts = _distinct(features.keys)
+        return self._assess(document, features, firsts, self._score(keys))
 
     def assess_all(self, documents: Iterable[Document]) -> list[Assessment]:
         """Quicker than one at a time, as each stage runs while its code is in the CPU's cache."""
         documents = list(documents)
         features = [Features(document, self._kinds) for document in documents]
         distinct = [_distinct(each.keys) for each in features]
-        return list(map(self._assess, documents, features, distinct))
+        scores = [self._score(keys) for keys, _ in distinct]
+        firsts = [each for _, each in distinct]
+        return list(map(self._assess, documents, features, firsts, scores))
 
     def learn(self, document: Document, is_spam: bool) -> Learned:
         return self.learn_on_credit(document, is_spam, lambda _: Credit())
@@ -172,10 +178,9 @@ class WeightedBayes:
         return {"sender_history": self._senders.changes()}
 
     def _assess(
-        self, document: Document, features: Features, distinct: tuple[Keys, Positions]
+        self, document: Document, features: Features, firsts: Positions, scores: _Scores
     ) -> Assessment:
-        keys, firsts = distinct
-        scores, records = self._score(keys), self._senders.records(sender_names(document))
+        records = self._senders.records(sender_names(document))
         log_odds = scores.log_odds + sum([record.log_odds for record in records])
         return Assessment(log_odds, partial(self._evidence, features, firsts, scores, records))
 
@@ -207,11 +212,16 @@ class WeightedBayes:
         ):
             leaning = total * _GAIN / (size + _IMAGINED_FEATURES)
             passages.setdefault(number // MAX_PASSAGES, []).append((size, leaning))
-        log_odds, leanings = self._lean, {}
+        log_odds, leanings, attention = self._lean, {}, {}
         for group, own in passages.items():
-            leanings[group] = own[0][1] if len(own) == 1 else _mean_by_attention(own)
-            log_odds += self._influences[group] * math.tanh(leanings[group])
-        return _Scores(log_odds, leanings, passages, log_ratios)
+            leaning = own[0][1]
+            if len(own) > 1:
+                each = [leaning for _, leaning in own]
+                attention[group] = _attention(each)
+                leaning = sum(map(mul, attention[group], each))
+            leanings[group] = leaning
+            log_odds += self._influences[group] * math.tanh(leaning)
+        return _Scores(log_odds, leanings, passages, attention, log_ratios)
 
     def _tally(self, names: list[str], is_spam: bool, weight: WeightParts) -> None:
         if weight.sender_lessons:
@@ -291,19 +301,12 @@ def _distinct(keys: Keys) -> tuple[Keys, Positions]:
     return ordered.take(firsts), firsts
 
 
-def _attention(passages: list[_Passage]) -> list[float]:
+def _attention(leanings: list[float]) -> list[float]:
     """Each passage's share of its group. The first and the spammiest get most, against padding."""
-    if len(passages) == 1:
-        return [1.0]
-    raised = [math.exp(_SUSPICION * leaning) for _, leaning in passages]
+    raised = [math.exp(_SUSPICION * leaning) for leaning in leanings]
     raised[0] *= _ATTENTION_TO_FIRST
     total = sum(raised)
     return [value / total for value in raised]
-
-
-def _mean_by_attention(passages: list[_Passage]) -> float:
-    shares = zip(_attention(passages), passages, strict=True)
-    return sum([share * leaning for share, (_, leaning) in shares])
 
 
 def _shares(scores: _Scores, influences: list[float]) -> NDArray[np.float64]:
@@ -312,7 +315,7 @@ def _shares(scores: _Scores, influences: list[float]) -> NDArray[np.float64]:
     for group, passages in scores.passages.items():
         leaning = scores.leanings[group]
         slope = influences[group] * _GAIN * (math.tanh(leaning) / leaning if leaning else 1.0)
-        for share, (size, _) in zip(_attention(passages), passages, strict=True):
+        for share, (size, _) in zip(scores.attention.get(group, (1.0,)), passages):  # noqa: B905
             factors.append(slope * share / (size + _IMAGINED_FEATURES))
             sizes.append(size)
     shares: NDArray[np.float64] = np.array(factors).repeat(sizes) * scores.log_ratios

@@ -4,6 +4,8 @@ Each feature's share of the log-odds goes to the word where it first appears in 
 Strong neighbours that point the same way are joined into a phrase.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,7 @@ _LONGEST_PHRASE = 80
 _CJK_CHARACTERS_PER_WORD = 3
 _ENDS_WORD = bytes(byte in b" \n>" for byte in range(256))
 _LINE_END = ord("\n")
+_PAIR, _HALF = np.dtype("<f8"), np.dtype("<u4")
 
 
 def strongest_phrases(
@@ -24,28 +27,27 @@ def strongest_phrases(
 ) -> list[Evidence]:
     """`firsts` and `shares` give each distinct key's place among the sorted keys, and its share."""
     content = features.content
-    # Sorting each pair as one number is several times quicker than argsort. Keys are small enough
-    # to keep their order as floats, which sort quickest.
-    located = np.empty((len(features.keys), 2), "<u4")
-    located[:, 0], located[:, 1] = features.positions(), features.keys
-    located.view("<f8").sort(axis=0)
-    share_at = np.bincount(located.ravel().take(2 * firsts), shares, len(content))
-
     bounds = _word_bounds(content)
-    weights = np.add.reduceat(share_at, bounds[:-1])
+    word_of_byte = np.arange(len(bounds) - 1, dtype=_HALF).repeat(bounds[1:] - bounds[:-1])
+    # Sorting each key with its word as one number is several times quicker than argsort. Keys are
+    # small enough to keep their order as floats, which sort quickest.
+    located = np.empty(len(features.keys), _PAIR)
+    halves = located.view(_HALF)
+    np.concatenate(features.beside_keys(word_of_byte), out=halves[::2])
+    halves[1::2] = features.keys
+    located.sort()
+    weights = np.bincount(located.take(firsts).view(_HALF)[::2], shares, len(bounds) - 1)
+
     candidates = min(len(weights), _CANDIDATES_PER_PIECE * limit)
     words = np.abs(weights).argpartition(-candidates)[len(weights) - candidates :]
     words.sort()
-    spans = zip(
-        bounds[words].tolist(), bounds[1:][words].tolist(), weights[words].tolist(), strict=True
-    )
     totals: dict[tuple[str, str], float] = {}
-    for start, end, weight in _join_neighbours(content, list(spans)):
+    for start, end, weight in _phrases(content, words.tolist(), bounds.data, weights.data):
         if weight and (phrase := content[start:end].decode().strip()[:_LONGEST_PHRASE]):
             name = features.field_at(start), phrase
             totals[name] = totals.get(name, 0.0) + weight
-    strongest = sorted(totals, key=lambda name: -abs(totals[name]))[:limit]
-    return [Evidence(*name, totals[name]) for name in strongest]
+    strongest = sorted(totals.items(), key=lambda total: -abs(total[1]))[:limit]
+    return [Evidence(field, phrase, weight) for (field, phrase), weight in strongest]
 
 
 def _word_bounds(content: bytes) -> Positions:
@@ -57,12 +59,14 @@ def _word_bounds(content: bytes) -> Positions:
     return is_bound.nonzero()[0]
 
 
-def _join_neighbours(
-    content: bytes, words: list[tuple[int, int, float]]
+def _phrases(
+    content: bytes, words: list[int], bounds: Sequence[int], weights: Sequence[float]
 ) -> list[tuple[int, int, float]]:
+    """The start, end and weight of each run of neighbours among these words."""
     phrases: list[tuple[int, int, float]] = []
     length = 0
-    for start, end, weight in words:
+    for word in words:
+        start, end, weight = bounds[word], bounds[word + 1], weights[word]
         if phrases and length < _WORDS_PER_PHRASE:
             phrase_start, phrase_end, total = phrases[-1]
             if phrase_end == start and total * weight > 0 and content[start - 1] != _LINE_END:

@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Any
@@ -257,6 +258,10 @@ class PolicySettings:
     recipient_delimiter: str | None = key(
         "+", or_off(values.delimiters), "Characters that start an address's extension."
     )
+
+    @cached_property
+    def has_lists(self) -> bool:
+        return not self.allow == self.block == AccessList()
 
 
 @dataclass(frozen=True)

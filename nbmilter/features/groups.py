@@ -10,7 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 from operator import sub
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,8 +106,12 @@ class Features:
 
     def positions(self) -> Positions:
         """For each key, a byte of `content` that lies within its feature."""
-        middles = [np.arange(start + 1, end + 1) for start, end in self._gram_spans]
-        return np.concatenate([self._word_starts + self._words_from, *middles])
+        return np.concatenate(self.beside_keys(np.arange(len(self.content))))
+
+    def beside_keys(self, for_each_byte: NDArray[Any]) -> list[NDArray[Any]]:
+        """An array's values at `positions`, in pieces."""
+        of_words = for_each_byte[self._words_from :].take(self._word_starts)
+        return [of_words, *[for_each_byte[start + 1 : end + 1] for start, end in self._gram_spans]]
 
     def field_at(self, position: int) -> str:
         return SCORED_FIELDS[bisect_right(self._field_starts, position) - 1]

@@ -1,5 +1,7 @@
 """Words and 4-grams as 32-bit hashes, worked out for a whole buffer of UTF-8 at once."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -32,7 +34,8 @@ def hash_words(content: bytes) -> tuple[Positions, Hashes]:
     """Where each word starts, in order, and its hash. Only ASCII letters lose their case here."""
     letters = letters_of(content)
     starts, lengths = find_words(letters)
-    halves = np.ndarray(len(content), _WORD, letters, 1, (1,))[starts].view(_HALF_WORD)
+    windows = np.ndarray(len(content), _WORD, letters, 1, (1,))
+    halves: NDArray[Any] = windows[starts].view(_HALF_WORD)
     halves &= _FIRST_BYTES.take(lengths, 0, None, "clip")
     products = (halves @ _WORD_MULTIPLIERS).astype("<u8", copy=False)
     return starts, products.view(_GRAM)[1::2]

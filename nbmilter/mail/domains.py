@@ -42,6 +42,7 @@ def organisation(domain: str) -> str:
     return ".".join(domain.split(".")[-registered.count(".") - 1 :]) if registered else domain
 
 
+@functools.lru_cache(maxsize=4096)
 def is_mailbox_provider(domain: str) -> bool:
     """Whether strangers share this domain, so that only a whole address says who is writing."""
     registered = organisation(domain)

@@ -3,16 +3,21 @@
 The wire copy and the delivered copy of a message give the same document and the same identity.
 """
 
+from collections.abc import Sequence
+from itertools import repeat
+from operator import attrgetter
+from typing import NamedTuple
+
 from nbmilter.mail import delivery
 from nbmilter.mail.blanks import without_fillers
-from nbmilter.mail.body import GTUBE, read_body, thrift_for
+from nbmilter.mail.body import GTUBE, Body, read_body, thrift_for
 from nbmilter.mail.decoding import decode_header, decode_shown_header
-from nbmilter.mail.disguise import FILLERS, Unmasked, unmask
-from nbmilter.mail.document import Document, Message, Site
-from nbmilter.mail.fields import list_fields
-from nbmilter.mail.header import MAX_VALUE_BYTES, message_header
+from nbmilter.mail.disguise import FILLERS, unmask
+from nbmilter.mail.document import Document, Message, Origin, Site
+from nbmilter.mail.fields import Fields, list_fields
+from nbmilter.mail.header import MAX_VALUE_BYTES, Header, message_header
 from nbmilter.mail.identity import identity_of
-from nbmilter.mail.mime import MAX_PARTS, find_parts
+from nbmilter.mail.mime import MAX_PARTS, Part, find_parts
 from nbmilter.mail.origin import read_origin
 from nbmilter.mail.text import normalise
 
@@ -20,22 +25,47 @@ MAX_SUBJECT = 500
 MAX_MESSAGE_ID = 250
 
 _MAX_DATE = 200
+_GTUBE = GTUBE.encode()
 _SEARCHED_FOR_GTUBE = 2**22
+_DISGUISES = attrgetter("disguises")
+
+
+class _Subjects(NamedTuple):
+    identifying: str
+    shown: str
+    """As a person sees it."""
+    disguises: list[str]
 
 
 def read_message(raw: bytes, site: Site) -> Message:
-    header = message_header(raw)
-    subject, (shown, disguises) = _subjects(header.get(b"subject"), site)
-    headers, received = list_fields(header, site)
-    body = read_body(raw, find_parts(raw, header, MAX_PARTS // thrift_for(raw)), disguises)
+    return read_messages([raw], site)[0]
+
+
+def read_messages(raws: Sequence[bytes], site: Site) -> list[Message]:
+    """Quicker than one at a time, as each step runs while its code is in the CPU's cache."""
+    headers = list(map(message_header, raws))
+    subjects = list(map(_subjects, headers, repeat(site)))
+    fields = list(map(list_fields, headers, repeat(site)))
+    origins = list(map(read_origin, headers, repeat(site.trusted)))
+    parts = list(map(_parts, raws, headers))
+    bodies = list(map(read_body, raws, parts, map(_DISGUISES, subjects)))
+    return list(map(_message, raws, headers, subjects, fields, origins, bodies))
+
+
+def _parts(raw: bytes, header: Header) -> list[Part]:
+    return find_parts(raw, header, MAX_PARTS // thrift_for(raw))
+
+
+def _message(
+    raw: bytes, header: Header, subjects: _Subjects, fields: Fields, origin: Origin, body: Body
+) -> Message:
     start = header.body_start
     return Message(
-        Document(headers, received, shown, body.text, body.html, body.links, body.parts),
-        identity=identity_of(raw, header, subject),
-        message_id=normalise(header.get(b"message-id").decode(errors="replace"), MAX_MESSAGE_ID),
-        is_gtube=body.has_gtube
-        or raw.find(GTUBE.encode(), start, start + _SEARCHED_FOR_GTUBE) >= 0,
-        origin=read_origin(header, site.trusted),
+        Document(*fields, subjects.shown, body.text, body.html, body.links, body.parts),
+        identity_of(raw, header, subjects.identifying),
+        normalise(header.get(b"message-id").decode(errors="replace"), MAX_MESSAGE_ID),
+        body.has_gtube or raw.find(_GTUBE, start, start + _SEARCHED_FOR_GTUBE) >= 0,
+        origin,
     )
 
 
@@ -43,17 +73,17 @@ def _untagged(subject: str, site: Site) -> str:
     return delivery.remove_subject_tag(normalise(subject, MAX_VALUE_BYTES), site)[:MAX_SUBJECT]
 
 
-def _subjects(written: bytes, site: Site) -> tuple[str, Unmasked]:
-    """The subject that the identity rests on, and the one that a person sees."""
+def _subjects(header: Header, site: Site) -> _Subjects:
+    written = header.get(b"subject")
     decoded = decode_header(written)
     subject = _untagged(decoded, site)
     has_raw_bytes = "\ufffd" in decoded or "\x1b" in decoded
     if decoded.isascii() and not has_raw_bytes:
-        return subject, Unmasked(subject, [])
+        return _Subjects(subject, subject, [])
     shown = decode_shown_header(written) if has_raw_bytes else decoded
     shown, has_fillers = without_fillers(shown, MAX_VALUE_BYTES)
     text, disguises = unmask(subject if shown == decoded.strip() else _untagged(shown, site))
-    return subject, Unmasked(text, disguises + [FILLERS] * has_fillers)
+    return _Subjects(subject, text, disguises + [FILLERS] * has_fillers)
 
 
 def arrival_time(raw: bytes) -> float | None:

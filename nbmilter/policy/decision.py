@@ -64,14 +64,13 @@ def decide(
     for recipient, rule, thresholds in filtered:
         is_certain = is_gtube or rule == "blocked"
         may_withhold = (is_certain or not on_starter) and not is_for_traps_alone
-        is_protected = config.policy.protect_postmaster and is_postmaster(config, recipient)
         treatments.add(
             _treatment(
                 thresholds,
                 1.0 if is_certain else probability,
                 1.0 if is_certain else lesser,
                 may_quarantine=may_withhold,
-                may_reject=may_withhold and not is_protected,
+                may_reject=may_withhold and _may_reject(config, thresholds, recipient),
             )
         )
 
@@ -104,6 +103,12 @@ def without_rejection(config: Config, verdict: Verdict, recipient: str) -> Verdi
 def failed(config: Config, model: str) -> Verdict:
     """Scoring failed, and the message is delivered all the same."""
     return Verdict("error", "pass", 0.0, config.thresholds.tag, model)
+
+
+def _may_reject(config: Config, thresholds: Thresholds, recipient: str) -> bool:
+    if thresholds.reject is None:
+        return False
+    return not (config.policy.protect_postmaster and is_postmaster(config, recipient))
 
 
 def _reaches(probability: float, threshold: float | None) -> bool:

@@ -11,7 +11,6 @@ from nbmilter.policy.users import without_extension
 # Other sites' addresses do not follow our `recipient_delimiter`.
 _USUAL_DELIMITER = "+"
 _MAX_DOMAIN_LENGTH = 255
-_NO_LIST = AccessList()
 
 
 class Author(NamedTuple):
@@ -39,19 +38,27 @@ def thresholds_for(config: Config, recipient: str) -> Thresholds:
     return entries[0].thresholds if entries else config.thresholds
 
 
+def has_rules(config: Config, envelope: Envelope) -> bool:
+    """False if the score alone decides, as it does for most mail."""
+    policy = config.policy
+    if envelope.passed_as or config.recipients or policy.has_lists:
+        return True
+    return (policy.leave_outbound or policy.skip_authenticated) and is_outbound(config, envelope)
+
+
 def rules_by_recipient(
     config: Config, envelope: Envelope, recipients: Sequence[str], author: Author
 ) -> list[tuple[str, str | None]]:
     """The first with a say decides: outbound, the recipient, their lists, then the site's."""
     policy = config.policy
+    if not has_rules(config, envelope):
+        return [(recipient, None) for recipient in recipients]
     if is_left_alone(config, envelope):
         return [(recipient, "outbound") for recipient in recipients]
     if envelope.passed_as:
         return [(recipient, envelope.passed_as) for recipient in recipients]
     if policy.skip_authenticated and is_outbound(config, envelope):
         return [(recipient, "authenticated") for recipient in recipients]
-    if not config.recipients and policy.allow == _NO_LIST == policy.block:
-        return [(recipient, None) for recipient in recipients]
     authors, senders = _author_patterns(author.address), _patterns(envelope.sender)
 
     def sender_rule(allow: AccessList | SenderList, block: AccessList | SenderList) -> str | None:

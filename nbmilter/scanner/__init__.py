@@ -1,16 +1,18 @@
 """Bytes and an envelope in, a verdict and its evidence out. Every front end and `scan` use it."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from nbmilter import policy
 from nbmilter.classifiers.protocol import Assessment, Evidence
 from nbmilter.config.schema import Config
 from nbmilter.mail.document import Message, Site
-from nbmilter.mail.reader import read_message
+from nbmilter.mail.reader import read_message, read_messages
 from nbmilter.policy import Envelope, Verdict
-from nbmilter.policy.lists import thresholds_for
+from nbmilter.policy.lists import has_rules, thresholds_for
 from nbmilter.scanner.identification import Identifier
 from nbmilter.scanner.model import Scores as Scores
 from nbmilter.scanner.model import ServedModel as ServedModel
@@ -18,6 +20,8 @@ from nbmilter.scanner.model import Settled
 from nbmilter.store.members import TAUGHT_ARRAYS as TAUGHT_ARRAYS
 from nbmilter.store.members import taught_array as taught_array
 from nbmilter.store.members import taught_key as taught_key
+
+_READERS_KEPT = 1000
 
 
 def site_of(config: Config) -> Site:
@@ -47,6 +51,9 @@ class Scanner:
         self.model = model
         self.site = site_of(config)
         self._identifier = Identifier(config)
+        self._user_keys = functools.lru_cache(_READERS_KEPT)(
+            functools.partial(policy.user_keys, config)
+        )
 
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
         message = read_message(raw, self.site)
@@ -57,12 +64,10 @@ class Scanner:
 
     def scan_all(self, raws: Sequence[bytes], user: str | None = None) -> list[Scan]:
         """Stored mail, which has no envelope. Quicker than one at a time."""
-        messages, envelope = [read_message(raw, self.site) for raw in raws], Envelope(user=user)
+        messages, envelope = read_messages(raws, self.site), Envelope(user=user)
         scored = self.model.score_all(messages, self.config.thresholds.tag)
-        return [
-            self._judge(len(raw), envelope, message, self._identified(envelope, message, scores))
-            for raw, message, scores in zip(raws, messages, scored, strict=True)
-        ]
+        scored = list(map(self._identified, repeat(envelope), messages, scored))
+        return list(map(self._judge, map(len, raws), repeat(envelope), messages, scored))
 
     def for_recipient(self, scan: Scan, envelope: Envelope, recipient: str) -> Scan:
         """The scan as it would have been for this recipient alone. Nothing is read again."""
@@ -84,6 +89,8 @@ class Scanner:
         )
 
     def _is_exempt(self, envelope: Envelope, message: Message) -> bool:
+        if not has_rules(self.config, envelope):
+            return False
         author, is_proven = message.origin.author, message.origin.proof == "passed"
         return bool(
             policy.exemption(
@@ -136,7 +143,7 @@ class Scanner:
         return personal, min(personal.values(), key=lambda each: abs(each.log_odds - site.log_odds))
 
     def _assess_for(self, reader: str, message: Message, scores: Scores) -> Assessment:
-        users = policy.user_keys(self.config, reader)
+        users = self._user_keys(reader)
         return self.model.assess_for(
             users,
             message,

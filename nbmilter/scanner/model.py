@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.mailings import reporters_of
 from nbmilter.classifiers.protocol import Assessment, BulkModel
+from nbmilter.classifiers.searching import for_bisect
 from nbmilter.config.schema import Thresholds
 from nbmilter.features.sketch import sketch_of
 from nbmilter.mail.document import Message
@@ -68,7 +69,11 @@ class ServedModel:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.info = snapshot.info
-        self._members = members = Members(snapshot.arrays)
+        members = Members(snapshot.arrays)
+        self._taught = {
+            each: for_bisect(members.array(name)) for each, name in TAUGHT_ARRAYS.items()
+        }
+        self._reports = members.array(REPORTS)
         self._votes, self._moves = members.layers(USER_VOTES), members.layers(MOVES)
         self.senders = Record(members.layers(SENDERS))
         arrays = {name: each for name, each in snapshot.arrays.items() if name not in MEMBER_ARRAYS}
@@ -146,8 +151,8 @@ class ServedModel:
 
     def _label_of(self, message: Message) -> bool | None:
         key = taught_key(message.identity)
-        for is_spam, name in TAUGHT_ARRAYS.items():
-            if holds(self._members.array(name), key):
+        for is_spam, taught in self._taught.items():
+            if holds(taught, key):
                 return is_spam
         return None
 
@@ -164,10 +169,9 @@ class ServedModel:
         return Scores(own, assessment.log_odds, self._with_reports(message, assessment, tag))
 
     def _with_reports(self, message: Message, assessment: Assessment, tag: float) -> Assessment:
-        reports, tagged = self._members.array(REPORTS), tagged_at(tag)
-        if not len(reports) or assessment.log_odds >= tagged:
+        if not len(self._reports) or assessment.log_odds >= (tagged := tagged_at(tag)):
             return assessment
-        reporters = reporters_of(sketch_of(message.document), reports)
+        reporters = reporters_of(sketch_of(message.document), self._reports)
         is_plausible = reporters.are_enough or assessment.log_odds > _SURE_HAM_LOG_ODDS
         if not (reporters.spam and is_plausible) or reporters.ham:
             return assessment

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmilter.classifiers.searching import for_bisect
 from nbmilter.store.patches import changed_members
 
 
@@ -24,7 +25,7 @@ class Layers:
 
     def __init__(self, base: NDArray[np.int64], recent: NDArray[np.int64]) -> None:
         self._arrays = base, recent
-        self._base, self._recent = _view(base), _view(recent)
+        self._base, self._recent = for_bisect(base), for_bisect(recent)
 
     def __bool__(self) -> bool:
         return bool(self._base or self._recent)
@@ -59,11 +60,6 @@ class Layers:
 
     def _changes(self, low: int, high: int) -> list[int]:
         return _between(self._recent, low << 1, high << 1)
-
-
-def _view(array: NDArray[np.int64]) -> Sequence[int]:
-    """It is quicker than NumPy to search for a single number."""
-    return array.data.cast("B").cast("q") if len(array) else ()
 
 
 def _between(numbers: Sequence[int], low: int, high: int) -> list[int]:

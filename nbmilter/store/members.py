@@ -1,8 +1,9 @@
 """The sorted arrays that a snapshot holds beside its classifier's, and what their numbers are."""
 
 import itertools
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import xxhash
@@ -45,8 +46,8 @@ def taught_array(keys: Iterable[int]) -> NDArray[np.int64]:
     return np.sort(np.fromiter(keys, np.int64))
 
 
-def holds(members: NDArray[np.int64], key: int) -> bool:
-    index = members.searchsorted(key)
+def holds(members: Sequence[int] | NDArray[np.int64], key: int) -> bool:
+    index = bisect_left(members, key)
     return bool(index < len(members) and members[index] == key)
 
 
