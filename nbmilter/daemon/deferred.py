@@ -23,15 +23,20 @@ class DeferredWriter(Generic[T]):
     delay: float
     most_waiting: int
     thread: Executor | None = None
+    before_writing: Callable[[], None] = lambda: None
+    """Runs on the event loop."""
     _waiting: list[T] = field(default_factory=list)
     _flusher: asyncio.Task[None] | None = None
     _paused_until: float = 0.0
 
-    def add(self, items: Iterable[T]) -> None:
-        if len(self._waiting) < self.most_waiting and time.monotonic() > self._paused_until:
-            self._waiting += items
+    def add(self, items: Iterable[T]) -> bool:
+        """False if they are dropped."""
+        if len(self._waiting) >= self.most_waiting or time.monotonic() < self._paused_until:
+            return False
+        self._waiting += items
         if self._waiting and (self._flusher is None or self._flusher.done()):
             self._flusher = asyncio.create_task(self._flush())
+        return True
 
     async def finish(self) -> None:
         if self._flusher:
@@ -40,6 +45,7 @@ class DeferredWriter(Generic[T]):
     async def _flush(self) -> None:
         while self._waiting:
             await asyncio.sleep(self.delay)
+            self.before_writing()
             batch, self._waiting = self._waiting, []
             try:
                 await asyncio.get_running_loop().run_in_executor(self.thread, self.write, batch)

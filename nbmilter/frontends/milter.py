@@ -11,17 +11,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from nbmilter.frontends import actions, handoff
+from nbmilter.frontends import handoff
 from nbmilter.frontends import milter_codec as codec
 from nbmilter.frontends.capacity import LimitReached
 from nbmilter.frontends.listener import Connection, Listener
-from nbmilter.frontends.pipeline import Arrival, Outcome, quarantined, silenced, stopped_outright
+from nbmilter.frontends.milter_answer import Editor, packets_for
+from nbmilter.frontends.pipeline import Arrival, Later, Outcome, start_filtering
 from nbmilter.frontends.received import Hop, received_field
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
 from nbmilter.mail import editing
 from nbmilter.mail.seal import FIELD_NAME
-from nbmilter.policy import Envelope, Verdict, is_left_alone, verdict_headers
-from nbmilter.scanner import Scan
+from nbmilter.policy import Envelope, is_left_alone
 
 # Postfix says nothing to us while a slow sender uploads a message.
 _UPLOAD_SECONDS = 2 * 3600
@@ -29,6 +29,7 @@ _UPLOAD_SECONDS = 2 * 3600
 MAX_FORGED_FIELDS = 2000
 _SEAL = FIELD_NAME.encode()
 _NO_SENDER = Mailbox("", ())
+_NOTHING_AGREED = codec.Options(frozenset(), has_leading_space=False)
 
 
 class MilterFrontend(Listener):
@@ -56,9 +57,9 @@ class _Session(asyncio.Protocol):
         self._service = frontend.service
         self._capacity = frontend.capacity
         self._connection = connection
-        self._reader = codec.PacketReader()
+        self._reader = codec.PacketReader(codec.MACRO_STAGES)
         self._packets: deque[tuple[int, bytes]] = deque()
-        self._options = codec.Options(frozenset(), has_leading_space=False)
+        self._options = _NOTHING_AGREED
         self._client: str | None = None
         self._message = _Message()
         self._hop = Hop()
@@ -99,11 +100,6 @@ class _Session(asyncio.Protocol):
         try:
             while packets and self._waiting is None:
                 command, payload = packets.popleft()
-                # Most packets are content, or the macros that Postfix repeats before each field.
-                if command == codec.MACRO:
-                    if payload.startswith(codec.MACRO_STAGES):
-                        self._note_macros(codec.read_macros(payload))
-                    continue
                 if command == codec.HEADER:
                     self._message.header += codec.read_field(payload, self._options)
                 elif command == codec.BODY:
@@ -119,6 +115,8 @@ class _Session(asyncio.Protocol):
     def _handle(self, command: int, payload: bytes) -> bool:
         """True if the command takes an ordinary reply, which is left to the caller."""
         match command:
+            case codec.MACRO:
+                self._note_macros(codec.read_macros(payload))
             case codec.OPTNEG:
                 self._options, answer = codec.negotiate(payload)
                 self._connection.send(answer)
@@ -200,13 +198,11 @@ class _Session(asyncio.Protocol):
         self._connection.send(codec.smtp_reply(refusal) if refusal else codec.CONTINUE)
 
     def _end_message(self) -> None:
-        """Only the quarantine has to wait, so other mail is spared the cost of a task."""
         self._count_content()
         message, service = self._message, self._service
         config, envelope = service.config, self._envelope()
         header = with_crlf(bytes(message.header))
-        is_untouched = is_left_alone(config, envelope)
-        forged = [] if is_untouched else editing.verdict_field_names(header)
+        forged = [] if is_left_alone(config, envelope) else editing.verdict_field_names(header)
         if len(forged) > MAX_FORGED_FIELDS:
             reply = b"452 4.3.4 Too many X-Spam header fields"
             self._refuse(LimitReached(reply, "the limit on X-Spam fields", MAX_FORGED_FIELDS))
@@ -217,40 +213,23 @@ class _Session(asyncio.Protocol):
         message.body.clear()
         if _SEAL in header:
             envelope = handoff.at_the_door(config, raw, envelope)
-        scan = service.scan(raw, envelope)
-        verdict = scan.verdict
-        if stopped := stopped_outright(config, envelope, verdict):
-            answer = _undelivered(stopped)
-        elif verdict.action == "quarantine" and config.milter.quarantine != "hold":
-            self._wait_for(partial(self._quarantine, raw, envelope, scan))
-            return
-        elif is_untouched:
-            answer = codec.CONTINUE
-        else:
-            seal = handoff.seal_for_lmtp(config, verdict, raw, envelope)
-            edits = [
-                codec.delete_fields(forged),
-                self._additions(verdict, header, seal),
-                *map(codec.delete_recipient, sorted(silenced(config, envelope))),
-                codec.hold(b"nbmilter: spam") if verdict.action == "quarantine" else b"",
-            ]
-            answer = b"".join([*edits, codec.CONTINUE])
-        service.record("milter", scan, envelope)
-        self._answer(answer)
-
-    async def _quarantine(self, raw: bytes, envelope: Envelope, scan: Scan) -> None:
-        message = self._message
         arrival = Arrival(
             raw,
             envelope,
             message.sender.parameters,
-            {to.address: to.parameters for to in message.recipients},
-            lambda: received_field(self._hop, envelope),
+            dict(message.recipients),
+            partial(received_field, self._hop, envelope),
         )
-        outcome = await quarantined(self._service, arrival, scan.verdict)
-        if outcome.fate != "failed":
-            self._service.record("milter", scan, envelope, outcome.queue_id)
-        self._answer(_undelivered(outcome))
+        deliver = Editor(config, self._options, arrival, header, forged).deliver
+        holds = config.milter.quarantine == "hold"
+        outcome = start_filtering(service, "milter", arrival, deliver, client_holds=holds)
+        if isinstance(outcome, Outcome):
+            self._answer(packets_for(outcome))
+        else:
+            self._wait_for(partial(self._answer_later, outcome))
+
+    async def _answer_later(self, outcome: Later) -> None:
+        self._answer(packets_for(await outcome()))
 
     def _answer(self, packets: bytes) -> None:
         self._connection.send(packets)
@@ -280,24 +259,11 @@ class _Session(asyncio.Protocol):
         message = self._message
         return Envelope(
             message.sender.address,
-            tuple(to.address for to in message.recipients),
+            tuple([to.address for to in message.recipients]),
             self._client,
             message.is_authenticated,
             message.queue_id,
         )
-
-    def _additions(self, verdict: Verdict, header: bytes, seal: list[tuple[str, str]]) -> bytes:
-        options, edits = self._options, []
-        if tag := actions.subject_tag(self._service.config, verdict):
-            subject = editing.subject_value(header)
-            tagged = editing.tag_subject(subject or b"", tag, b"\n")
-            if subject is None:
-                edits.append(codec.prepend_field(b"Subject", tagged, options))
-            elif tagged != subject:
-                edits.append(codec.change_field(b"Subject", tagged, options))
-        for name, value in reversed(verdict_headers(verdict) + seal):
-            edits.append(codec.prepend_field(name.encode(), f" {value}".encode(), options))
-        return b"".join(edits)
 
     def _forget_message(self) -> None:
         self._message = _Message()
@@ -311,7 +277,3 @@ class _Session(asyncio.Protocol):
             self._service.report_error("protocol", f"milter: {error}")
         else:
             self._service.report_error("internal", f"milter: {error!r}")
-
-
-def _undelivered(outcome: Outcome) -> bytes:
-    return codec.DISCARD if outcome.fate == "withheld" else codec.smtp_reply(outcome.reply)

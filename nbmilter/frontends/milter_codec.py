@@ -4,6 +4,7 @@ A packet is a 4-byte length, a command letter and a payload. Strings in it end i
 constants keep the names they have in libmilter's mfdef.h, less their prefixes.
 """
 
+import functools
 import struct
 from collections import Counter
 from collections.abc import Iterable
@@ -29,12 +30,13 @@ _NO_REPLY_FLAGS = {
 }
 _WANTED_ACTIONS = _ADDHDRS | _DELRCPT | _CHGHDRS | _QUARANTINE | _SETSYMLIST
 _WANTED_FLAGS = _NOEOH | _NOUNKNOWN | _HDR_LEADSPC | sum(_NO_REPLY_FLAGS.values())
-_STAGE_ENVFROM, _STAGE_EOM = 2, 5
-_WANTED_MACROS = {_STAGE_ENVFROM: b"{auth_authen}", _STAGE_EOM: b"i"}
+_STAGE_CONNECT, _STAGE_ENVFROM, _STAGE_EOM = 0, 2, 5
+_WANTED_MACROS = {_STAGE_CONNECT: b"j", _STAGE_ENVFROM: b"{auth_authen}", _STAGE_EOM: b"i"}
 MACRO_STAGES = (b"C", b"M", b"E")
 """A MACRO payload starts with the command that it is for. Only these hold any that we use."""
 
 _NUMBER = struct.Struct("!I")
+_read_number = _NUMBER.unpack_from
 _OPTIONS = struct.Struct("!III")
 
 
@@ -43,7 +45,9 @@ class BadPacket(Exception):
 
 
 class PacketReader:
-    def __init__(self) -> None:
+    def __init__(self, macro_stages: Iterable[bytes] | None = None) -> None:
+        """Other stages' macros are dropped. Postfix repeats them before each header field."""
+        self._stages = None if macro_stages is None else b"".join(macro_stages)
         self._unfinished = bytearray()
         self._needed = 0
 
@@ -54,15 +58,17 @@ class PacketReader:
             if len(self._unfinished) < self._needed:
                 return []
             chunk = bytes(self._unfinished)
-        packets, start, size = [], 0, len(chunk)
+        packets, start, size, stages = [], 0, len(chunk), self._stages
         while (end := start + 4) <= size:
-            (length,) = _NUMBER.unpack_from(chunk, start)
+            (length,) = _read_number(chunk, start)
             if not 0 < length <= MAX_PACKET:
                 raise BadPacket(f"a packet of {length} bytes; the limit is {MAX_PACKET}")
             end += length
             if end > size:
                 break
-            packets.append((chunk[start + 4], chunk[start + 5 : end]))
+            command = chunk[start + 4]
+            if command != MACRO or stages is None or (length > 1 and chunk[start + 5] in stages):
+                packets.append((command, chunk[start + 5 : end]))
             start = end
         self._unfinished, self._needed = bytearray(chunk[start:]), end - start
         return packets
@@ -89,7 +95,11 @@ def negotiate(payload: bytes) -> tuple[Options, bytes]:
     """Our options, a subset of those offered, and the packet that says so."""
     if len(payload) < _OPTIONS.size:
         raise BadPacket("the negotiation is cut short")
-    version, actions, flags = _OPTIONS.unpack_from(payload)
+    return _answer_to(*_OPTIONS.unpack_from(payload))
+
+
+@functools.lru_cache(maxsize=4)
+def _answer_to(version: int, actions: int, flags: int) -> tuple[Options, bytes]:
     actions, flags = actions & _WANTED_ACTIONS, flags & _WANTED_FLAGS
     answer = _OPTIONS.pack(min(version, _VERSION), actions, flags)
     if actions & _SETSYMLIST:
@@ -105,9 +115,8 @@ def read_strings(payload: bytes) -> list[bytes]:
 
 def read_macros(payload: bytes) -> dict[bytes, bytes]:
     """Names lose their braces, which are optional."""
-    strings = read_strings(payload[1:])
-    pairs = zip(strings[::2], strings[1::2], strict=False)
-    return {name.strip(b"{}"): value for name, value in pairs}
+    strings = iter(read_strings(payload[1:]))
+    return {name.strip(b"{}"): value for name, value in zip(strings, strings, strict=False)}
 
 
 def read_name(payload: bytes) -> str:

@@ -2,13 +2,13 @@
 
 A front end says how its protocol delivers, and turns the Outcome into its reply. A message is
 recorded once, and only when it is dealt with: never if the client is told to try again.
-The milter, which seldom has to wait, and LMTP, which has an outcome for each recipient, take the
-same steps themselves.
+LMTP has an outcome for each recipient, and so takes these steps itself.
 """
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 from nbmilter.config.schema import Config
@@ -42,6 +42,8 @@ class Outcome:
 
 Deliver = Callable[[Verdict], Awaitable[Outcome]]
 """Passes a message on, with its verdict, to every recipient but the `silenced` ones."""
+Later = Callable[[], Awaitable[Outcome]]
+"""The rest of the work, which has to wait for something."""
 
 
 def silenced(config: Config, envelope: Envelope) -> frozenset[str]:
@@ -58,19 +60,46 @@ async def filter_message(
     client_acts: bool = False,
 ) -> Outcome:
     """If the client carries out the action for itself, every message goes to `deliver`."""
-    scan = service.scan(arrival.raw, arrival.envelope)
+    outcome = start_filtering(
+        service, frontend, arrival, lambda each: partial(deliver, each), client_acts=client_acts
+    )
+    return outcome if isinstance(outcome, Outcome) else await outcome()
+
+
+def start_filtering(
+    service: Service,
+    frontend: FrontendName,
+    arrival: Arrival,
+    deliver: Callable[[Verdict], Outcome | Later],
+    *,
+    client_acts: bool = False,
+    client_holds: bool = False,
+) -> Outcome | Later:
+    """Goes as far as it can without waiting, which spares most of a milter's mail a task.
+
+    If the client has a hold queue, mail for the quarantine goes to `deliver`.
+    """
+    scan, envelope = service.scan(arrival.raw, arrival.envelope), arrival.envelope
+
+    def recorded(outcome: Outcome) -> Outcome:
+        if outcome.fate != "failed":
+            service.record(frontend, scan, envelope, outcome.queue_id)
+        return outcome
+
     if client_acts:
         scan = _tag_at_most(scan)
-        outcome = await deliver(scan.verdict)
-    elif stopped := stopped_outright(service.config, arrival.envelope, scan.verdict):
-        outcome = stopped
-    elif scan.verdict.action == "quarantine":
-        outcome = await quarantined(service, arrival, scan.verdict)
+        acted = deliver(scan.verdict)
+    elif stopped := stopped_outright(service.config, envelope, scan.verdict):
+        acted = stopped
+    elif scan.verdict.action == "quarantine" and not client_holds:
+        acted = partial(quarantined, service, arrival, scan.verdict)
     else:
-        outcome = await deliver(scan.verdict)
-    if outcome.fate != "failed":
-        service.record(frontend, scan, arrival.envelope, outcome.queue_id)
-    return outcome
+        acted = deliver(scan.verdict)
+    return recorded(acted) if isinstance(acted, Outcome) else partial(_then, acted, recorded)
+
+
+async def _then(first: Later, second: Callable[[Outcome], Outcome]) -> Outcome:
+    return second(await first())
 
 
 def stopped_outright(config: Config, envelope: Envelope, verdict: Verdict) -> Outcome | None:

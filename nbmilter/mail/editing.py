@@ -16,6 +16,7 @@ from nbmilter.mail.text import normalise
 _COLON = rb"(?:[ \t]|\r?\n[ \t])*+:"
 _VALUE = rb".*+(?:\n[ \t].*+)*+"
 _VERDICT_FIELD = re.compile(rb"(?im)^(x-spam(?:-[^\s:]*+)?)" + _COLON + _VALUE + rb"\n?")
+_VERDICT_NAME = re.compile(rb"\n(x-spam(?:-[^\s:]*+)?)" + _COLON)
 _SUBJECT_FIELD = re.compile(rb"(?im)^subject" + _COLON + rb"(" + _VALUE + rb")")
 _EMPTY_LINE = re.compile(rb"\n\r?\n")
 _MBOX_LINE = re.compile(rb"From (?![ \t]*:).*\n")
@@ -47,8 +48,7 @@ def split_mbox_line(raw: bytes) -> tuple[bytes, bytes]:
 
 def verdict_field_names(header: bytes) -> list[bytes]:
     """The lower-case name of each X-Spam and X-Spam-* field, from the top down."""
-    lowered = header.lower()
-    return _VERDICT_FIELD.findall(lowered) if b"x-spam" in lowered else []
+    return _VERDICT_NAME.findall(b"\n" + header.lower())
 
 
 def replace_verdict(
