@@ -60,8 +60,14 @@ def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]
 def map_each(
     function: Callable[[T], R], items: Iterable[T], size_of: Callable[[T], int]
 ) -> Iterator[R]:
-    results = map_batches(lambda batch: list(map(function, batch)), batches(items, size_of))
-    return itertools.chain.from_iterable(results)
+    return map_in_batches(lambda batch: list(map(function, batch)), items, size_of)
+
+
+def map_in_batches(
+    function: Callable[[list[T]], list[R]], items: Iterable[T], size_of: Callable[[T], int]
+) -> Iterator[R]:
+    """For a function that is quicker on many items at once."""
+    return itertools.chain.from_iterable(map_batches(function, batches(items, size_of)))
 
 
 def map_batches(function: Callable[[T], R], work: Iterable[T]) -> Iterator[R]:

@@ -1,13 +1,14 @@
 """From settings to a classifier. Each is imported only when chosen, so `scan` starts quickly."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from nbmilter.classifiers.protocol import Arrays, Learner, Model
 from nbmilter.config.schema import SUBSTRING_SETS, ClassifierSettings
 from nbmilter.errors import UserError
-from nbmilter.mail.document import Example
+from nbmilter.mail.document import Document, Example
 
 _REVISION = 2
 """Raise it when any classifier but the weighted one would score the same lessons differently."""
@@ -17,8 +18,18 @@ def revision(settings: ClassifierSettings) -> int:
     """Changes whenever a stored model of these settings has to be rebuilt."""
     from nbmilter.classifiers.weighted import REVISION
 
-    is_plain_weighted = settings.classifier == "weighted" and learns_singly(settings)
-    return REVISION if is_plain_weighted else REVISION + 1000 * _REVISION
+    return REVISION if _is_plain_weighted(settings) else REVISION + 1000 * _REVISION
+
+
+def _is_plain_weighted(settings: ClassifierSettings) -> bool:
+    return settings.classifier == "weighted" and learns_singly(settings)
+
+
+def preparation(settings: ClassifierSettings) -> Callable[[Document], Document] | None:
+    """What can be done to a document, without the model, to make it quicker to score and learn."""
+    from nbmilter.classifiers.weighted_keys import hashed
+
+    return partial(hashed, kinds=settings.features) if _is_plain_weighted(settings) else None
 
 
 def check_available(settings: ClassifierSettings) -> None:

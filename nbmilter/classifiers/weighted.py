@@ -26,6 +26,7 @@ from nbmilter.classifiers.protocol import (
 )
 from nbmilter.classifiers.sender_history import Record, SenderHistory, sender_names
 from nbmilter.classifiers.weighted_evidence import strongest_phrases
+from nbmilter.classifiers.weighted_keys import HashedDocument, distinct, hashed
 from nbmilter.classifiers.weighted_lessons import COUNT_UNIT as COUNT_UNIT
 from nbmilter.classifiers.weighted_lessons import STEP_UNIT, WeightParts, lesson_weight
 from nbmilter.features.groups import (
@@ -82,6 +83,8 @@ _ATTENTION_TO_FIRST = 1.65
 
 _Passage = tuple[int, float]
 """Its size, and its leaning: the mean log-ratio, scaled so that 1 is nearly sure of spam."""
+_Places = tuple[Features, Positions]
+"""Where the distinct keys are in the text. Only evidence needs it."""
 
 
 class _Scores(NamedTuple):
@@ -121,18 +124,20 @@ class WeightedBayes:
         return {**self._arrays, "sender_history": self._senders.array()}
 
     def assess(self, document: Document) -> Assessment:
+        if isinstance(document, HashedDocument):
+            return self._assess(document, None, self._score(hashed(document, self._kinds).keys))
         features = Features(document, self._kinds)
-        keys, firsts = _distinct(features.keys)
-        return self._assess(document, features, firsts, self._score(keys))
+        keys, firsts = distinct(features.keys)
+        return self._assess(document, (features, firsts), self._score(keys))
 
     def assess_all(self, documents: Iterable[Document]) -> list[Assessment]:
         """Quicker than one at a time, as each stage runs while its code is in the CPU's cache."""
         documents = list(documents)
         features = [Features(document, self._kinds) for document in documents]
-        distinct = [_distinct(each.keys) for each in features]
-        scores = [self._score(keys) for keys, _ in distinct]
-        firsts = [each for _, each in distinct]
-        return list(map(self._assess, documents, features, firsts, scores))
+        found = [distinct(each.keys) for each in features]
+        scores = [self._score(keys) for keys, _ in found]
+        places = zip(features, [firsts for _, firsts in found], strict=True)
+        return list(map(self._assess, documents, places, scores))
 
     def learn(self, document: Document, is_spam: bool) -> Learned:
         return self.learn_on_credit(document, is_spam, lambda _: Credit())
@@ -140,20 +145,20 @@ class WeightedBayes:
     def learn_on_credit(
         self, document: Document, is_spam: bool, credit_at: Callable[[float], Credit]
     ) -> Learned:
-        keys, _ = _distinct(Features(document, self._kinds).keys)
-        scores, names = self._score(keys), sender_names(document)
+        document = hashed(document, self._kinds)
+        scores, names = self._score(document.keys), sender_names(document)
         log_odds = scores.log_odds + sum(each.log_odds for each in self._senders.records(names))
         sizes = {group: sum([size for size, _ in own]) for group, own in scores.passages.items()}
         credit = credit_at(log_odds)
         weight = lesson_weight(scores.log_odds, scores.leanings, sizes, is_spam, credit)
-        self._count(keys, is_spam, weight)
+        self._count(document.slots, is_spam, weight)
         self._tally(names, is_spam, weight)
         return Learned(log_odds, weight.joined())
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
         parts = WeightParts.of(weight)
         if any(parts.plain) or any(parts.guarded):
-            self._count(_distinct(Features(document, self._kinds).keys)[0], is_spam, parts)
+            self._count(hashed(document, self._kinds).slots, is_spam, parts)
         self._tally(sender_names(document), is_spam, parts)
 
     def subtract(self, document: Document, is_spam: bool, weight: Weight) -> None:
@@ -177,17 +182,15 @@ class WeightedBayes:
     def changed_members(self) -> Mapping[str, tuple[list[int], list[int]]]:
         return {"sender_history": self._senders.changes()}
 
-    def _assess(
-        self, document: Document, features: Features, firsts: Positions, scores: _Scores
-    ) -> Assessment:
+    def _assess(self, document: Document, places: _Places | None, scores: _Scores) -> Assessment:
         records = self._senders.records(sender_names(document))
         log_odds = scores.log_odds + sum([record.log_odds for record in records])
-        return Assessment(log_odds, partial(self._evidence, features, firsts, scores, records))
+        return Assessment(log_odds, partial(self._evidence, document, places, scores, records))
 
     def _evidence(
         self,
-        features: Features,
-        firsts: Positions,
+        document: Document,
+        places: _Places | None,
         scores: _Scores,
         records: list[Record],
         limit: int,
@@ -195,8 +198,10 @@ class WeightedBayes:
         pieces = [record.as_evidence() for record in records]
         pieces.append(Evidence("model", "the starter model leans towards ham", self._lean))
         if scores.passages:
-            shares = _shares(scores, self._influences)
-            pieces += strongest_phrases(features, firsts, shares, limit)
+            if places is None:
+                features = Features(document, self._kinds)
+                places = features, distinct(features.keys)[1]
+            pieces += strongest_phrases(*places, _shares(scores, self._influences), limit)
         pieces.sort(key=lambda piece: -abs(piece.weight))
         return [piece for piece in pieces[:limit] if piece.weight]
 
@@ -231,20 +236,16 @@ class WeightedBayes:
             steps += weight.influence_steps
             self._influences = _adjusted_influences(steps)
 
-    def _count(self, keys: Keys, is_spam: bool, weight: WeightParts) -> None:
+    def _count(self, slots: Keys, is_spam: bool, weight: WeightParts) -> None:
         """A slot is counted once, however many passages have it."""
         is_guarded = any(weight.guarded)
         by_group = weight.guarded if is_guarded else weight.plain
         if not any(by_group):
             return
-        slot_then_passage = keys << PASSAGE_BITS | keys >> np.uint32(SLOT_BITS)
-        slot_then_passage.sort()
-        slots = slot_then_passage >> PASSAGE_BITS
-        firsts = first_of_each(slots)
-        passages = slot_then_passage.take(firsts) & (2**PASSAGE_BITS - 1)
+        passages = slots & (2**PASSAGE_BITS - 1)
         amounts = np.array(by_group, np.int32).repeat(MAX_PASSAGES).take(passages)
         counted = amounts.nonzero()[0]
-        indexes = slots.take(firsts.take(counted)).astype(np.intp)
+        indexes = (slots.take(counted) >> PASSAGE_BITS).astype(np.intp)
         # With a slot's two counts as one number, numpy fetches and stores them much faster.
         tables = [self._arrays[name].view(np.int64).ravel() for name in _COUNT_ARRAYS]
         taken = [table.take(indexes) for table in tables]
@@ -291,14 +292,6 @@ def _log_ratios(pairs: NDArray[Any]) -> NDArray[np.float64]:
     confidence = np.abs(spam - ham) / (spam + ham)
     ratios: NDArray[np.float64] = np.rint(np.log(spam / ham) * confidence * (2 * _RATIO_UNIT))
     return ratios
-
-
-def _distinct(keys: Keys) -> tuple[Keys, Positions]:
-    """Each passage's features once, in order, and where in the sorted keys each comes first."""
-    ordered = keys.copy()
-    ordered.sort()
-    firsts = first_of_each(ordered[: ordered.searchsorted(PASSAGE_STARTS[-1])])
-    return ordered.take(firsts), firsts
 
 
 def _attention(leanings: list[float]) -> list[float]:

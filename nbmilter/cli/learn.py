@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from nbmilter import parallel
 from nbmilter.cli import mail_options
 from nbmilter.cli.common import config_option, json_option, print_json, progress_bars
 from nbmilter.cli.training import author_option, open_keeper
@@ -81,7 +80,7 @@ def learn_command(
         _report_dry_run(tally, server, as_json)
         return
 
-    with open_keeper(config) as keeper, parallel.all_cores(), contextlib.ExitStack() as stack:
+    with open_keeper(config) as keeper, contextlib.ExitStack() as stack:
         if server:
             run = nightly.new_votes(server, keeper, tally, reread=reread)
             given = itertools.chain(given, stack.enter_context(run))
@@ -105,7 +104,7 @@ def forget_command(
 ) -> None:
     """Take back what these messages taught."""
     messages = Forgettable(sources, attached)
-    with open_keeper(config) as keeper, parallel.all_cores():
+    with open_keeper(config) as keeper:
         summary = teaching.forget(keeper, messages, author)
     summary.unchanged = max(0, messages.count - summary.forgotten)
     if not messages.count and not summary.forgotten:

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 import click
 
-from nbmilter.classifiers import registry
+from nbmilter import parallel
 from nbmilter.cli.common import progress_bars
 from nbmilter.config.schema import Config
+from nbmilter.filter import Filter
 from nbmilter.learning.keeper import Keeper
-from nbmilter.store.journal import Author, Journal
+from nbmilter.store.journal import Author
 
 
 def current_author(user: str | None = None) -> Author:
@@ -34,6 +35,10 @@ author_option = click.option(
 
 @contextlib.contextmanager
 def open_keeper(config: Config) -> Iterator[Keeper]:
-    registry.check_available(config.model)
-    with Journal(config.state_dir) as journal, progress_bars() as progress:
-        yield Keeper(config, journal, progress)
+    with (
+        progress_bars() as progress,
+        Filter(config, progress) as site,
+        site.keeper() as keeper,
+        parallel.all_cores(),
+    ):
+        yield keeper

@@ -5,7 +5,7 @@ a model that has learned it, or that selected features from it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from nbmilter.classifiers.protocol import Evidence, Model
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.evaluation.measures import Labels, Scores, ranking_error
 from nbmilter.evaluation.samples import Progress, Sample, replay_order
+from nbmilter.learning import ahead
 
 _MISTAKES_PER_CLASS = 10
 _PIECES_OF_EVIDENCE = 8
@@ -77,7 +78,7 @@ def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Pr
     """Score each message, then learn it."""
     run = Run("online", settings)
     if learner := registry.empty_learner(settings):
-        for done, sample in enumerate(samples, start=1):
+        for done, sample in enumerate(_prepared(settings, samples), start=1):
             run.test(learner, sample)
             learner.learn(sample.document, sample.is_spam)
             run.trained = done
@@ -91,6 +92,12 @@ def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Pr
             "Use spam and ham from the same period, or eval holdout."
         )
     return run
+
+
+def _prepared(settings: ClassifierSettings, samples: Sequence[Sample]) -> Iterator[Sample]:
+    documents = ahead.prepared_documents(settings, (sample.document for sample in samples))
+    for sample, document in zip(samples, documents, strict=True):
+        yield Sample(sample.source, document, sample.is_spam)
 
 
 def _test_with_retraining(run: Run, samples: Sequence[Sample], progress: Progress) -> None:
@@ -117,8 +124,8 @@ def holdout(
     run = Run("holdout", settings, trained=len(training))
     stage = f"Training on {len(training):,}, then scoring"
     progress(stage, 0, len(tests))
-    model = registry.train(settings, replay_order(training))
-    for done, sample in enumerate(tests, start=1):
+    model = ahead.train(settings, replay_order(training))
+    for done, sample in enumerate(_prepared(settings, tests), start=1):
         run.test(model, sample)
         progress(stage, done, len(tests))
     return run

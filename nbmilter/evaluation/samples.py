@@ -12,8 +12,8 @@ from nbmilter import parallel
 from nbmilter.errors import UserError
 from nbmilter.learning import order
 from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.document import Document, Example, Site
-from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.mail.document import Document, Example, Message, Site
+from nbmilter.mail.reader import arrival_time, read_messages
 from nbmilter.mail.selection import select
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.mail.tally import Taken, Tally
@@ -65,14 +65,14 @@ def load_taken(mail: Iterable[Taken], site: Site, progress: Progress) -> list[Sa
 
 
 def _read_samples(mail: Iterable[Taken], site: Site) -> Iterator[_ReadSample]:
-    return parallel.map_each(
-        lambda each: _read_sample(each, site), mail, lambda each: len(each.raw)
-    )
+    def read(batch: list[Taken]) -> list[_ReadSample]:
+        raws = [unwrap_report(taken.raw) for taken in batch]
+        return list(map(_read_sample, batch, raws, read_messages(raws, site)))
+
+    return parallel.map_in_batches(read, mail, lambda each: len(each.raw))
 
 
-def _read_sample(taken: Taken, site: Site) -> _ReadSample:
-    raw = unwrap_report(taken.raw)
-    message = read_message(raw, site)
+def _read_sample(taken: Taken, raw: bytes, message: Message) -> _ReadSample:
     sample = _ReadSample(taken.source, message.document, taken.is_spam)
     sample.identity = message.identity
     if (arrived := arrival_time(raw) or 0.0) <= time.time() + _DAY:

@@ -1,12 +1,12 @@
 """A model being worked on, and the weights it has chosen that the journal does not have yet."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Self
 
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import GuardedLearner, Learner
+from nbmilter.learning.ahead import prepared_texts
 from nbmilter.learning.credit import REMEMBERED_LESSONS, Judge, Past
 from nbmilter.learning.order import weighing_order
 from nbmilter.learning.progress import Progress, silent, tracked
@@ -21,8 +21,6 @@ from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 
 UNRECORDED = ""
 """The stamp of a lesson that is not in the journal yet."""
-_READ_TOGETHER = 50
-"""Reading many and then learning them is quicker than taking turns, for the CPU's cache."""
 
 
 def recorded(lesson: Entry, version: Version) -> Entry:
@@ -140,18 +138,14 @@ class Draft:
     def _weigh_all(
         self, lessons: Iterable[Entry], generation_size: int, progress: Progress
     ) -> None:
-        scheme, waiting = (
-            self._recipe.scheme,
-            tracked(weighing_order(lessons), "Learning", progress),
-        )
-        while chunk := list(itertools.islice(waiting, _READ_TOGETHER)):
-            texts = [self._journal.text(lesson) for lesson in chunk]
-            for lesson, text in zip(chunk, texts, strict=True):
-                others = {name: each for name, each in lesson.weighings.items() if name != scheme}
-                weighing = self._pupil.learn(lesson, text, generation_size)
-                self._proposals[lesson.identity] = lesson._replace(
-                    weighings={**others, scheme: weighing}
-                )
+        scheme, ordered = self._recipe.scheme, weighing_order(lessons)
+        texts = prepared_texts(self._recipe.settings, map(self._journal.packed_document, ordered))
+        for lesson, text in zip(tracked(ordered, "Learning", progress), texts, strict=True):
+            others = {name: each for name, each in lesson.weighings.items() if name != scheme}
+            weighing = self._pupil.learn(lesson, text, generation_size)
+            self._proposals[lesson.identity] = lesson._replace(
+                weighings={**others, scheme: weighing}
+            )
 
 
 def _recall(journal: Journal, scheme: str, lesson: Entry) -> list[Past]:

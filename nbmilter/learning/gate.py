@@ -9,9 +9,9 @@ stopped too, however little harm it does for now.
 import math
 from collections.abc import Sequence
 
-from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Model
 from nbmilter.errors import UserError
+from nbmilter.learning import ahead
 from nbmilter.learning.keeper import is_large
 from nbmilter.learning.order import replay_order
 from nbmilter.learning.progress import Progress
@@ -75,7 +75,7 @@ def check_batch(journal: Journal, batch: Sequence[Entry], progress: Progress) ->
 
 
 def _trained(journal: Journal, lessons: Sequence[Entry]) -> Model:
-    return registry.train(DEFAULT_SETTINGS, StoredExamples(journal, lessons))
+    return ahead.train(DEFAULT_SETTINGS, StoredExamples(journal, lessons))
 
 
 def _is_contradicted(journal: Journal, model: Model, batch: Sequence[Entry], is_spam: bool) -> bool:

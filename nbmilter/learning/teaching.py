@@ -16,7 +16,7 @@ from nbmilter.learning.progress import tracked
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.mail.document import Message, Site
 from nbmilter.mail.marks import is_tagged
-from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.mail.reader import arrival_time, read_message, read_messages
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, decide, user_key
 from nbmilter.scanner import Scanner, ServedModel, site_of
@@ -92,7 +92,7 @@ def record_corrections(
     journal: Journal, scanner: Scanner, lessons: Sequence[Lesson | UserLesson], author: Author
 ) -> Summary:
     """Commit a few votes at once. Their lessons get weights when the model next catches up."""
-    read = [_read(lesson, scanner.config, author) for lesson in lessons]
+    read = _read(lessons, scanner.config, author)
     readings = [reading for _, reading in read]
     mistaken = {
         message.identity
@@ -145,8 +145,10 @@ def stage_batch(
     """
     staged: list[Entry] = []
     given, now = tracked(lessons, "Reading", keeper.progress), time.time()
-    readings = parallel.map_each(
-        lambda lesson: _read(lesson, keeper.config, author)[1], given, lambda each: len(each.raw)
+    readings = parallel.map_in_batches(
+        lambda batch: [reading for _, reading in _read(batch, keeper.config, author)],
+        given,
+        lambda each: len(each.raw),
     )
     while chunk := list(itertools.islice(readings, _DOCUMENTS_PER_COMMIT)):
         with keeper.journal.writing():
@@ -154,9 +156,17 @@ def stage_batch(
     return _news_among(keeper.journal, staged)
 
 
-def _read(lesson: Lesson | UserLesson, config: Config, author: Author) -> tuple[Message, _Reading]:
-    raw = unwrap_report(lesson.raw)
-    message = read_message(raw, site_of(config))
+def _read(
+    lessons: Sequence[Lesson | UserLesson], config: Config, author: Author
+) -> list[tuple[Message, _Reading]]:
+    raws = [unwrap_report(lesson.raw) for lesson in lessons]
+    read = zip(lessons, raws, read_messages(raws, site_of(config)), strict=True)
+    return [(message, _reading(each, raw, message, config, author)) for each, raw, message in read]
+
+
+def _reading(
+    lesson: Lesson | UserLesson, raw: bytes, message: Message, config: Config, author: Author
+) -> _Reading:
     arrived = arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
         arrived = 0.0  # Replayed first, in an order that does not depend on when it was taught.
@@ -166,7 +176,7 @@ def _read(lesson: Lesson | UserLesson, config: Config, author: Author) -> tuple[
         # Mail that lies where the filter put it was read, but not moved.
         is_move = is_tagged(lesson.raw) != lesson.is_spam
     text, voter = pack_text(message), as_voter(config, author)
-    return message, _Reading(message.identity, text, lesson.is_spam, arrived, voter, is_move)
+    return _Reading(message.identity, text, lesson.is_spam, arrived, voter, is_move)
 
 
 def _stage(
