@@ -31,14 +31,18 @@ _MOST_CHILDREN = 16
 """One parent cannot feed more."""
 _BATCHES_PER_CHILD = 3
 """How far the work may run ahead of the caller, which bounds memory."""
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+"""A batch makes thousands of objects, and none of them is in a cycle."""
 
 _cores = contextvars.ContextVar("cores", default=1)
+_before_forking = contextvars.ContextVar[Callable[[], None]]("before_forking")
 
 
 @contextlib.contextmanager
-def all_cores() -> Iterator[None]:
+def all_cores(before_forking: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Let this thread fork. `taskset` limits how many cores it takes."""
     token = _cores.set(min(len(os.sched_getaffinity(0)), _MOST_CHILDREN))
+    _before_forking.set(before_forking)
     try:
         yield
     finally:
@@ -76,6 +80,7 @@ def map_batches(function: Callable[[T], R], work: Iterable[T]) -> Iterator[R]:
     first = list(itertools.islice(work, _FEWEST_BATCHES if cores > 1 else 0))
     if len(first) < _FEWEST_BATCHES:
         return map(function, itertools.chain(first, work))
+    _before_forking.get()()
     return _in_children(function, itertools.chain(first, work), cores)
 
 
@@ -157,6 +162,7 @@ def _serve(function: Callable[[Any], Any], parent: socket.socket) -> NoReturn:
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
         gc.freeze()  # Collecting the parent's objects would copy their pages and close their files.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         # Or the parent's locks, and its pipes to other processes, would outlive it.
         os.closerange(3, parent.fileno())
         os.closerange(parent.fileno() + 1, os.sysconf("SC_OPEN_MAX"))

@@ -20,6 +20,7 @@ from nbmilter.evaluation import protocols, report, samples, summary
 from nbmilter.evaluation.protocols import CurvePoint, Run
 from nbmilter.evaluation.samples import Progress, Sample
 from nbmilter.evaluation.tables import as_text
+from nbmilter.mail.reader import load_tables
 from nbmilter.mail.selection import select
 from nbmilter.mail.tally import Tally
 from nbmilter.mailboxes.harvest import Harvest
@@ -79,7 +80,7 @@ def eval_command() -> None:
     A CORPUS is a TREC index, or a table of labels and texts. Settings that are not given come from
     the config file. The site's model and lessons are neither used nor changed.
     """
-    click.get_current_context().with_resource(parallel.all_cores())
+    click.get_current_context().with_resource(parallel.all_cores(load_tables))
 
 
 @eval_command.command()

@@ -18,6 +18,7 @@ from nbmilter.errors import UserError
 from nbmilter.filter import Filter
 from nbmilter.learning.settled import find_move
 from nbmilter.mail.links import hosts
+from nbmilter.mail.reader import load_tables
 from nbmilter.mail.sources import RawMessage, read_source
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, Verdict
@@ -67,7 +68,7 @@ def scan_command(
     """
     problems: list[str] = []
     work = parallel.batches(_messages(sources, problems.append), lambda message: len(message.raw))
-    with _scanner(config) as scanner, parallel.all_cores():
+    with _scanner(config) as scanner, parallel.all_cores(load_tables):
 
         def lines_of(batch: list[RawMessage]) -> str:
             scans = scanner.scan_all([unwrap_report(message.raw) for message in batch], user)

@@ -12,6 +12,7 @@ from nbmilter.cli.common import progress_bars
 from nbmilter.config.schema import Config
 from nbmilter.filter import Filter
 from nbmilter.learning.keeper import Keeper
+from nbmilter.mail.reader import load_tables
 from nbmilter.store.journal import Author
 
 
@@ -39,6 +40,6 @@ def open_keeper(config: Config) -> Iterator[Keeper]:
         progress_bars() as progress,
         Filter(config, progress) as site,
         site.keeper() as keeper,
-        parallel.all_cores(),
+        parallel.all_cores(load_tables),
     ):
         yield keeper

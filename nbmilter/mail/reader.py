@@ -14,6 +14,7 @@ from nbmilter.mail.body import GTUBE, Body, read_body, thrift_for
 from nbmilter.mail.decoding import decode_header, decode_shown_header
 from nbmilter.mail.disguise import FILLERS, unmask
 from nbmilter.mail.document import Document, Message, Origin, Site
+from nbmilter.mail.domains import organisation
 from nbmilter.mail.fields import Fields, list_fields
 from nbmilter.mail.header import MAX_VALUE_BYTES, Header, message_header
 from nbmilter.mail.identity import identity_of
@@ -50,6 +51,12 @@ def read_messages(raws: Sequence[bytes], site: Site) -> list[Message]:
     parts = list(map(_parts, raws, headers))
     bodies = list(map(read_body, raws, parts, map(_DISGUISES, subjects)))
     return list(map(_message, raws, headers, subjects, fields, origins, bodies))
+
+
+def load_tables() -> None:
+    """Most are loaded when a message first needs them. Processes forked after this share them."""
+    read_message(b"\nA caf\xe9 with no charset.", Site())
+    organisation("www.example.org")
 
 
 def _parts(raw: bytes, header: Header) -> list[Part]:
