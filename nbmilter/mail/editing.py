@@ -13,7 +13,7 @@ from nbmilter.mail.decoding import decode_header
 from nbmilter.mail.text import normalise
 
 # RFC 5322 4.5: white space may come before the colon.
-_COLON = rb"(?:[ \t]|\r?\n[ \t])*+:"
+_COLON = rb"(?:[ \t]|\r?\n[ \t]|(?!))*+:"
 _VALUE = rb".*+(?:\n[ \t].*+)*+"
 _VERDICT_FIELD = re.compile(rb"(?im)^(x-spam(?:-[^\s:]*+)?)" + _COLON + _VALUE + rb"\n?")
 _VERDICT_NAME = re.compile(rb"\n(x-spam(?:-[^\s:]*+)?)" + _COLON)

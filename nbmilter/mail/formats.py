@@ -47,7 +47,7 @@ _TEXT_TYPES = (b"text/", b"multipart/", b"message/")
 _FOLD = re.compile(r"\n[ \t]")
 _CALENDAR_WORDING = re.compile(
     r"""\n(?:SUMMARY|DESCRIPTION|LOCATION|COMMENT|CONTACT|URL|(X-ALT-DESC))"""
-    r"""(?:;(?:[^:"\n]++|"[^"\n]*+")*+)?:(.*)""",
+    r"""(?:;(?:[^:"\n]++|"[^"\n]*+"|(?!))*+)?:(.*)""",
     re.IGNORECASE,
 )
 _CALENDAR_ESCAPES = {"\\\\": "\0", "\\n": " ", "\\N": " ", "\\,": ",", "\\;": ";", "\0": "\\"}

@@ -11,13 +11,14 @@ MAX_TAGS = 20_000
 """For one message. Later tags are only taken out."""
 
 # Every branch ends in an optional closer, so a failed match never scans the same text again.
+# `|(?!)` is for Python before 3.11.5: see docs/architecture.md.
 _MARKUP = re.compile(
     r"""(<(?:
         /?+(?!(?i:style|script)[\s/>]|(?i:title)>)([a-zA-Z][^\s/>]*+)
         [^>=]*+(?:=\s*+(?:"[^"]*+"|'[^']*+'|)[^>=]*+)*+>?
-      | !--(?:-?>|[^>]*+(?:(?<!--)(?<!--!)>[^>]*+)*+>?)
-      | (?i:style)[^<]*+(?:<(?!/(?i:style)[\s/>])[^<]*+)*+(?:<[^>]*>?)?
-      | (?i:script)[^<]*+(?:<(?!/(?i:script)[\s/>])[^<]*+)*+(?:<[^>]*>?)?
+      | !--(?:-?>|[^>]*+(?:(?<!--)(?<!--!)>[^>]*+|(?!))*+>?)
+      | (?i:style)[^<]*+(?:<(?!/(?i:style)[\s/>])[^<]*+|(?!))*+(?:<[^>]*>?)?
+      | (?i:script)[^<]*+(?:<(?!/(?i:script)[\s/>])[^<]*+|(?!))*+(?:<[^>]*>?)?
       | (?i:title>(?:[^<]*+</title>)?)
       | [!?/][^>]*>?
     ))""",

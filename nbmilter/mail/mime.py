@@ -28,14 +28,14 @@ _MAX_PART_HEADER = 2**16
 _MAX_FIELD = 4000
 _MAX_NAME = 600
 
-# RFC 2045 5.1
-_COMMENT = rb"\((?:[^()\\]++|\\.|\([^()]*+\))*+\)"
-_BLANKS = rb"(?:\s++|%b)*+" % _COMMENT
+# RFC 2045 5.1. `|(?!)` is for Python before 3.11.5: see docs/architecture.md.
+_COMMENT = rb"\((?:[^()\\]++|\\.|\([^()]*+\)|(?!))*+\)"
+_BLANKS = rb"(?:\s++|%b|(?!))*+" % _COMMENT
 _QUOTED = rb""""((?:[^"\\]++|\\.?)*+)"?"""
 _MEDIA_TYPE = re.compile(rb"%b([\w.+-]{1,40})\s*/\s*([\w.+-]{1,100})" % _BLANKS)
 _TOKEN = re.compile(rb"%b\"?([\w-]+)" % _BLANKS)
 _PARAMETER = re.compile(
-    rb"""([^\s;="(*]++)(\*\d{0,3}\*?)?%b=%b(?:%b|((?:[^;\s]++|\s++(?!\(|[\w*-]++=))*+))"""
+    rb"""([^\s;="(*]++)(\*\d{0,3}\*?)?%b=%b(?:%b|((?:[^;\s]++|\s++(?!\(|[\w*-]++=)|(?!))*+))"""
     rb"""|[^\s;="(]++|%b|"(?:[^"\\]++|\\.?)*+"?|\([^;]*+""" % (_BLANKS, _BLANKS, _QUOTED, _COMMENT)
 )
 _ESCAPE = re.compile(rb"""\\(["\\])""")
