@@ -173,7 +173,7 @@ def _report(
         f"Version {status.version} in {status.state_dir} holds "
         f"{status.spam_messages} spam and {status.ham_messages} ham."
     )
-    if status.model == "starter":
+    if status.on_starter:
         click.echo(f"The starter model serves until you teach {_lacking(status)}.")
 
 

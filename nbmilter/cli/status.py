@@ -21,7 +21,7 @@ def status_command(as_json: bool, config: Config) -> None:
         return
     starter = f"starter, until {status.min_messages} of each class are learned"
     lines = {
-        "Model": starter if status.model == "starter" else status.model,
+        "Model": starter if status.on_starter else status.model,
         "Classifier": f"{status.classifier} on {', '.join(status.features)}",
         "Lessons": f"{status.spam_messages} spam, {status.ham_messages} ham",
         "Updated": local_time(status.updated) if status.updated else "never",

@@ -5,7 +5,7 @@ A section's `__post_init__` refuses combinations by raising `Conflict` with the 
 
 import os
 import socket
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations, pairwise
@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from nbmilter.config import values
+from nbmilter.config.keys import Conflict as Conflict
+from nbmilter.config.keys import Key as Key
+from nbmilter.config.keys import key as key
 from nbmilter.config.lists import Logins, Networks, Patterns
 from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_auto, or_off
-from nbmilter.errors import UserError
 
 CLASSIFIERS = ("weighted", "multinomial", "bernoulli", "gaussian", "svm")
 FEATURE_SETS = ("words", "ngrams", "adaptation", "conditional", "measurements")
@@ -32,40 +34,6 @@ _USED_ONLY_BY = {
     "prior": ("multinomial", "bernoulli", "gaussian"),
     "term_counts": ("multinomial",),
 }
-
-
-class Conflict(UserError):
-    """Values that are each valid but make no sense together."""
-
-    def __init__(self, keys: tuple[str, ...], problem: str) -> None:
-        super().__init__(problem)
-        self.keys = keys
-
-
-@dataclass(frozen=True)
-class Key:
-    read: Callable[[str], Any]
-    help: str
-    is_list: bool
-    needs_restart: bool
-    collect: Callable[[Iterable[Any]], tuple[Any, ...]] = tuple
-    """Makes a list's value from its items."""
-
-
-def key(
-    default: Any,
-    read: Callable[[str], Any],
-    help: str,
-    *,
-    is_list: bool = False,
-    needs_restart: bool = False,
-    collect: Callable[[Iterable[Any]], tuple[Any, ...]] = tuple,
-) -> Any:
-    """Declare a key. A callable default is asked when the configuration is loaded."""
-    metadata = {"key": Key(read, help, is_list, needs_restart, collect)}
-    if callable(default):
-        return field(default_factory=default, metadata=metadata)
-    return field(default=default, metadata=metadata)
 
 
 def _networks_key(default: Networks, help: str) -> Any:

@@ -33,7 +33,7 @@ def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
             "Mend the state folder, or restore a backup with `nbmilter model import`.",
         )
         return
-    if status.model == "starter":
+    if status.on_starter:
         yield problem(
             "starter-model",
             "The starter model is in service. It misses most spam, and never rejects or "

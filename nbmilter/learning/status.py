@@ -28,6 +28,7 @@ class Status:
     doubted_votes: int = 0
     expiry_waiting: int = 0
     """Lessons that are due to expire, and wait for `model expire`."""
+    on_starter: bool = False
 
 
 def read_status(config: Config) -> Status:
@@ -47,6 +48,7 @@ def read_status(config: Config) -> Status:
         daemon_running=daemon_is_running(config.state_dir),
         doubted_votes=info.doubted_votes,
         expiry_waiting=info.health.expiry_waiting,
+        on_starter=info.recipe.on_starter,
     )
 
 

@@ -15,8 +15,8 @@ from nbmilter.mail.marks import Mark, is_tagged
 from nbmilter.mail.selection import why_not_a_vote
 from nbmilter.mail.sources import why_not_mail
 from nbmilter.mail.tally import FolderTally, Taken, Tally
-from nbmilter.mailboxes.ledger import Owner, Page, Settled
 from nbmilter.mailboxes.server import Fault, Fetched, Folder, Listed, Mailbox
+from nbmilter.store.ledger import Owner, Page, Settled
 
 _LEAST_LIMIT = 200
 _GREATEST_LIMIT = 2000

@@ -8,12 +8,12 @@ from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.progress import Progress
 from nbmilter.mail.tally import Taken, Tally
 from nbmilter.mailboxes.harvest import Harvest, Past
-from nbmilter.mailboxes.ledger import Ledger, Owner, Page
 from nbmilter.mailboxes.request import Request
 from nbmilter.mailboxes.taken_back import TakenBack
 from nbmilter.store.database import StoreError
 from nbmilter.store.files import locked
 from nbmilter.store.journal import Journal
+from nbmilter.store.ledger import Ledger, Owner, Page
 
 
 @contextlib.contextmanager

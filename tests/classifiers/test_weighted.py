@@ -1,4 +1,5 @@
 import math
+import pickle
 from collections import defaultdict
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from nbmilter.classifiers import weighted
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
+from nbmilter.classifiers.weighted_keys import hashed
 from nbmilter.evaluation.measures import ranking_error
 from nbmilter.features.groups import GROUPS, MAX_PASSAGES, SLOT_BITS, Features
 from nbmilter.mail.corpus import read_corpus
@@ -157,3 +159,18 @@ def test_the_starter_is_small_and_cautious_on_mail_of_later_years():
             tagged[is_spam].append(starter.assess(document).log_odds >= TAG)
     assert np.mean(tagged[True]) >= 0.15
     assert np.mean(tagged[False]) <= 0.005
+
+
+@settings(max_examples=15)
+@given(lessons, documents())
+def test_features_found_ahead_change_no_weight_score_or_evidence(examples, document):
+    def ahead(each):
+        return pickle.loads(pickle.dumps(hashed(each, DEFAULT_FEATURES)))
+
+    plain, weights = taught(examples)
+    prepared, same_weights = taught([(ahead(each), is_spam) for each, is_spam in examples])
+    assert same_weights == weights
+    expected = plain.assess(document)
+    for given_document in (ahead(document), hashed(document, ("words",))):
+        found = prepared.assess(given_document)
+        assert (found.log_odds, found.evidence(8)) == (expected.log_odds, expected.evidence(8))

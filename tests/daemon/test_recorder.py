@@ -48,6 +48,6 @@ def test_each_verdict_keeps_its_own_evidence_and_the_last_batch_is_written_at_th
     assert evidence(tmp_path, 60) == [[[["text", phrase, -3.0]]] for phrase in phrases]
 
 
-def test_evidence_that_fails_costs_no_other_verdict(tmp_path):
+def test_evidence_that_fails_costs_no_verdict(tmp_path):
     assert record(tmp_path, [saying("a"), lambda _: 1 / 0, saying("b")]) == ["internal"]
-    assert list(map(len, evidence(tmp_path, 3))) == [1, 0, 1]
+    assert evidence(tmp_path, 3) == [[[["text", "a", -3.0]]], [[]], [[["text", "b", -3.0]]]]

@@ -109,7 +109,7 @@ def out_of_memory_near_the_end(feed):
         ("lmtp", smtp_codec, "with_crlf"),
         ("lmtp", actions, "stamp"),
         ("milter", milter_codec.PacketReader, "feed"),
-        ("milter", milter_codec, "delete_fields"),
+        ("milter", milter_codec, "prepend_field"),
         ("spamd", spamd_codec.RequestReader, "feed"),
         ("spamd", actions, "stamp"),
     ],

@@ -85,3 +85,9 @@ def test_damaged_base64(encoded, decoded):
 @pytest.mark.parametrize("label", [b"", b"us-ascii", b"hex", b"zlib", b"idna", b"\xff\0"])
 def test_a_label_that_names_no_charset_means_utf8(label):
     assert decode_text("café".encode(), label) == "café"
+
+
+@pytest.mark.parametrize("content_type", [b"((a text/html", b"(a (b) text/html"])
+def test_a_type_within_an_unclosed_comment_is_no_type(content_type):
+    message = read_message(b"Content-Type: %b\n\n<b>bold</b>" % content_type, Site())
+    assert message.document.text == "<b>bold</b>"

@@ -8,9 +8,9 @@ import pytest
 from nbmilter.errors import UserError
 from nbmilter.learning import teaching
 from nbmilter.mail import sources
-from nbmilter.mailboxes.ledger import Ledger
 from nbmilter.mailboxes.pattern import find_users
 from nbmilter.store.journal import Journal
+from nbmilter.store.ledger import Ledger
 from tests.mail.test_sources import POSTMARK, written
 from tests.support.learner import Learner
 from tests.support.mail import make_message
