@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -23,6 +24,11 @@ _HUNG_SECONDS = {"worker": 10, "trainer": 600}
 _STARTUP_SECONDS = 60
 _RESTART_PAUSE_SECONDS = 1
 _OFFER_AGAIN_SECONDS = 1
+# Left to itself, glibc keeps the trainer's freed buffers of up to 32 MB, and its memory creeps up.
+_ENVIRONMENT = {
+    "worker": {},
+    "trainer": {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(2**22)},
+}
 
 
 class Child:
@@ -81,6 +87,7 @@ class Child:
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
+                env={**_ENVIRONMENT[self.role], **os.environ},
                 pass_fds=[inherited.link, inherited.table, *listeners.values()],
             )
         self._link = ours

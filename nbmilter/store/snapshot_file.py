@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ class SnapshotFollower:
         self.bookmark: Bookmark | None = None
         self._state: FileState = None
 
-    def read(self) -> Snapshot | list[Patch]:
+    def read(self, before_whole: Callable[[], None] = lambda: None) -> Snapshot | list[Patch]:
         """The patches since the last call, or the whole model if they cannot be told."""
         state, before = file_state(self.path), self._state
         if self.bookmark and state and state == before:
@@ -43,6 +44,7 @@ class SnapshotFollower:
             if bookmark and may_have_grown and bookmark.is_in(descriptor):
                 patches, self.bookmark = read_patches(descriptor, bookmark)
                 return patches
+            before_whole()
             snapshot, self.bookmark = read_whole(descriptor, private_copy=True)
             return snapshot
 
@@ -64,13 +66,13 @@ class SnapshotFile:
 
     def refresh(self) -> Snapshot:
         """Raises FileNotFoundError or SnapshotError."""
-        held = self._take()
-        news = self._follower.read()
+        held = [self._take()]
+        news = self._follower.read(before_whole=held.clear)  # Never two models in memory.
         if isinstance(news, Snapshot):
             self._held = news
         else:
-            assert held
-            self._held = held.patched(news)
+            assert held[0]
+            self._held = held[0].patched(news)
         return self._held
 
     def append(self, patch: Patch) -> Snapshot:
