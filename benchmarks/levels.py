@@ -3,11 +3,13 @@
 import contextlib
 import statistics
 import time
+from pathlib import Path
 
 import psutil
 
 from benchmarks import report
 from benchmarks.costs import own_memory
+from benchmarks.levels_plot import save_plot
 from tests.support.daemon import Daemon
 
 _STORES = {"Journal": "journal.*", "Model": "*.snapshot*", "Look-back": "lookback.*", "All": "*"}
@@ -21,6 +23,7 @@ class Levels:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._started = self._next_sample = time.monotonic()
+        self._sent: list[int] = []
         self._moments: list[list[str]] = []
         self._tables: dict[str, list[dict[str, float]]] = {}
 
@@ -39,6 +42,7 @@ class Levels:
             "Open descriptors": {name: each.num_fds() for name, each in processes.items()},
             "State folder, MB": {name: self._size(files) / 1e6 for name, files in _STORES.items()},
         }
+        self._sent.append(sent)
         self._moments.append([f"{sent:,}", *(f"{each:.0f} s" for each in seconds)])
         for title, row in rows.items():
             self._tables.setdefault(title, []).append(row)
@@ -57,6 +61,9 @@ class Levels:
                 for moment, row in zip(self._moments, rows, strict=True)
             ]
             report.print_table(title, ["Sent", "Time", "Youngest process", *rows[0]], cells)
+
+    def plot(self, path: Path) -> None:
+        save_plot(path, self._sent, self._tables)
 
     def still_growing(self) -> list[str]:
         """The last quarter's median against the third quarter's peak, as files are compacted."""

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 
@@ -62,7 +63,10 @@ _OUTCOMES = {
 @click.option("--messages", type=click.IntRange(min=1000), default=250_000, show_default=True)
 @click.option("--seconds", type=click.IntRange(min=10), default=3600, show_default=True)
 @click.option("--postfix-share", type=click.FloatRange(0, 1), default=0.05, show_default=True)
-def main(corpora: list[Corpus], messages: int, seconds: int, postfix_share: float) -> None:
+@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="An SVG or PNG file.")
+def main(
+    corpora: list[Corpus], messages: int, seconds: int, postfix_share: float, plot: Path | None
+) -> None:
     """Send the mail of each TREC INDEX over and over, until either bound is reached."""
     entries = workload.distinct_and_shuffled(
         [each for corpus in corpora for each in corpus.entries]
@@ -81,7 +85,10 @@ def main(corpora: list[Corpus], messages: int, seconds: int, postfix_share: floa
             rig.daemon.wait_for_model()
             soak = Soak(rig, [message for message, _ in mail], messages, seconds)
             soak.run(postfix_share)
-            if not soak.print_report():
+            has_passed = soak.print_report()
+            if plot:
+                soak.levels.plot(plot)
+            if not has_passed:
                 raise click.ClickException("the soak found failures")
 
 
@@ -90,7 +97,7 @@ class Soak:
         self._rig, self._mail, self._total, self._seconds = rig, mail, total, seconds
         self._injected: Counter[str] = Counter()
         self._unrecovered: list[str] = []
-        self._levels = Levels(rig.daemon)
+        self.levels = Levels(rig.daemon)
         self._is_over = threading.Event()
         self._started, self._elapsed = time.monotonic(), 0.0
 
@@ -123,7 +130,7 @@ class Soak:
                 report.progress(f"{self._sent():,} sent; {name}")
                 self._inject(name)
             elif not name:
-                self._levels.sample(self._sent())
+                self.levels.sample(self._sent())
 
     def _inject(self, name: str) -> None:
         """A failure is kept for the report, and the mail goes on."""
@@ -195,11 +202,11 @@ class Soak:
         return not (failures or ledger.strays or self._rig.next_hop.crashes)
 
     def _report_levels(self) -> bool:
-        self._levels.print_tables()
+        self.levels.print_tables()
         if self._sent() < _FEWEST_TO_LEVEL_OFF:
             print("The run is too short to say whether these level off.")
             return True
-        growing = self._levels.still_growing()
+        growing = self.levels.still_growing()
         print(f"Still growing in the last quarter: {', '.join(growing) or 'nothing'}.")
         return not growing
 
