@@ -18,6 +18,7 @@ from nbmilter.errors import UserError
 from nbmilter.learning.ageing import apply_retention, describe_waiting
 from nbmilter.learning.automatic import drop_excess
 from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.second_thoughts import SecondThoughts
 from nbmilter.learning.self_check import check_lessons, describe_decline, findings_of
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
 from nbmilter.store.correspondents import Correspondents
@@ -44,7 +45,6 @@ _CHECKS_IN_A_BURST = 5
 """A quiet site is checked soon after each change, and a busy one pays for few checks."""
 _CHECK_AFTER_QUIET_SECONDS = 2
 _CHECK_AUTOMATIC_EVERY_SECONDS = 120
-"""Also while people never pause."""
 """Self-teaching never pauses, and each of its lessons moves the model little."""
 _DRIFT_CHECK_PAUSE = 500
 """Times as long as the check took."""
@@ -55,6 +55,7 @@ class Trainer:
         self._parent = parent
         self._journal = KeptOpen(Journal, parent.config.state_dir)
         self._file = SnapshotFile(parent.config.state_dir / SNAPSHOT_NAME)
+        self._second_thoughts = SecondThoughts()
         self._job: threading.Thread | None = None
         self._replication = ReplicationThread(parent)
         self._settled: object = None
@@ -100,7 +101,7 @@ class Trainer:
         if state == self._settled or (head.version == 0 and not path.exists()):
             return True
         self._note_drift(journal)
-        self._dropped += drop_excess(config, journal)
+        self._dropped += self._second_thoughts.consider(journal) + drop_excess(config, journal)
         if snapshot := keeper.catch_up(keeper.wanted_recipe()):
             if snapshot.info.head == head and file_state(path) == state[1]:
                 self._settled = state

@@ -1,5 +1,6 @@
 """The journal's table of votes. Cast them through `settling.py`, so that lessons follow."""
 
+import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,12 @@ _INSERT = f"INSERT INTO votes ({_COLUMNS}) VALUES ({', '.join('?' * len(Vote._fi
 _KEY = "identity = ? AND teacher = ? AND name = ?"
 _STANDING = "superseded_by IS NULL AND is_spam IS NOT NULL"
 _AUTOMATIC = "superseded_by IS NULL AND teacher IN ('trap', 'auto') AND is_spam = ?"
+_SELF_TAUGHT = "+superseded_by IS NULL AND +teacher = 'auto' AND +is_spam IS NOT NULL"
+_BY_PEOPLE = "+superseded_by IS NULL AND +teacher IN ('admin', 'user')"
+_IS_OVERRULED = f"""EXISTS (
+    SELECT 1 FROM votes AS theirs
+    WHERE identity = votes.identity AND is_spam != votes.is_spam AND {_BY_PEOPLE})"""
+_AT_POSITIONS = "position IN (SELECT value FROM json_each(?))"
 
 
 class TeacherRecord(NamedTuple):
@@ -106,6 +113,30 @@ class Votes:
 
     def oldest_automatic(self, is_spam: bool, count: int) -> list[Vote]:
         return list(self.where(f"{_AUTOMATIC} ORDER BY taught, identity LIMIT ?", is_spam, count))
+
+    def self_taught_since(self, position: int) -> Iterator[tuple[int, Vote]]:
+        """Those that stand, each after its position, in order. Call it inside a transaction."""
+        condition = f"position > ? AND {_SELF_TAUGHT} ORDER BY position"
+        positions = self._sql.execute(f"SELECT position FROM votes WHERE {condition}", [position])
+        return zip((each for (each,) in positions), self.where(condition, position), strict=True)
+
+    def self_taught_overruled_since(self, position: int) -> list[Vote]:
+        latest = f"SELECT identity FROM votes WHERE position > ? AND {_BY_PEOPLE}"
+        condition = f"identity IN ({latest}) AND {_SELF_TAUGHT} AND {_IS_OVERRULED}"
+        return list(self.where(condition, position))
+
+    def count_self_taught(self, positions: Sequence[int]) -> tuple[int, int]:
+        """Those that stand, and those of them that a person has overruled."""
+        standing, overruled = self._sql.execute(
+            f"SELECT count(*), total({_IS_OVERRULED}) FROM votes"
+            f" WHERE {_AT_POSITIONS} AND {_SELF_TAUGHT}",
+            [json.dumps(positions)],
+        ).fetchone()
+        return standing, int(overruled)
+
+    def self_taught_unopposed(self, positions: Sequence[int]) -> list[Vote]:
+        condition = f"{_AT_POSITIONS} AND {_SELF_TAUGHT} AND NOT {_IS_OVERRULED}"
+        return list(self.where(condition, json.dumps(positions)))
 
     def by_teacher(self) -> list[TeacherRecord]:
         rows = self._sql.execute(

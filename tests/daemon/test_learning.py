@@ -73,3 +73,15 @@ def test_self_teaching_pauses_while_the_trainer_is_behind(tmp_path, served, expe
     spam, ham = (read_message(make_message(900, label), Site()) for label in (True, False))
     teacher._write([AutomaticLesson(spam, True, "trap"), AutomaticLesson(ham, False, "auto")])
     assert site.journal.counts(["trap", "auto"]) == expected
+
+
+def test_a_report_takes_back_what_was_self_taught_about_its_sender(tmp_path):
+    site = Daemon(tmp_path, learning={"auto": True}, spamd={"allow_learn": True})
+    campaign = [b"From: shop@example.com\r\n" + make_message(n, False) for n in range(1000, 1005)]
+    with train(site) as daemon:
+        for raw in campaign:
+            spamc(daemon, raw, "-c")
+        wait_until(lambda: daemon.metric("nbmilter_model_messages") == 125, "self-teaching")
+        spamc(daemon, campaign[0], "-L", "spam", "-u", "ann")
+        wait_until(lambda: daemon.metric("nbmilter_model_messages") == 121, "second thoughts")
+    assert "fault" not in daemon.log()
