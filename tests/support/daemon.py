@@ -1,8 +1,10 @@
 """A real `nbmilter serve` on loopback, and the commands that go with it."""
 
 import contextlib
+import itertools
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -17,16 +19,26 @@ from prometheus_client.parser import text_string_to_metric_families
 
 NBMILTER = [sys.executable, "-m", "nbmilter"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-_ports_given = set()
+
+
+def _own_ports():
+    """Below those that Linux gives to clients, and dealt out among pytest's processes.
+
+    A port may lie unbound for seconds, and Postfix exits if another process takes it meanwhile.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(12_000 + worker, 32_768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    return itertools.cycle(random.SystemRandom().sample(ports, len(ports)))
+
+
+_ports = _own_ports()
 
 
 def free_port():
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
+    for port in itertools.islice(_ports, 1000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
+    raise OSError("no port on loopback is free")
 
 
 def wait_until(condition, what="the condition", seconds=30):
