@@ -107,6 +107,7 @@ _GIANTS = {
     "100 MB of fields after a forged verdict": lambda: (
         b"X-Spam-Flag: NO\n" + b"X-Name: some value\r\n" * 4_950_000
     ),
+    "100 MB of forged verdicts": lambda: b"X-Spam-Flag: NO\r\n" * 5_800_000,
     "100 MB of folds": lambda: b" \r\n" * 33_000_000,
     "100 MB after the costliest HTML": lambda: _multipart(
         _long_class(), b"Content-Type: a/b\n\n" + _scattered_spaces()
