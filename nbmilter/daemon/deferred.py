@@ -23,7 +23,7 @@ class DeferredWriter(Generic[T]):
     delay: float
     most_waiting: int
     thread: Executor | None = None
-    before_writing: Callable[[], None] = lambda: None
+    before_writing: Callable[[], None] = field(default=lambda: None, kw_only=True)
     """Runs on the event loop."""
     _waiting: list[T] = field(default_factory=list)
     _flusher: asyncio.Task[None] | None = None

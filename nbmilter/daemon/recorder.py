@@ -29,7 +29,12 @@ class Recorder:
         self._store = KeptOpen(Lookback, parent.config.state_dir)
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._writer = DeferredWriter(
-            self._write, self._report, _FLUSH_SECONDS, _MOST_WAITING, self._thread, self._explain
+            self._write,
+            self._report,
+            _FLUSH_SECONDS,
+            _MOST_WAITING,
+            self._thread,
+            before_writing=self._explain,
         )
         self._has_written = False
 
