@@ -4,7 +4,7 @@ import asyncio
 import math
 
 from nbmilter.frontends.capacity import LimitReached
-from nbmilter.frontends.listener import Connection
+from nbmilter.frontends.listener import Connection, Listener
 from nbmilter.frontends.proxy_transaction import ProxyTransaction
 from nbmilter.frontends.relay_session import RelayFrontend, RelaySession, hello_reply
 
@@ -12,7 +12,7 @@ from nbmilter.frontends.relay_session import RelayFrontend, RelaySession, hello_
 _EHLO_REPLY = hello_reply(b"PIPELINING", b"SIZE", b"8BITMIME", b"SMTPUTF8", b"DSN")
 
 
-class ProxyFrontend(RelayFrontend):
+class ProxyFrontend(RelayFrontend, Listener):  # Listener was released as a direct base.
     name = "proxy"
 
     def open_session(self, connection: Connection) -> asyncio.Protocol:
