@@ -20,7 +20,7 @@ from nbmilter.learning.gate import HarmfulBatch, check_batch
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.order import interleaved
 from nbmilter.learning.progress import silent
-from nbmilter.learning.teaching import Lesson, learn, stage_batch
+from nbmilter.learning.teaching import Submission, learn, stage_batch
 from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
 from nbmilter.policy import probability_of
@@ -35,7 +35,7 @@ Rows = Iterator[tuple[str, str]]
 
 
 @contextlib.contextmanager
-def _taught(*batches: list[Lesson], **settings: Any) -> Iterator[Keeper]:
+def _taught(*batches: list[Submission], **settings: Any) -> Iterator[Keeper]:
     with scratch(in_memory=True) as folder, Journal(folder) as journal:
         keeper = Keeper(Config(state_dir=folder, **settings), journal)
         for batch in batches:
@@ -43,21 +43,24 @@ def _taught(*batches: list[Lesson], **settings: Any) -> Iterator[Keeper]:
         yield keeper
 
 
-def _probabilities(keeper: Keeper, mail: list[Lesson]) -> list[float]:
+def _probabilities(keeper: Keeper, mail: list[Submission]) -> list[float]:
     model = ServedModel(keeper.update())
-    return [probability_of(model.assess(read_message(raw, Site())).log_odds) for raw, _ in mail]
+    messages = (read_message(each.raw, Site()) for each in mail)
+    return [probability_of(model.assess(message).log_odds) for message in messages]
 
 
-def _probabilities_while_learning(keeper: Keeper, mail: list[Lesson]) -> list[float]:
+def _probabilities_while_learning(keeper: Keeper, mail: list[Submission]) -> list[float]:
     arrays = {name: array.copy() for name, array in keeper.update().arrays.items()}
     model = registry.restore_learner(keeper.config.model, arrays)
     return [
-        probability_of(model.learn(read_message(raw, Site()).document, is_spam).log_odds_before)
-        for raw, is_spam in mail
+        probability_of(
+            model.learn(read_message(each.raw, Site()).document, each.is_spam).log_odds_before
+        )
+        for each in mail
     ]
 
 
-def _flagged(mail: list[Lesson], probabilities: list[float], threshold: float = _TAG) -> str:
+def _flagged(mail: list[Submission], probabilities: list[float], threshold: float = _TAG) -> str:
     hits: dict[bool, list[bool]] = {False: [], True: []}
     for lesson, probability in zip(mail, probabilities, strict=True):
         hits[lesson.is_spam].append(probability >= threshold)
@@ -65,17 +68,19 @@ def _flagged(mail: list[Lesson], probabilities: list[float], threshold: float = 
     return f"{ham:.2%}; {spam:.0%}"
 
 
-def _of_class(mail: list[Lesson], is_spam: bool) -> list[Lesson]:
+def _of_class(mail: list[Submission], is_spam: bool) -> list[Submission]:
     return [lesson for lesson in mail if lesson.is_spam == is_spam]
 
 
-def _earlier_and_later(mail: list[Lesson], count: int) -> tuple[list[Lesson], list[Lesson]]:
+def _earlier_and_later(
+    mail: list[Submission], count: int
+) -> tuple[list[Submission], list[Submission]]:
     """Both hold the same mix, since a corpus may have little of one class at one end."""
     mixed = interleaved(_of_class(mail, True), _of_class(mail, False))
     return mixed[:count], mixed[count:]
 
 
-def order(mail: list[Lesson]) -> Rows:
+def order(mail: list[Submission]) -> Rows:
     """Half is taught. Ham tagged; spam tagged, in the other half"""
     earlier, later = _earlier_and_later(mail, len(mail) // 2)
     ham, spam = _of_class(earlier, False), _of_class(earlier, True)
@@ -90,13 +95,13 @@ def order(mail: list[Lesson]) -> Rows:
             yield name, _flagged(later, _probabilities(keeper, later))
 
 
-def gate(mail: list[Lesson]) -> Rows:
+def gate(mail: list[Submission]) -> Rows:
     """The batch sizes that are stopped, of 20, 100 and 500"""
     for count in (200, 2000):
         known, new = _earlier_and_later(mail, count)
         with _taught(known) as keeper:
             scored = zip(new, _probabilities(keeper, new), strict=True)
-            swapped = [Lesson(raw, not is_spam) for raw, is_spam in new]
+            swapped = [Submission(each.raw, not each.is_spam) for each in new]
             batches = {
                 "right": new,
                 "right, spam alone": _of_class(new, True),
@@ -113,7 +118,7 @@ def gate(mail: list[Lesson]) -> Rows:
                 yield f"{count:,} known; {name}", ", ".join(stopped) or "none"
 
 
-def _is_stopped(keeper: Keeper, batch: list[Lesson]) -> bool:
+def _is_stopped(keeper: Keeper, batch: list[Submission]) -> bool:
     with keeper.bulk_lock():
         try:
             check_batch(keeper.journal, stage_batch(keeper, batch, Author("benchmark"))[0], silent)
@@ -122,7 +127,7 @@ def _is_stopped(keeper: Keeper, batch: list[Lesson]) -> bool:
     return False
 
 
-def advice(mail: list[Lesson]) -> Rows:
+def advice(mail: list[Submission]) -> Rows:
     """Advice for 0.5%. Ham; spam that reaches the threshold"""
     for share in (0.5, 0.7, 0.9, 1):
         cut = int(share * len(mail))
@@ -136,7 +141,7 @@ def advice(mail: list[Lesson]) -> Rows:
                 yield f"The last {1 - share:.0%}, {name}", _flagged(later, probabilities, threshold)
 
 
-def ageing(mail: list[Lesson]) -> Rows:
+def ageing(mail: list[Submission]) -> Rows:
     """Three quarters are taught. Ham tagged; spam tagged, in the rest"""
     earlier, later = _earlier_and_later(mail, 3 * len(mail) // 4)
     for divisor in (1, 2, 4, 8):
@@ -145,7 +150,7 @@ def ageing(mail: list[Lesson]) -> Rows:
             yield f"The newest {1 / divisor:.0%}", _flagged(later, _probabilities(keeper, later))
 
 
-_PARTS: dict[str, Callable[[list[Lesson]], Rows]] = {
+_PARTS: dict[str, Callable[[list[Submission]], Rows]] = {
     part.__name__: part for part in (order, gate, advice, ageing)
 }
 
@@ -158,7 +163,7 @@ def main(corpora: list[Corpus], only: tuple[str, ...]) -> None:
         columns = {}
         for corpus in corpora:
             report.progress(f"{name} on {corpus.name}")
-            mail = [Lesson(entry.path.read_bytes(), entry.is_spam) for entry in corpus.entries]
+            mail = [Submission(entry.path.read_bytes(), entry.is_spam) for entry in corpus.entries]
             columns[corpus.name] = dict(_PARTS[name](mail))
         report.print_columns(name.capitalize(), _PARTS[name].__doc__ or "", columns)
 

@@ -26,7 +26,7 @@ from benchmarks.machine import program, scratch
 from benchmarks.peers import rspamd
 from nbmilter.config.schema import Config
 from nbmilter.learning.keeper import Keeper
-from nbmilter.learning.teaching import Lesson, learn
+from nbmilter.learning.teaching import Submission, learn
 from nbmilter.learning.undo import undo_user
 from nbmilter.mail.header import message_header
 from nbmilter.mail.origin import read_origin
@@ -93,12 +93,12 @@ def _ours(trial: _Trial) -> dict[str, str]:
     counts: Counter[str] = Counter()
     with scratch(in_memory=True) as folder, Journal(folder) as journal:
         keeper, admin = Keeper(Config(state_dir=folder), journal), Author("benchmark")
-        lessons = [Lesson(entry.path.read_bytes(), entry.is_spam) for entry in trial.taught]
+        lessons = [Submission(entry.path.read_bytes(), entry.is_spam) for entry in trial.taught]
         learn(keeper, lessons, admin, force=True)
         usual = _tagged(keeper, trial.other_mail, _BYSTANDER)
         for moved, *issues in trial.newsletters:
             before = _tagged(keeper, issues, _BYSTANDER)
-            move = Lesson(moved.path.read_bytes(), moved.is_spam)
+            move = Submission(moved.path.read_bytes(), moved.is_spam)
             learn(keeper, [move], Author("spamd", _MOVER), force=False)
             counts["issues"] += len(issues)
             counts["before"] += before.sum()

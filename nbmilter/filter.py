@@ -15,7 +15,6 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import Keeper, current_snapshot
 from nbmilter.learning.progress import Progress, silent
-from nbmilter.mail.sources import why_not_mail
 from nbmilter.policy import Action, Category, Envelope
 from nbmilter.scanner import Scan, Scanner, ServedModel
 from nbmilter.store.database import KeptOpen
@@ -99,11 +98,9 @@ class Filter:
         raw, author = _as_bytes(raw), _author(user)
         if not isinstance(spam, bool):
             raise TypeError(f"spam must be True or False, not {spam!r}")
-        if reason := why_not_mail(raw):
-            raise UserError(f"nothing was learned, because this is {reason}")
+        given = [teaching.Submission(raw, spam)]
         with self.keeper() as keeper:
-            summary = teaching.learn(keeper, [teaching.Lesson(raw, spam)], author, force=False)
-        return summary.changed > 0
+            return teaching.learn(keeper, given, author, force=False).changed > 0
 
     def forget(self, raw: bytes, user: str | None = None) -> bool:
         """Withdraw that user's vote or, as the admin, everyone's. False if there was none."""

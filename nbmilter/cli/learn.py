@@ -16,9 +16,10 @@ from nbmilter.errors import UserError
 from nbmilter.learning import teaching
 from nbmilter.learning.progress import tracked
 from nbmilter.learning.status import Status, read_status
-from nbmilter.learning.teaching import Lesson, Summary, UserLesson
+from nbmilter.learning.teaching import Submission, Summary
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.mail.forgettable import Forgettable
+from nbmilter.mail.marks import is_tagged
 from nbmilter.mail.selection import select
 from nbmilter.mail.tally import FolderTally, Taken, Tally
 from nbmilter.mailboxes import nightly
@@ -67,14 +68,13 @@ def learn_command(
         )
     mail_options.check_sources(spam, ham, attached)
     tally = Tally()
-    given = itertools.chain(
-        _from_corpora(corpus, tally), select(spam, ham, tally, attached=attached)
-    )
+    files = select(spam, ham, tally, attached=attached)
+    given = itertools.chain(_from_corpora(corpus, tally), map(_submission, files))
     if dry_run:
         with progress_bars() as progress:
             if server:
                 votes = nightly.preview(server, config, tally, progress, reread=reread)
-                given = itertools.chain(given, votes)
+                given = itertools.chain(given, map(_submission, votes))
             for _ in tracked(given, "Reading", progress):
                 pass
         _report_dry_run(tally, server, as_json)
@@ -83,8 +83,8 @@ def learn_command(
     with open_keeper(config) as keeper, contextlib.ExitStack() as stack:
         if server:
             run = nightly.new_votes(server, keeper, tally, reread=reread)
-            given = itertools.chain(given, stack.enter_context(run))
-        summary = teaching.learn(keeper, map(_lesson, given), author, force=force)
+            given = itertools.chain(given, map(_submission, stack.enter_context(run)))
+        summary = teaching.learn(keeper, given, author, force=force)
         _require_mail(tally, server)
     outcome = (
         f"Learned {summary.spam} spam and {summary.ham} ham "
@@ -113,15 +113,16 @@ def forget_command(
     _report(summary, outcome, messages.tally, config, as_json)
 
 
-def _from_corpora(paths: Iterable[Path], tally: Tally) -> Iterator[Taken]:
+def _from_corpora(paths: Iterable[Path], tally: Tally) -> Iterator[Submission]:
     for path in paths:
-        yield from itertools.starmap(tally.begin(str(path)).take, read_corpus(path))
+        for taken in itertools.starmap(tally.begin(str(path)).take, read_corpus(path)):
+            yield Submission(taken.raw, taken.is_spam, is_corpus_text=True)
 
 
-def _lesson(taken: Taken) -> Lesson | UserLesson:
-    if taken.user is None:
-        return Lesson(taken.raw, taken.is_spam)
-    return UserLesson(taken.raw, taken.is_spam, taken.user)
+def _submission(taken: Taken) -> Submission:
+    # Mail that lies where the filter put it was read, but not moved.
+    is_move = taken.user is not None and is_tagged(taken.raw) != taken.is_spam
+    return Submission(taken.raw, taken.is_spam, taken.user, is_move)
 
 
 def _require_mail(tally: Tally, server: Request | None) -> None:

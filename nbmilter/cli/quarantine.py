@@ -153,13 +153,13 @@ def _learn_as_ham(config: Config, names: tuple[str, ...]) -> None:
     """First, since a released message is gone. A wrong name is left for the release to report."""
     # Slow to import, and only this option needs them.
     from nbmilter.cli.training import current_author, open_keeper
-    from nbmilter.learning.teaching import Lesson, learn
+    from nbmilter.learning.teaching import Submission, learn
 
-    def lessons() -> Iterator[Lesson]:
+    def lessons() -> Iterator[Submission]:
         catalogue = Quarantine(config.state_dir).catalogue()
         for name in dict.fromkeys(names):
             with contextlib.suppress(UserError, FileNotFoundError):
-                yield Lesson(catalogue.find(name).read(), False)
+                yield Submission(catalogue.find(name).read(), False)
 
     with open_keeper(config) as keeper:
         summary = learn(keeper, lessons(), current_author(), force=True)

@@ -8,7 +8,7 @@ from nbmilter.daemon.link import Parent
 from nbmilter.daemon.noting import Noter
 from nbmilter.learning.automatic import AutomaticLesson, lesson_in, record_automatic
 from nbmilter.learning.teaching import (
-    Lesson,
+    Submission,
     as_voter,
     lesson_identity,
     record_corrections,
@@ -74,5 +74,5 @@ class Teacher:
             if is_spam is None:
                 summary = record_forgetting(journal, [lesson_identity(raw, scanner.site)], author)
             else:
-                summary = record_corrections(journal, scanner, [Lesson(raw, is_spam)], author)
+                summary = record_corrections(journal, scanner, [Submission(raw, is_spam)], author)
         return summary.changed > 0

@@ -13,6 +13,7 @@ from nbmilter.frontends.capacity import LimitReached
 from nbmilter.frontends.listener import Connection, Listener, is_within, last_words
 from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message
 from nbmilter.mail import editing
+from nbmilter.mail.sources import NotMail
 from nbmilter.policy import Envelope, Verdict
 
 _REQUEST_SECONDS = 0.5
@@ -152,14 +153,14 @@ class _Session(asyncio.Protocol):
         if not is_within(peer, settings.learn_clients):
             raise codec.BadRequest(f"{peer} is not in spamd.learn_clients", codec.EX_NOPERM)
         is_spam, raw = codec.read_lesson(request), self._take_message(request)
-        if not raw.strip():
-            raise codec.BadRequest("the message is empty", codec.EX_DATAERR)
         self._begin(self._teach(raw, is_spam, request.fields.get("user")))
 
     async def _teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> None:
         try:
             async with asyncio.timeout(_LESSON_SECONDS):
                 has_changed = await self._service.teach(raw, is_spam, user)
+        except NotMail as error:
+            self._respond(self._failure(codec.BadRequest(str(error), codec.EX_DATAERR)))
         except Exception as error:
             self._service.report_error("learn", f"spamd: {error!r}")
             self._respond(codec.failure(codec.EX_TEMPFAIL, "the lesson could not be stored"))

@@ -28,7 +28,9 @@ class AutomaticLesson(NamedTuple):
 def lesson_in(config: Config, scan: Scan, envelope: Envelope) -> AutomaticLesson | None:
     """What a message that was just filtered has to teach."""
     own, verdict = scan.own_log_odds, scan.verdict
-    if scan.message is None or scan.assessment is None or scan.message.is_gtube:
+    if scan.message is None or scan.assessment is None:
+        return None
+    if scan.message.is_gtube or not scan.message.is_mail:
         return None
     if policy.trapped(config, envelope):
         return AutomaticLesson(scan.message, True, "trap")

@@ -15,8 +15,8 @@ from nbmilter.learning.keeper import LARGE_BATCH, Keeper
 from nbmilter.learning.progress import tracked
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.mail.document import Message, Site
-from nbmilter.mail.marks import is_tagged
 from nbmilter.mail.reader import arrival_time, read_message, read_messages
+from nbmilter.mail.sources import NotMail, why_not_mail
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, decide, user_key
 from nbmilter.scanner import Scanner, ServedModel, site_of
@@ -29,17 +29,22 @@ from nbmilter.store.texts import pack_text
 _DOCUMENTS_PER_COMMIT = 100
 
 
-class Lesson(NamedTuple):
-    raw: bytes
-    is_spam: bool
-
-
-class UserLesson(NamedTuple):
-    """A lesson that was found in this user's mailbox. It is their vote, whoever hands it in."""
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """A message with a label, as a teacher hands it in. Raises NotMail if it is no message."""
 
     raw: bytes
     is_spam: bool
-    user: str
+    user: str | None = None
+    """In whose mailbox it was found. It is then their vote, whoever hands it in."""
+    is_move: bool = False
+    """Whether `user` filed it there. What a user hands in themselves is always a move."""
+    is_corpus_text: bool = False
+    """A corpus may hold texts without a header. Everything else must be mail."""
+
+    def __post_init__(self) -> None:
+        if not self.is_corpus_text and (reason := why_not_mail(self.raw)):
+            raise NotMail(f"nothing was learned, because this is {reason}")
 
 
 class _Reading(NamedTuple):
@@ -75,10 +80,10 @@ def as_voter(config: Config, author: Author) -> Author:
 
 
 def learn(
-    keeper: Keeper, lessons: Iterable[Lesson | UserLesson], author: Author, *, force: bool
+    keeper: Keeper, submissions: Iterable[Submission], author: Author, *, force: bool
 ) -> Summary:
-    """Learn all of the lessons or none, and publish the model."""
-    remaining = iter(lessons)
+    """Learn all of the submissions or none, and publish the model."""
+    remaining = iter(submissions)
     first = list(itertools.islice(remaining, LARGE_BATCH))
     if len(first) == LARGE_BATCH:
         return _learn_in_bulk(keeper, itertools.chain(first, remaining), author, force)
@@ -89,10 +94,10 @@ def learn(
 
 
 def record_corrections(
-    journal: Journal, scanner: Scanner, lessons: Sequence[Lesson | UserLesson], author: Author
+    journal: Journal, scanner: Scanner, submissions: Sequence[Submission], author: Author
 ) -> Summary:
     """Commit a few votes at once. Their lessons get weights when the model next catches up."""
-    read = _read(lessons, scanner.config, author)
+    read = _read(submissions, scanner.config, author)
     readings = [reading for _, reading in read]
     mistaken = {
         message.identity
@@ -118,12 +123,12 @@ def _is_called_spam(scanner: Scanner, message: Message) -> bool:
 
 
 def _learn_in_bulk(
-    keeper: Keeper, lessons: Iterator[Lesson | UserLesson], author: Author, force: bool
+    keeper: Keeper, submissions: Iterator[Submission], author: Author, force: bool
 ) -> Summary:
     journal = keeper.journal
     with keeper.bulk_lock():
         try:
-            batch, summary = stage_batch(keeper, lessons, author)
+            batch, summary = stage_batch(keeper, submissions, author)
             if len(batch) >= LARGE_BATCH and not force:
                 gate.check_batch(journal, batch, keeper.progress)
             if batch:
@@ -137,14 +142,14 @@ def _learn_in_bulk(
 
 
 def stage_batch(
-    keeper: Keeper, lessons: Iterable[Lesson | UserLesson], author: Author
+    keeper: Keeper, submissions: Iterable[Submission], author: Author
 ) -> tuple[list[Entry], Summary]:
-    """Store the lessons' text, and return those that are news. The caller holds the bulk lock.
+    """Store the messages' text, and return the votes that are news. The caller holds the bulk lock.
 
     Transactions are short, so that memory stays small and corrections get their turn.
     """
     staged: list[Entry] = []
-    given, now = tracked(lessons, "Reading", keeper.progress), time.time()
+    given, now = tracked(submissions, "Reading", keeper.progress), time.time()
     readings = parallel.map_in_batches(
         lambda batch: [reading for _, reading in _read(batch, keeper.config, author)],
         given,
@@ -157,26 +162,24 @@ def stage_batch(
 
 
 def _read(
-    lessons: Sequence[Lesson | UserLesson], config: Config, author: Author
+    submissions: Sequence[Submission], config: Config, author: Author
 ) -> list[tuple[Message, _Reading]]:
-    raws = [unwrap_report(lesson.raw) for lesson in lessons]
-    read = zip(lessons, raws, read_messages(raws, site_of(config)), strict=True)
+    raws = [unwrap_report(each.raw) for each in submissions]
+    read = zip(submissions, raws, read_messages(raws, site_of(config)), strict=True)
     return [(message, _reading(each, raw, message, config, author)) for each, raw, message in read]
 
 
 def _reading(
-    lesson: Lesson | UserLesson, raw: bytes, message: Message, config: Config, author: Author
+    given: Submission, raw: bytes, message: Message, config: Config, author: Author
 ) -> _Reading:
     arrived = arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
         arrived = 0.0  # Replayed first, in an order that does not depend on when it was taught.
     is_move = author.teacher == "user" and bool(author.user)
-    if isinstance(lesson, UserLesson):
-        author = Author(author.origin, lesson.user, is_user=True)
-        # Mail that lies where the filter put it was read, but not moved.
-        is_move = is_tagged(lesson.raw) != lesson.is_spam
+    if given.user is not None:
+        author, is_move = Author(author.origin, given.user, is_user=True), given.is_move
     text, voter = pack_text(message), as_voter(config, author)
-    return _Reading(message.identity, text, lesson.is_spam, arrived, voter, is_move)
+    return _Reading(message.identity, text, given.is_spam, arrived, voter, is_move)
 
 
 def _stage(

@@ -73,6 +73,8 @@ class Message:
     message_id: str
     is_gtube: bool
     origin: Origin = _NOBODY
+    is_mail: bool = True
+    """Anything can be scored, but only mail is learned."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ MAX_HEADER_BYTES = 16 * 2**20
 """What follows this much header is read as the body."""
 MAX_VALUE_BYTES = 16_000
 _MAX_SEARCHED_AGAIN = 2**18
+_MAIL_FIELDS = (b"from", b"received", b"subject", b"message-id", b"return-path")
 
 # Like Postfix, take the first line that is no header field as the start of the body.
 _NAME = rb"[!-9;-~]{1,200}+[ \t]{0,20}+:"
@@ -39,6 +40,10 @@ class Header:
     def find_all(self, fields: re.Pattern[bytes]) -> list[tuple[bytes, bytes]]:
         """Names and values in lower case, for a pattern that `fields_pattern` made."""
         return fields.findall(self._lowered, 0, _MAX_SEARCHED_AGAIN)
+
+    def is_of_mail(self) -> bool:
+        """Whether it has a field which only mail has."""
+        return any(map(self.get, _MAIL_FIELDS))
 
     def count(self, name: bytes) -> int:
         return self._lowered.count(b"\n%b:" % name)

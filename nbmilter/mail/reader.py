@@ -73,6 +73,7 @@ def _message(
         normalise(header.get(b"message-id").decode(errors="replace"), MAX_MESSAGE_ID),
         body.has_gtube or raw.find(_GTUBE, start, start + _SEARCHED_FOR_GTUBE) >= 0,
         origin,
+        header.is_of_mail(),
     )
 
 

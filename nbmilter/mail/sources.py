@@ -31,7 +31,6 @@ _DBOX_START = re.compile(rb"[12] M[0-9a-f]+ C[0-9a-f]+\s")
 _EMLX_LENGTH = re.compile(rb"(\d{1,10}) *\r?\n")
 _EMLX_END = re.compile(rb"\s*(?:<\?xml|<plist|\Z)")
 _EDITORS_PREFIX = re.compile(rb"\xef\xbb\xbf[\r\n]*|[\r\n]+")
-_MAIL_FIELDS = (b"from", b"received", b"subject", b"message-id", b"return-path")
 _OUTLOOK_SIGNATURES = (b"\xd0\xcf\x11\xe0", b"!BDN")
 
 
@@ -53,6 +52,10 @@ class Unreadable(UserError):
     def __init__(self, path: str, reason: str) -> None:
         super().__init__(f"{path} is {reason}")
         self.reason = reason
+
+
+class NotMail(UserError):
+    """What was handed in to be learned is something else."""
 
 
 class NeedsDovecot(Unreadable):
@@ -183,9 +186,7 @@ def _whole_message(path: str, pending: bytearray, blocks: Iterator[bytes]) -> St
 
 
 def is_mail(raw: bytes) -> bool:
-    """Whether it starts with a header that has a field which only mail has."""
-    header = message_header(raw)
-    return b"\n" in raw and any(header.get(name) for name in _MAIL_FIELDS)
+    return b"\n" in raw and message_header(raw).is_of_mail()
 
 
 def why_not_mail(raw: bytes) -> str | None:

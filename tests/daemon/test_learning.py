@@ -1,6 +1,7 @@
 """What the daemon learns by itself, and what it says of its own model."""
 
 import json
+import random
 import subprocess
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from nbmilter.learning.automatic import AutomaticLesson
 from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
 from nbmilter.store.journal import Head
+from tests.faults.straight import ask_spamd
 from tests.support.daemon import Daemon, wait_until
 from tests.support.mail import make_message, train, write_messages
 from tests.support.requirements import need_program
@@ -28,6 +30,14 @@ def daemon(tmp_path_factory):
 def spamc(daemon, raw, *options):
     command = [need_program("spamc"), "-d", "127.0.0.1", "-p", str(daemon.ports["spamd"])]
     return subprocess.run([*command, *options], input=raw, capture_output=True).stdout
+
+
+def test_spamc_cannot_teach_what_is_not_mail(daemon):
+    for junk in (b"", random.Random(1).randbytes(2000)):
+        answer = ask_spamd(daemon.ports["spamd"], "TELL", junk, "Set: local", "Message-class: spam")
+        assert answer.startswith(b"SPAMD/1.1 65 nothing was learned, because this is not mail")
+    assert b"un/learned" not in spamc(daemon, junk, "-L", "spam")
+    assert daemon.json("status")["spam_messages"] == 60
 
 
 def test_each_kind_of_teacher_is_counted_and_self_teaching_stays_out_of_the_history(daemon):

@@ -184,9 +184,8 @@ def test_tell_is_answered_after_the_client_stops_sending(frontends):
         (b"CHECK SPAMC/1.5\r\nCompress: zlib\r\n\r\n" + zlib.compress(SPAM)[:-8], 65),
         (b"CHECK SPAMC/1.5\r\nCompress: zlib\r\n\r\n" + zlib.compress(bytes(2**22)), 75),
         (b"TELL SPAMC/1.5\r\nSet: local\r\n\r\n" + SPAM, 76),
-        (b"TELL SPAMC/1.5\r\nSet: local\r\nMessage-class: ham\r\n\r\n", 65),
     ],
-    ids=["verb", "length", "short", "head", "zlib", "cut zlib", "inflated", "no class", "empty"],
+    ids=["verb", "length", "short", "head", "zlib", "cut zlib", "inflated", "no class"],
 )
 def test_bad_request_gets_an_exit_code(frontends, request_bytes, status):
     frontends.configure(spamd={"allow_learn": True}, limits={"message_size": "1M"})

@@ -3,7 +3,7 @@ from scipy.stats import beta
 
 from nbmilter.config.schema import ModelSettings
 from nbmilter.learning.advice import TooLittleHam, advise, upper_bound
-from nbmilter.learning.teaching import Lesson
+from nbmilter.learning.teaching import Submission
 from nbmilter.mail.corpus import read_corpus
 from tests.support.requirements import need_corpus
 from tests.support.site import LocalSite
@@ -33,7 +33,7 @@ def test_a_classifier_that_retrains_is_judged_on_lessons_it_has_not_seen(trained
 
 
 def test_the_promise_holds_on_later_mail(site):
-    mail = [Lesson(each.raw, each.is_spam) for each in read_corpus(need_corpus("csdmc"))]
+    mail = [Submission(each.raw, each.is_spam) for each in read_corpus(need_corpus("csdmc"))]
     site.learn(mail[:2500])
     advice = advise(site.keeper, 0.005)
     assert advice.false_positive_bound <= 0.005

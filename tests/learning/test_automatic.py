@@ -47,6 +47,13 @@ def test_sure_verdicts_become_lessons_in_one_version_and_go_as_a_whole(auto):
     assert (auto.journal.counts(), auto.scores()) == ((40, 40), before)
 
 
+def test_not_even_a_trap_teaches_what_is_not_mail(auto):
+    body = make_message(100, True).partition(b"\r\n\r\n")[2]
+    receive(auto, [body, bytes(range(256))])
+    receive(auto, [body, bytes(range(256))], recipients=(TRAP,))
+    assert auto.journal.counts() == (40, 40)
+
+
 def test_a_persons_vote_beats_them_before_or_after(auto):
     auto.vote("ann", 101, False)
     receive(auto, [make_message(100, True), make_message(101, True)])

@@ -7,7 +7,7 @@ import pytest
 from nbmilter.config.schema import ModelSettings, Thresholds
 from nbmilter.learning import undo
 from nbmilter.learning.self_check import check_lessons
-from nbmilter.learning.teaching import Lesson
+from nbmilter.learning.teaching import Submission
 from nbmilter.mail.corpus import read_corpus
 from tests.support.requirements import need_corpus
 from tests.support.site import ADMIN, LocalSite
@@ -17,7 +17,7 @@ _TAUGHT = 1500
 
 @pytest.fixture(scope="module")
 def mail():
-    found = [Lesson(each.raw, each.is_spam) for each in read_corpus(need_corpus("csdmc"))]
+    found = [Submission(each.raw, each.is_spam) for each in read_corpus(need_corpus("csdmc"))]
     random.Random(1).shuffle(found)
     return found[: _TAUGHT + 900]
 
@@ -55,7 +55,9 @@ def test_a_hundred_wrong_lessons_do_little_harm(site, mail, is_spam, teacher):
     raws = untaught(mail, is_spam)
     before = share_tagged(site, raws[100:])
     for raw in raws[:100]:
-        site.vote(teacher, raw, not is_spam) if teacher else site.learn([Lesson(raw, not is_spam)])
+        site.vote(teacher, raw, not is_spam) if teacher else site.learn(
+            [Submission(raw, not is_spam)]
+        )
     after = [share_tagged(site, raws[100:])]
     site.keeper.reweigh()
     after.append(share_tagged(site, raws[100:]))
@@ -90,7 +92,7 @@ def test_three_users_stop_a_mailing_that_scored_as_sure_ham_unless_one_wants_it(
 def test_a_decline_is_noticed_and_its_cause_is_named(site, mail):
     assert not check_lessons(site.journal, site.keeper.update()).has_declined
     site.vote("ann", untaught(mail, True)[0], True)
-    site.learn([Lesson(raw, True) for raw in untaught(mail, False)[:60]], force=True)
+    site.learn([Submission(raw, True) for raw in untaught(mail, False)[:60]], force=True)
     health = check_lessons(site.journal, site.keeper.update())
     assert (health.has_declined, health.cure) == (True, f"nbmilter model undo {site.version}")
     undo.undo_batch(site.keeper, site.version, ADMIN)
@@ -98,7 +100,7 @@ def test_a_decline_is_noticed_and_its_cause_is_named(site, mail):
 
 
 def test_a_site_with_almost_no_spam_learns_its_first(tmp_path):
-    mail = [Lesson(each.raw, each.is_spam) for each in read_corpus(need_corpus("list-2020"))]
+    mail = [Submission(each.raw, each.is_spam) for each in read_corpus(need_corpus("list-2020"))]
     site = LocalSite(tmp_path, model=ModelSettings())
     site.learn(mail[:300])
     spam = [lesson.raw for lesson in mail[300:] if lesson.is_spam][-200:]

@@ -8,7 +8,7 @@ from nbmilter.config.schema import ModelSettings, Thresholds
 from nbmilter.errors import UserError
 from nbmilter.learning import teaching
 from nbmilter.learning.gate import HarmfulBatch
-from nbmilter.learning.teaching import Lesson
+from nbmilter.learning.teaching import Submission
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.store.snapshot import SNAPSHOT_NAME
 from tests.support.mail import make_message
@@ -69,7 +69,7 @@ def test_forgetting_restores_every_score(site, ham_known):
 def test_the_delivered_copy_is_the_same_message(trained):
     added = b"Return-Path: <a@example.net>\nDelivered-To: u@example.org\nX-Spam-Flag: YES\n"
     delivered = added + make_message(3, True).replace(b"\r\n", b"\n")
-    assert trained.learn([Lesson(delivered, True)]).unchanged == 1
+    assert trained.learn([Submission(delivered, True)]).unchanged == 1
 
 
 def test_a_batch_that_fails_midway_leaves_nothing(trained):
@@ -143,13 +143,13 @@ def test_another_classifier_is_built_from_the_journal_and_going_back_is_exact(tr
 
 
 def test_mistakes_are_counted(trained):
-    trained.learn([Lesson(PROBES[0], False), Lesson(PROBES[3], False)])
+    trained.learn([Submission(PROBES[0], False), Submission(PROBES[3], False)])
     info = trained.keeper.update().info
     assert (info.false_positives, info.false_negatives) == (1, 0)
 
 
 def test_the_gate_stops_swapped_labels_unless_forced(trained):
-    swapped = [Lesson(raw, not is_spam) for raw, is_spam in both_classes(range(100, 140))]
+    swapped = [Submission(each.raw, not each.is_spam) for each in both_classes(range(100, 140))]
     before = trained.scores(), trained.version
     with pytest.raises(HarmfulBatch, match="--force"):
         trained.learn(swapped)
@@ -159,7 +159,7 @@ def test_the_gate_stops_swapped_labels_unless_forced(trained):
 
 def test_the_gate_stops_the_same_mail_with_swapped_labels(trained):
     with pytest.raises(HarmfulBatch):
-        trained.learn([Lesson(raw, not is_spam) for raw, is_spam in both_classes(range(40))])
+        trained.learn([Submission(each.raw, not each.is_spam) for each in both_classes(range(40))])
 
 
 def test_the_gate_passes_good_batches_and_any_correction(trained):
@@ -178,7 +178,7 @@ def test_files_are_private_and_belong_to_the_folders_owner(tmp_path):
 
 
 def test_spam_taught_without_ham_does_not_condemn_the_sites_language(site):
-    mail = [Lesson(each.raw, each.is_spam) for each in read_corpus(need_corpus("chinese"))]
+    mail = [Submission(each.raw, each.is_spam) for each in read_corpus(need_corpus("chinese"))]
     site.learn([lesson for lesson in mail if lesson.is_spam][:200])
     verdicts = site.verdicts([lesson.raw for lesson in mail if not lesson.is_spam][:500])
     assert site.model == "starter"

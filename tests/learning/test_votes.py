@@ -5,7 +5,7 @@ import pytest
 
 from nbmilter.errors import UserError
 from nbmilter.learning import teaching, undo
-from nbmilter.learning.teaching import UserLesson
+from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
 from nbmilter.store.backup import write_backup
 from nbmilter.store.journal import Author
@@ -103,7 +103,7 @@ def test_undo_since_brings_back_the_earlier_vote(trained):
 def test_a_batch_of_many_users_keeps_each_vote_through_a_backup(trained, tmp_path):
     trained.vote("cy", 100, False)
     trained.learn(
-        [UserLesson(make_message(n, True), True, user) for n in range(100, 120) for user in "ab"]
+        [Submission(make_message(n, True), True, user) for n in range(100, 120) for user in "ab"]
     )
     assert trained.journal.counts() == (59, 40)
     write_backup(trained.journal, tmp_path / "backup")

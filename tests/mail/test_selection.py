@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nbmilter.errors import UserError
-from nbmilter.learning.teaching import Lesson
+from nbmilter.learning.teaching import Submission
 from nbmilter.mail.attached import attached_messages
 from nbmilter.mail.folders import Role, levels_of, name_on_disk, role_of
 from nbmilter.mail.selection import given_as_both, select
@@ -205,6 +205,8 @@ def test_garbage_that_the_first_release_learned_can_be_forgotten(tmp_path):
     names = ["maildir-encrypted", "maildir-lz4-or-bzip2", "dovecot-dbox", "apple-mail"]
     files = [path for name in names for path in (STORES / name).rglob("*") if path.is_file()]
     contents = filter(None, map(Path.read_bytes, files))
-    LocalSite(site.state_dir).learn([Lesson(raw, True) for raw in contents])
+    LocalSite(site.state_dir).learn(
+        [Submission(raw, True, is_corpus_text=True) for raw in contents]
+    )
     assert site.json("forget", *(STORES / name for name in names))["forgotten"] == 7
     assert site.counts() == (0, 0)

@@ -12,7 +12,7 @@ import nbmilter
 from nbmilter import cli
 from nbmilter.config.loader import load_config
 from nbmilter.learning.recipe import starter_snapshot
-from nbmilter.learning.teaching import Lesson, record_corrections
+from nbmilter.learning.teaching import Submission, record_corrections
 from nbmilter.scanner import Scanner, ServedModel
 from nbmilter.store.journal import Author, Journal
 from tests.support.mail import make_message, write_messages
@@ -95,7 +95,7 @@ def test_it_sees_a_lesson_that_the_trainer_has_yet_to_weigh(spam_filter, config,
     assert spam_filter.scan(HAM).verdict == "ham"
     scanner = Scanner(load_config(config), ServedModel(starter_snapshot()))
     with Journal(tmp_path / "state") as journal:
-        record_corrections(journal, scanner, [Lesson(HAM, True)], Author("cli"))
+        record_corrections(journal, scanner, [Submission(HAM, True)], Author("cli"))
     assert spam_filter.scan(HAM).verdict == "spam"
 
 

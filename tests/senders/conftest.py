@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from nbmilter.config.schema import AuthenticationSettings
-from nbmilter.learning.teaching import Lesson
+from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scanner, ServedModel
 from nbmilter.scanner.identification import outbound_facts
@@ -24,7 +24,7 @@ class Office(LocalSite):
         return Scanner(self.config, ServedModel(self.keeper.held()))
 
     def teach_ham(self, *raws):
-        self.learn([Lesson(raw, False) for raw in raws])
+        self.learn([Submission(raw, False) for raw in raws])
 
     def receive(self, raw, *recipients):
         envelope = Envelope("x@example.net", recipients or ("user@example.org",), "192.0.2.1")
@@ -50,7 +50,7 @@ class Office(LocalSite):
 def taught_state(tmp_path_factory):
     office = Office(tmp_path_factory.mktemp("office"))
     invoices = [letter("billing@timber.example", "pass") for _ in range(4)]
-    office.learn(both_classes(range(150)) + [Lesson(raw, False) for raw in invoices])
+    office.learn(both_classes(range(150)) + [Submission(raw, False) for raw in invoices])
     office.journal.close()
     return office.config.state_dir
 

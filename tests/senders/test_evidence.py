@@ -11,7 +11,7 @@ from nbmilter.config.schema import (
     PolicySettings,
     Thresholds,
 )
-from nbmilter.learning.teaching import Lesson
+from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
 from nbmilter.store.correspondents import Correspondents
 from tests.support.letters import letter, through
@@ -52,7 +52,7 @@ def test_a_failure_alone_is_no_proof(office):
 
 
 def test_forgetting_the_lessons_forgets_the_habit(office):
-    taught = [Lesson(letter(VENDOR, "pass"), False) for _ in range(2)]
+    taught = [Submission(letter(VENDOR, "pass"), False) for _ in range(2)]
     office.learn(taught)
     assert office.verdict(letter(VENDOR, "fail")) == "spam"
     office.forget(taught)

@@ -10,7 +10,8 @@ from click.testing import CliRunner
 from nbmilter.cli import nbmilter
 from nbmilter.config.schema import AuthenticationSettings, Thresholds
 from nbmilter.learning import teaching, undo
-from nbmilter.learning.teaching import Lesson, UserLesson
+from nbmilter.learning.teaching import Submission
+from nbmilter.mail.marks import is_tagged
 from nbmilter.store import members
 from nbmilter.store.backup import write_backup
 from nbmilter.store.members import Members
@@ -49,7 +50,7 @@ def test_the_site_learns_little_from_one_users_taste_until_another_agrees(office
         for user in users:
             office.vote(user, issue(1, field), True)
         after = office.receive(issue(2, field)).own_log_odds
-        office.forget([Lesson(issue(1, field), True)])
+        office.forget([Submission(issue(1, field), True)])
         return after - before
 
     usual = shift("X-Other", ANN)
@@ -134,7 +135,8 @@ def test_the_latest_move_wins_and_undo_takes_it_back(office):
 
 def test_a_mailbox_run_counts_only_what_was_moved(office):
     def found(raw, is_spam):
-        teaching.learn(office.keeper, [UserLesson(raw, is_spam, ANN)], ADMIN, force=False)
+        vote = Submission(raw, is_spam, ANN, is_move=is_tagged(raw) != is_spam)
+        teaching.learn(office.keeper, [vote], ADMIN, force=False)
         return office.verdict(letter(NEWS, "pass"), ANN)
 
     read = letter(NEWS, "pass")

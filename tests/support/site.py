@@ -3,7 +3,7 @@
 from nbmilter.config.schema import Config, ModelSettings
 from nbmilter.learning import teaching
 from nbmilter.learning.keeper import Keeper, current_snapshot
-from nbmilter.learning.teaching import Lesson
+from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scanner, ServedModel
 from nbmilter.store.journal import Author, Journal
@@ -15,7 +15,7 @@ PROBES = [make_message(9000 + number, number % 2 == 0) for number in range(6)]
 
 def lessons(numbers, is_spam, label=None):
     taught_as = is_spam if label is None else label
-    return [Lesson(make_message(number, is_spam), taught_as) for number in numbers]
+    return [Submission(make_message(number, is_spam), taught_as) for number in numbers]
 
 
 def both_classes(numbers):
@@ -36,7 +36,7 @@ class LocalSite:
         """As `spamc -L` does. A number stands for that made-up spam."""
         raw = make_message(message, True) if isinstance(message, int) else message
         return teaching.learn(
-            self.keeper, [Lesson(raw, is_spam)], Author("spamd", user), force=False
+            self.keeper, [Submission(raw, is_spam)], Author("spamd", user), force=False
         )
 
     def forget(self, batch):
