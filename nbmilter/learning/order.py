@@ -29,15 +29,14 @@ def replay_order(lessons: Iterable[Entry]) -> list[Entry]:
 
 
 def weighing_order(lessons: Iterable[Entry]) -> list[Entry]:
-    """The admin's batches first. The others follow as they were taught, so that each is doubted
-    by a model that knows at least what it knew then.
+    """Within each class, the admin's batches come first and the others follow as they were taught,
+    so that each is doubted by a model that knows at least what it knew then.
     """
-    batches: list[Entry] = []
-    others: list[Entry] = []
-    for lesson in lessons:
-        (batches if is_beyond_doubt(lesson) else others).append(lesson)
-    others.sort(key=lambda lesson: (lesson.taught, lesson.arrived, lesson.identity))
-    return replay_order(batches) + _classes_interleaved(others)
+
+    def place(lesson: Entry) -> tuple[float, float, bytes]:
+        return 0 if is_beyond_doubt(lesson) else lesson.taught, lesson.arrived, lesson.identity
+
+    return _classes_interleaved(sorted(lessons, key=place))
 
 
 def _classes_interleaved(lessons: Sequence[Entry]) -> list[Entry]:

@@ -21,17 +21,20 @@ from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 from nbmilter.store.starter import STARTER_REVISION, load_starter
 
 DEFAULT_SETTINGS = ClassifierSettings("weighted", DEFAULT_FEATURES)
+_WEIGHING_REVISION = 2
+"""Raise it when lessons would get other weights, so that every site rebuilds its model."""
 
 
 def own_recipe(settings: ClassifierSettings) -> Recipe:
     names = [field.name for field in dataclasses.fields(ClassifierSettings)]
     plain = ClassifierSettings(**{name: getattr(settings, name) for name in names})
-    described = json.dumps([dataclasses.asdict(plain), registry.revision(plain)], sort_keys=True)
+    revisions = registry.revision(plain), _WEIGHING_REVISION
+    described = json.dumps([dataclasses.asdict(plain), *revisions], sort_keys=True)
     return Recipe(plain, False, hashlib.sha256(described.encode()).hexdigest()[:8])
 
 
 def starter_recipe() -> Recipe:
-    scheme = f"starter{STARTER_REVISION}_{registry.revision(DEFAULT_SETTINGS)}"
+    scheme = f"starter{STARTER_REVISION}_{registry.revision(DEFAULT_SETTINGS)}_{_WEIGHING_REVISION}"
     return Recipe(DEFAULT_SETTINGS, True, scheme)
 
 
