@@ -32,9 +32,9 @@ from nbmilter.mail.header import message_header
 from nbmilter.mail.origin import read_origin
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.scoring.memory import MOVES, USER_VOTES, taught_array, vote_key
 from nbmilter.senders.moves import Move, move_key, move_numbers
 from nbmilter.store.journal import Author, Journal
-from nbmilter.store.members import MOVES, USER_VOTES, taught_array, vote_key
 from nbmilter.store.snapshot import SNAPSHOT_NAME, Snapshot, load_snapshot, publish_snapshot
 from tests.support.daemon import Daemon, wait_until
 from tests.support.letters import letter

@@ -41,8 +41,6 @@ class Credit(NamedTuple):
     is_guarded: bool = False
     """It hardly moves the features that the other class is known to have."""
     is_self_taught: bool = False
-    speaks_for_sender: bool = True
-    """It counts in the history of its From address."""
     adjusts_influence: bool = True
     """Only a fair sample of true labels can say which features deserve more influence."""
 
@@ -93,6 +91,3 @@ class GuardedLearner(Learner, Protocol):
 
     def changed_cells(self) -> Cells | None:
         """Since `note_changes`. None if that was not called, or if most of the model changed."""
-
-    def changed_members(self) -> Mapping[str, tuple[list[int], list[int]]]:
-        """By sorted array: the numbers added, and those removed, since it was restored."""

@@ -24,7 +24,6 @@ from nbmilter.classifiers.protocol import (
     Learned,
     Weight,
 )
-from nbmilter.classifiers.sender_history import Record, SenderHistory, sender_names
 from nbmilter.classifiers.weighted_evidence import strongest_phrases
 from nbmilter.classifiers.weighted_keys import HashedDocument, distinct, hashed
 from nbmilter.classifiers.weighted_lessons import COUNT_UNIT as COUNT_UNIT
@@ -45,7 +44,7 @@ from nbmilter.features.groups import (
 from nbmilter.features.hashing import Positions
 from nbmilter.mail.document import Document
 
-REVISION = 2
+REVISION = 3
 """Raise it when features or scoring change, so that snapshots are rebuilt from the journal."""
 DEFAULT_FEATURES = ("words", "ngrams")
 
@@ -89,7 +88,6 @@ _Places = tuple[Features, Positions]
 
 class _Scores(NamedTuple):
     log_odds: float
-    """Without the sender's history."""
     leanings: dict[int, float]
     passages: dict[int, list[_Passage]]
     """Both are by group, for the groups that have features."""
@@ -106,7 +104,6 @@ class WeightedBayes:
         self._kinds = features
         self._arrays = arrays
         self._log_ratios = arrays["log_ratios"]
-        self._senders = SenderHistory(arrays["sender_history"])
         self._influences = _adjusted_influences(arrays["influence_steps"])
         self._lean = float(arrays["lean"][0])
         self._changed: list[tuple[str, Positions]] | None = None
@@ -121,7 +118,7 @@ class WeightedBayes:
         return cls(features, arrays)
 
     def arrays(self) -> Arrays:
-        return {**self._arrays, "sender_history": self._senders.array()}
+        return self._arrays
 
     def assess(self, document: Document) -> Assessment:
         if isinstance(document, HashedDocument):
@@ -146,20 +143,19 @@ class WeightedBayes:
         self, document: Document, is_spam: bool, credit_at: Callable[[float], Credit]
     ) -> Learned:
         document = hashed(document, self._kinds)
-        scores, names = self._score(document.keys), sender_names(document)
-        log_odds = scores.log_odds + sum(each.log_odds for each in self._senders.records(names))
+        scores = self._score(document.keys)
         sizes = {group: sum([size for size, _ in own]) for group, own in scores.passages.items()}
-        credit = credit_at(log_odds)
+        credit = credit_at(scores.log_odds)
         weight = lesson_weight(scores.log_odds, scores.leanings, sizes, is_spam, credit)
         self._count(document.slots, is_spam, weight)
-        self._tally(names, is_spam, weight)
-        return Learned(log_odds, weight.joined())
+        self._adjust_influences(weight)
+        return Learned(scores.log_odds, weight.joined())
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
         parts = WeightParts.of(weight)
         if any(parts.plain) or any(parts.guarded):
             self._count(hashed(document, self._kinds).slots, is_spam, parts)
-        self._tally(sender_names(document), is_spam, parts)
+        self._adjust_influences(parts)
 
     def subtract(self, document: Document, is_spam: bool, weight: Weight) -> None:
         self.add(document, is_spam, tuple(-amount for amount in weight))
@@ -179,24 +175,13 @@ class WeightedBayes:
                 cells[name] = indexes, self._arrays[name].take(indexes, axis=0)
         return cells
 
-    def changed_members(self) -> Mapping[str, tuple[list[int], list[int]]]:
-        return {"sender_history": self._senders.changes()}
-
     def _assess(self, document: Document, places: _Places | None, scores: _Scores) -> Assessment:
-        records = self._senders.records(sender_names(document))
-        log_odds = scores.log_odds + sum([record.log_odds for record in records])
-        return Assessment(log_odds, partial(self._evidence, document, places, scores, records))
+        return Assessment(scores.log_odds, partial(self._evidence, document, places, scores))
 
     def _evidence(
-        self,
-        document: Document,
-        places: _Places | None,
-        scores: _Scores,
-        records: list[Record],
-        limit: int,
+        self, document: Document, places: _Places | None, scores: _Scores, limit: int
     ) -> list[Evidence]:
-        pieces = [record.as_evidence() for record in records]
-        pieces.append(Evidence("model", "the starter model leans towards ham", self._lean))
+        pieces = [Evidence("model", "the starter model leans towards ham", self._lean)]
         if scores.passages:
             if places is None:
                 features = Features(document, self._kinds)
@@ -228,9 +213,7 @@ class WeightedBayes:
             log_odds += self._influences[group] * math.tanh(leaning)
         return _Scores(log_odds, leanings, passages, attention, log_ratios)
 
-    def _tally(self, names: list[str], is_spam: bool, weight: WeightParts) -> None:
-        if weight.sender_lessons:
-            self._senders.count(names, is_spam, weight.sender_lessons)
+    def _adjust_influences(self, weight: WeightParts) -> None:
         if any(weight.influence_steps):
             steps = self._arrays["influence_steps"]
             steps += weight.influence_steps
@@ -268,7 +251,6 @@ def arrays_of(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> dict[str, ND
     arrays["log_ratios"] = np.zeros(2**SLOT_BITS, np.int16)
     arrays["influence_steps"] = np.zeros(len(GROUPS), np.int64)
     arrays["lean"] = np.zeros(1)
-    arrays["sender_history"] = np.empty(0, np.int64)
     arrays["counts"][slots] = pairs
     arrays["log_ratios"][slots] = _log_ratios(pairs)
     return arrays

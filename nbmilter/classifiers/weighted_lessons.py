@@ -25,21 +25,20 @@ _SIZE_EXPONENT = 0.4
 
 
 class WeightParts(NamedTuple):
-    """A `Weight` in its parts. All but the last have a number for each group."""
+    """A `Weight` in its parts. Each has a number for each group."""
 
     plain: Weight
     guarded: Weight
     influence_steps: Weight
-    sender_lessons: int
 
     @classmethod
     def of(cls, weight: Weight) -> "WeightParts":
         size = len(GROUPS)
-        whole = (*weight, *[0] * (3 * size + 1 - len(weight)))
-        return cls(whole[:size], whole[size : 2 * size], whole[2 * size : -1], whole[-1])
+        whole = (*weight, *[0] * (3 * size - len(weight)))
+        return cls(whole[:size], whole[size : 2 * size], whole[2 * size : 3 * size])
 
     def joined(self) -> Weight:
-        return (*self.plain, *self.guarded, *self.influence_steps, self.sender_lessons)
+        return (*self.plain, *self.guarded, *self.influence_steps)
 
 
 def lesson_weight(
@@ -64,7 +63,7 @@ def lesson_weight(
         weight[group] = round(COUNT_UNIT * error * emphasis * credit.share)
         steps[group] = round(STEP_UNIT * step * math.tanh(leanings[group]))
     plain, guarded = (nothing, tuple(weight)) if credit.is_guarded else (tuple(weight), nothing)
-    return WeightParts(plain, guarded, tuple(steps), int(credit.speaks_for_sender))
+    return WeightParts(plain, guarded, tuple(steps))
 
 
 def _error(log_odds_of_truth: float) -> float:

@@ -18,6 +18,8 @@ from nbmilter.config.schema import ClassifierSettings
 from nbmilter.evaluation.measures import Labels, Scores, ranking_error
 from nbmilter.evaluation.samples import Progress, Sample, replay_order
 from nbmilter.learning import ahead
+from nbmilter.mail.document import Example
+from nbmilter.scoring.history import WithHistory
 
 _MISTAKES_PER_CLASS = 10
 _PIECES_OF_EVIDENCE = 8
@@ -78,8 +80,11 @@ def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Pr
     """Score each message, then learn it."""
     run = Run("online", settings)
     if learner := registry.empty_learner(settings):
+        model = _with_history(settings, learner, ())
         for done, sample in enumerate(_prepared(settings, samples), start=1):
-            run.test(learner, sample)
+            run.test(model, sample)
+            if isinstance(model, WithHistory):
+                model.note(sample.document, sample.is_spam)
             learner.learn(sample.document, sample.is_spam)
             run.trained = done
             progress("Scoring and learning", done, len(samples))
@@ -92,6 +97,16 @@ def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Pr
             "Use spam and ham from the same period, or eval holdout."
         )
     return run
+
+
+def _with_history(settings: ClassifierSettings, model: Model, taught: Sequence[Example]) -> Model:
+    """The comparison methods are measured as published, on content alone."""
+    if settings.classifier != "weighted":
+        return model
+    remembering = WithHistory(model)
+    for example in taught:
+        remembering.note(*example)
+    return remembering
 
 
 def _prepared(settings: ClassifierSettings, samples: Sequence[Sample]) -> Iterator[Sample]:
@@ -124,7 +139,8 @@ def holdout(
     run = Run("holdout", settings, trained=len(training))
     stage = f"Training on {len(training):,}, then scoring"
     progress(stage, 0, len(tests))
-    model = ahead.train(settings, replay_order(training))
+    taught = replay_order(training)
+    model = _with_history(settings, ahead.train(settings, taught), taught)
     for done, sample in enumerate(_prepared(settings, tests), start=1):
         run.test(model, sample)
         progress(stage, done, len(tests))

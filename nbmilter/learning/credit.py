@@ -14,9 +14,9 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from nbmilter.classifiers.mailings import ENOUGH_REPORTERS, Reporters, teacher_number
 from nbmilter.classifiers.protocol import Credit
 from nbmilter.policy import probability_of
+from nbmilter.scoring.memory import Reporters
 from nbmilter.store.records import PEOPLE, Entry
 
 REMEMBERED_LESSONS = 40
@@ -27,6 +27,7 @@ _CONTRADICTED = {True: -1.5, False: -2.0}
 _DOUBT_STEEPNESS = 1.5
 _SCARCE_LESSONS = 100
 _YIELD_TO_SECOND_USER = 3.0
+_ENOUGH_AGREEING = 3
 
 _SUSPICION_STEP = 0.2
 _TRUST_STEEPNESS = 15
@@ -38,8 +39,7 @@ _GUARDED_SHARE = {True: 0.9, False: 4.0}
 
 _SELF_TAUGHT = {
     False: Credit(1.0, is_self_taught=True, adjusts_influence=False),
-    # One false positive must not give its sender a record that causes the next.
-    True: Credit(1.5, is_self_taught=True, adjusts_influence=False, speaks_for_sender=False),
+    True: Credit(1.5, is_self_taught=True, adjusts_influence=False),
 }
 
 
@@ -89,14 +89,14 @@ class Judge:
             return Ruling(_SELF_TAUGHT[now.is_spam])
         # A model that has seen little of a class is often sure and wrong.
         reach = 1 + _SCARCE_LESSONS / (min(known.values()) + 1)
-        agreeing = _agreeing(lesson, reporters)
+        agreeing = reporters.agreeing_with(lesson)
         belief = _belief(now, reach, agreeing)
         if lesson.teacher == "trap":
             return Ruling(_credit(True, belief, is_guarded=True), belief)
 
         past = self._past_of(lesson)
         is_surprise = now.margin < _SURPRISING
-        trust = _trust(past, reach) if is_surprise and agreeing < ENOUGH_REPORTERS else 1.0
+        trust = _trust(past, reach) if is_surprise and agreeing < _ENOUGH_AGREEING else 1.0
         is_guarded = (
             is_surprise
             and lesson.is_single
@@ -118,19 +118,11 @@ class Judge:
 
 def _credit(is_spam: bool, belief: float, *, is_guarded: bool) -> Credit:
     share = belief * (_GUARDED_SHARE[is_spam] if is_guarded else 1)
-    return Credit(
-        share, is_guarded, speaks_for_sender=belief >= 0.5, adjusts_influence=not is_guarded
-    )
-
-
-def _agreeing(lesson: Entry, reporters: Reporters) -> int:
-    """The people who gave this label to the message or to its copies."""
-    others = reporters.spam if lesson.is_spam else reporters.ham
-    return len(others | set(map(teacher_number, lesson.backers or ("",))))
+    return Credit(share, is_guarded, adjusts_influence=not is_guarded)
 
 
 def _belief(lesson: Past, reach: float, agreeing: int) -> float:
-    if agreeing >= ENOUGH_REPORTERS:
+    if agreeing >= _ENOUGH_AGREEING:
         return 1.0
     turning_point = _CONTRADICTED[lesson.is_spam] * reach - _YIELD_TO_SECOND_USER * (agreeing - 1)
     return probability_of(_DOUBT_STEEPNESS * (lesson.margin - turning_point))

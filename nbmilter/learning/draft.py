@@ -12,9 +12,9 @@ from nbmilter.learning.order import weighing_order
 from nbmilter.learning.progress import Progress, silent, tracked
 from nbmilter.learning.pupil import Pupil
 from nbmilter.learning.recipe import model_info
+from nbmilter.scoring.memory import Memory, classifier_arrays
 from nbmilter.store import settling
 from nbmilter.store.journal import Change, Journal
-from nbmilter.store.members import MEMBER_ARRAYS, Members
 from nbmilter.store.patches import Patch
 from nbmilter.store.records import PEOPLE, Entry, Version, Vote
 from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
@@ -52,15 +52,14 @@ class Draft:
         info = snapshot.info
         arrays = {
             name: array if in_place else array.copy()
-            for name, array in snapshot.arrays.items()
-            if name not in MEMBER_ARRAYS
+            for name, array in classifier_arrays(snapshot.arrays).items()
         }
         learner = registry.restore_learner(info.recipe.settings, arrays)
         if in_place and isinstance(learner, GuardedLearner):
             learner.note_changes()
         draft = cls(journal, info.recipe, learner, info.head.position)
         draft._vote_position = info.head.vote
-        draft._pupil.members = Members(snapshot.arrays)
+        draft._pupil.memory = Memory(snapshot.arrays)
         draft._pupil.known = {True: info.spam_messages, False: info.ham_messages}
         return draft
 
@@ -115,14 +114,14 @@ class Draft:
         learner = self._pupil.learner
         if not isinstance(learner, GuardedLearner):
             return None
-        cells, members = learner.changed_cells(), self._pupil.members.changes()
+        cells, members = learner.changed_cells(), self._pupil.memory.changes()
         if cells is None or members is None:
             return None
-        return Patch(info, cells, {**learner.changed_members(), **members})
+        return Patch(info, cells, members)
 
     def _follow(self, progress: Progress = silent) -> None:
         changes, head = self._journal.changes_since(self._position), self._journal.head()
-        self._pupil.members.follow_votes(self._journal, self._vote_position)
+        self._pupil.memory.follow_votes(self._journal, self._vote_position)
         self._position, self._vote_position = head.position, head.vote
         self.apply(changes, progress)
 

@@ -13,10 +13,10 @@ from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.config.schema import ClassifierSettings, ModelSettings
 from nbmilter.learning.order import replay_order
 from nbmilter.mail.document import Example
+from nbmilter.scoring.memory import Memory
 from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Head, Journal
-from nbmilter.store.members import Members
-from nbmilter.store.records import Entry
+from nbmilter.store.records import Entry, Weighing
 from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 from nbmilter.store.starter import STARTER_REVISION, load_starter
 
@@ -53,7 +53,7 @@ def fresh_learner(recipe: Recipe) -> Learner | None:
 
 def starter_snapshot() -> Snapshot:
     info = ModelInfo(starter_recipe(), Head(), created=0.0)
-    return Snapshot(info, {**load_starter(), **Members().arrays()}, WeightedBayes.learning_only)
+    return Snapshot(info, {**load_starter(), **Memory().arrays()}, WeightedBayes.learning_only)
 
 
 def model_info(journal: Journal, recipe: Recipe) -> ModelInfo:
@@ -74,16 +74,15 @@ def model_info(journal: Journal, recipe: Recipe) -> ModelInfo:
 
 
 def retrained_snapshot(journal: Journal, recipe: Recipe) -> Snapshot:
-    members = Members()
+    memory = Memory()
     with journal.reading():
         info = model_info(journal, recipe)
         lessons = replay_order(journal.lessons())
         model = registry.train(recipe.settings, StoredExamples(journal, lessons))
-        members.follow_votes(journal, 0)
+        memory.follow_votes(journal, 0)
         for lesson in lessons:
-            members.note_lesson(lesson, +1)
-            members.note_sender(lesson, journal.text(lesson), +1)
-    return Snapshot(info, {**model.arrays(), **members.arrays()}, WeightedBayes.learning_only)
+            memory.note(lesson, journal.text(lesson), Weighing(0.0, (), 0), +1)
+    return Snapshot(info, {**model.arrays(), **memory.arrays()}, WeightedBayes.learning_only)
 
 
 class StoredExamples(Sequence[Example]):

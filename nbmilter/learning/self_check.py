@@ -12,9 +12,9 @@ from nbmilter.classifiers.protocol import Model
 from nbmilter.config.schema import Thresholds
 from nbmilter.learning.credit import Past
 from nbmilter.policy import probability_of
+from nbmilter.scoring.memory import classifier_arrays
 from nbmilter.store.health import Health
 from nbmilter.store.journal import Journal
-from nbmilter.store.members import MEMBER_ARRAYS
 from nbmilter.store.records import Entry
 from nbmilter.store.snapshot import Snapshot
 
@@ -37,8 +37,7 @@ def check_lessons(journal: Journal, snapshot: Snapshot) -> Health:
     recipe = snapshot.info.recipe
     if recipe.on_starter:
         return Health()
-    arrays = {name: each for name, each in snapshot.arrays.items() if name not in MEMBER_ARRAYS}
-    model = registry.restore(recipe.settings, arrays)
+    model = registry.restore(recipe.settings, classifier_arrays(snapshot.arrays))
     with journal.reading():
         ham_tagged, spam_missed = (
             _mistakes(journal, model, recipe.scheme, is_spam) for is_spam in (False, True)

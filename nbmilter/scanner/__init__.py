@@ -17,9 +17,9 @@ from nbmilter.scanner.identification import Identifier
 from nbmilter.scanner.model import Scores as Scores
 from nbmilter.scanner.model import ServedModel as ServedModel
 from nbmilter.scanner.model import Settled
-from nbmilter.store.members import TAUGHT_ARRAYS as TAUGHT_ARRAYS
-from nbmilter.store.members import taught_array as taught_array
-from nbmilter.store.members import taught_key as taught_key
+from nbmilter.scoring.memory import TAUGHT_ARRAYS as TAUGHT_ARRAYS
+from nbmilter.scoring.memory import taught_array as taught_array
+from nbmilter.scoring.memory import taught_key as taught_key
 
 _READERS_KEPT = 1000
 

@@ -11,6 +11,20 @@ from nbmilter.classifiers.searching import for_bisect
 from nbmilter.config.schema import Thresholds
 from nbmilter.features.sketch import sketch_of
 from nbmilter.mail.document import Message
+from nbmilter.scoring.history import history_of, with_evidence
+from nbmilter.scoring.memory import (
+    HISTORY,
+    MOVES,
+    REPORTS,
+    SENDERS,
+    TAUGHT_ARRAYS,
+    USER_VOTES,
+    Memory,
+    classifier_arrays,
+    holds,
+    taught_key,
+    vote_key,
+)
 from nbmilter.senders.findings import Finding, moved_to, tagged_at, weighed
 from nbmilter.senders.moves import (
     Move,
@@ -22,18 +36,6 @@ from nbmilter.senders.moves import (
     senders_of,
 )
 from nbmilter.senders.record import Record
-from nbmilter.store.members import (
-    MEMBER_ARRAYS,
-    MOVES,
-    REPORTS,
-    SENDERS,
-    TAUGHT_ARRAYS,
-    USER_VOTES,
-    Members,
-    holds,
-    taught_key,
-    vote_key,
-)
 from nbmilter.store.snapshot import Snapshot
 from nbmilter.store.starter import caution
 
@@ -69,14 +71,15 @@ class ServedModel:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.info = snapshot.info
-        members = Members(snapshot.arrays)
+        members = Memory(snapshot.arrays)
         self._taught = {
             each: for_bisect(members.array(name)) for each, name in TAUGHT_ARRAYS.items()
         }
         self._reports = members.array(REPORTS)
         self._votes, self._moves = members.layers(USER_VOTES), members.layers(MOVES)
         self.senders = Record(members.layers(SENDERS))
-        arrays = {name: each for name, each in snapshot.arrays.items() if name not in MEMBER_ARRAYS}
+        arrays = classifier_arrays(snapshot.arrays)
+        self._history = members.layers(HISTORY)
         self._classifier = registry.restore(self.info.recipe.settings, arrays)
         lessons = self.info.spam_messages, self.info.ham_messages
         self._caution = caution(*lessons) if self.info.recipe.on_starter else 0.0
@@ -157,6 +160,8 @@ class ServedModel:
         return None
 
     def _bound(self, message: Message, assessment: Assessment, tag: float) -> Scores:
+        history = history_of(message.origin, lambda key: self._history.count(key, key + 1))
+        assessment = with_evidence(assessment, history)
         own = assessment.log_odds
         if not math.isfinite(own):
             raise ArithmeticError("the model gave no finite score")

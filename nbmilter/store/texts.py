@@ -21,6 +21,10 @@ def pack_text(message: Message) -> bytes:
     return zlib.compress(json.dumps(fields, ensure_ascii=False).encode(errors="replace"), 1)
 
 
+def origin_in(document: Document) -> Origin:
+    return read_origin(message_header(f"{document.headers}\n".encode()))
+
+
 class Text:
     def __init__(self, packed: bytes) -> None:
         fields = json.loads(zlib.decompress(packed))
@@ -31,5 +35,5 @@ class Text:
     def origin(self) -> Origin:
         """A document that was stored alone still has its header, but nothing that proves it."""
         if self._origin is None:
-            return read_origin(message_header(f"{self.document.headers}\n".encode()))
+            return origin_in(self.document)
         return Origin(**self._origin | {"signers": tuple(self._origin.get("signers", ()))})

@@ -15,6 +15,7 @@ from nbmilter.features.groups import GROUPS, MAX_PASSAGES, SLOT_BITS, Features
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.mail.document import Document, Site
 from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.scoring.history import WithHistory
 from nbmilter.store.starter import STARTER_PATH, load_starter
 from tests.support.documents import documents
 from tests.support.requirements import need_corpus
@@ -98,28 +99,6 @@ def test_many_at_once_score_as_one_at_a_time(examples, many):
     assert together == [model.assess(document).log_odds for document in many]
 
 
-def test_a_senders_history_counts_for_the_address_and_not_for_its_provider():
-    def from_line(value):
-        return Document(headers=f"To: b@example.org\nFrom: {value}")
-
-    def history(value):
-        pieces = model.assess(from_line(value)).evidence(100)
-        return {
-            piece.feature: round(piece.weight, 2) for piece in pieces if piece.field == "sender"
-        }
-
-    senders = ["Ann <ann@news.shop.co.uk>", "ann@news.shop.co.uk (Ann)", "bob@gmail.com"]
-    model, weights = taught([(from_line(each), False) for each in senders])
-    known = "{} is known from {} ham and 0 spam".format
-    assert history("ANN@news.shop.co.uk") == {
-        known("ann@news.shop.co.uk", 2): -3.6,
-        known("shop.co.uk", 2): -1.2,
-    }
-    assert history("eve@gmail.com") == history('"<bob@gmail.com>" <eve@other.co.uk>') == {}
-    model.subtract(from_line(senders[2]), False, weights[2])
-    assert history("bob@gmail.com") == {}
-
-
 def test_an_empty_message_is_unsure_and_has_no_evidence():
     assessment = WeightedBayes.empty(DEFAULT_FEATURES).assess(Document())
     assert (assessment.log_odds, assessment.evidence(5)) == (0, [])
@@ -145,7 +124,11 @@ def corpus(name):
 )
 def test_online_ranking_error_and_calibration(name, target):
     model, mail = WeightedBayes.empty(DEFAULT_FEATURES), corpus(name)
-    scores = np.array([model.learn(document, is_spam)[0] for document, is_spam, _ in mail])
+    served, scores = WithHistory(model), np.zeros(len(mail))
+    for number, (document, is_spam, _) in enumerate(mail):
+        scores[number] = served.assess(document).log_odds
+        served.note(document, is_spam)
+        model.learn(document, is_spam)
     is_spam = np.array([is_spam for _, is_spam, _ in mail])
     assert ranking_error(is_spam, scores) <= target
     assert is_spam[1000:][scores[1000:] >= math.log(99)].mean() >= 0.99

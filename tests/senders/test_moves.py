@@ -12,9 +12,9 @@ from nbmilter.config.schema import AuthenticationSettings, Thresholds
 from nbmilter.learning import teaching, undo
 from nbmilter.learning.teaching import Submission
 from nbmilter.mail.marks import is_tagged
-from nbmilter.store import members
+from nbmilter.scoring import memory
+from nbmilter.scoring.memory import Memory
 from nbmilter.store.backup import write_backup
-from nbmilter.store.members import Members
 from tests.support.letters import AUTHENTICATION, letter, through
 from tests.support.site import ADMIN
 
@@ -151,12 +151,12 @@ def test_a_mailbox_run_counts_only_what_was_moved(office):
 
 def test_patches_a_rebuild_and_a_backup_give_the_same_senders(make_office, tmp_path, monkeypatch):
     def senders(snapshot):
-        arrays = Members(snapshot.arrays).arrays()
+        arrays = Memory(snapshot.arrays).arrays()
         return np.concatenate(
             [arrays[name] for name in ("moves", "senders", "user_votes")]
         ).tolist()
 
-    monkeypatch.setattr(members, "_MOST_RECENT", 6)
+    monkeypatch.setattr(memory, "_MOST_RECENT", 6)
     office, other = make_office(), make_office("other")
     for number in range(8):
         office.vote(ANN, deals(None, f"n{number % 3}@shop.example"), number % 2 == 0)

@@ -1,22 +1,26 @@
-"""The sorted arrays that a snapshot holds beside its classifier's, and what their numbers are."""
+"""All that a model remembers besides its classifier."""
 
 import itertools
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from nbmilter.classifiers.mailings import Saying, report_numbers, reporters_of, teacher_number
 from nbmilter.classifiers.protocol import Arrays
-from nbmilter.senders.moves import KEY_WIDTH, move_numbers
+from nbmilter.features.sketch import sketch_of
+from nbmilter.scoring.history import history_numbers, history_of
+from nbmilter.senders.moves import KEY_WIDTH, is_a_matter_of_taste, move_numbers
 from nbmilter.senders.record import record_numbers
 from nbmilter.store.journal import Journal
 from nbmilter.store.layers import Layers, as_recent
 from nbmilter.store.moves import moves_changed_since, standing_moves
 from nbmilter.store.patches import changed_members
-from nbmilter.store.records import Entry
+from nbmilter.store.records import Entry, Weighing
 from nbmilter.store.texts import Text
 
 TAUGHT_ARRAYS = {True: "taught_spam", False: "taught_ham"}
@@ -28,10 +32,41 @@ MOVES = "moves"
 """See `senders/moves.py`."""
 SENDERS = "senders"
 """See `senders/record.py`."""
-_RECENT = {name: f"recent_{name}" for name in (USER_VOTES, MOVES, SENDERS)}
+HISTORY = "history"
+_RECENT = {name: f"recent_{name}" for name in (USER_VOTES, MOVES, SENDERS, HISTORY)}
 """These are large, so each is kept in two `Layers`."""
 _MOST_RECENT = 20_000
-MEMBER_ARRAYS = (*TAUGHT_ARRAYS.values(), REPORTS, *_RECENT, *_RECENT.values())
+_ARRAYS = (*TAUGHT_ARRAYS.values(), REPORTS, *_RECENT, *_RECENT.values())
+
+
+class Reporters(NamedTuple):
+    """The teachers who reported copies of a message, each as a number."""
+
+    spam: frozenset[int] = frozenset()
+    ham: frozenset[int] = frozenset()
+
+    def agreeing_with(self, lesson: Entry) -> int:
+        """The people who gave its label to the message or to its copies."""
+        others = self.spam if lesson.is_spam else self.ham
+        return len(others | set(map(teacher_number, lesson.backers or ("",))))
+
+
+def classifier_arrays(arrays: Arrays) -> Arrays:
+    """Those of a snapshot's arrays that are not the memory's."""
+    return {name: each for name, each in arrays.items() if name not in _ARRAYS}
+
+
+def is_subscription(text: Text) -> bool:
+    """Whether it looks like something that people subscribe to, and so some may want."""
+    return is_a_matter_of_taste(text.origin, text.document)
+
+
+def _speaks_for_sender(lesson: Entry, text: Text, weighing: Weighing) -> bool:
+    if lesson.teacher == "auto":
+        return not lesson.is_spam  # One false positive must not cause the next.
+    if lesson.is_move and len(lesson.backers) <= 1 and (lesson.is_spam or is_subscription(text)):
+        return False
+    return not weighing.is_doubted
 
 
 def taught_key(identity: bytes) -> int:
@@ -51,13 +86,13 @@ def holds(members: Sequence[int] | NDArray[np.int64], key: int) -> bool:
     return bool(index < len(members) and members[index] == key)
 
 
-class Members:
+class Memory:
     """These arrays as they are being changed. The given ones are never written to."""
 
     def __init__(self, arrays: Arrays | None = None) -> None:
-        self._arrays = {name: (arrays or {}).get(name, taught_array([])) for name in MEMBER_ARRAYS}
-        self._changes: dict[str, Counter[int]] = {name: Counter() for name in MEMBER_ARRAYS}
-        self._unapplied: dict[str, Counter[int]] = {name: Counter() for name in MEMBER_ARRAYS}
+        self._arrays = {name: (arrays or {}).get(name, taught_array([])) for name in _ARRAYS}
+        self._changes: dict[str, Counter[int]] = {name: Counter() for name in _ARRAYS}
+        self._unapplied: dict[str, Counter[int]] = {name: Counter() for name in _ARRAYS}
         self._is_new = arrays is None
 
     def change(self, name: str, keys: Iterable[int], by: int) -> None:
@@ -67,14 +102,40 @@ class Members:
             self._changes[name][key] += by
             self._unapplied[name][key] += by
 
-    def note_lesson(self, lesson: Entry, by: int) -> None:
+    def note(self, lesson: Entry, text: Text, weighing: Weighing, by: int) -> None:
+        """Add a lesson with +1. With -1 and the same weighing, take it back exactly."""
+        is_spam = bool(lesson.is_spam)
         if lesson.teacher != "auto":
-            self.change(TAUGHT_ARRAYS[bool(lesson.is_spam)], [taught_key(lesson.identity)], by)
-
-    def note_sender(self, lesson: Entry, text: Text, by: int) -> None:
-        if not lesson.is_spam:
+            self.change(TAUGHT_ARRAYS[is_spam], [taught_key(lesson.identity)], by)
+        if not is_spam:
             numbers = record_numbers(text.origin, is_admins=lesson.teacher == "admin")
             self.change(SENDERS, numbers, by)
+        if _speaks_for_sender(lesson, text, weighing):
+            self.change(HISTORY, history_numbers(text.origin, is_spam), by)
+        if weighing.is_report:
+            spam: Saying = "the admin's spam" if lesson.teacher == "admin" else "spam"
+            sketch, saying = sketch_of(text.document), spam if is_spam else "ham"
+            for name in lesson.backers or ("",):
+                self.change(REPORTS, report_numbers(sketch, lesson.identity, name, saying), by)
+
+    def reporters(self, text: Text) -> Reporters:
+        if not len(reports := self.array(REPORTS)):
+            return Reporters()
+        return Reporters(*reporters_of(sketch_of(text.document), reports)[:2])
+
+    def history(self, text: Text) -> float:
+        """The log-odds that the lessons from its sender add to a message's content."""
+        recent = _RECENT[HISTORY]
+        layers, waiting = (
+            Layers(self._arrays[HISTORY], self._arrays[recent]),
+            self._unapplied[recent],
+        )
+
+        def count(key: int) -> int:
+            change = waiting[as_recent(key, +1)] - waiting[as_recent(key, -1)]
+            return layers.count(key, key + 1) + change
+
+        return sum(each.weight for each in history_of(text.origin, count))
 
     def follow_votes(self, journal: Journal, position: int) -> None:
         """Take in the users' votes after a position. Call it inside a transaction."""
@@ -110,7 +171,7 @@ class Members:
         """For a whole snapshot, in which nothing is recent."""
         merged = {name: self.layers(name).merged() for name in _RECENT}
         emptied = {name: taught_array([]) for name in _RECENT.values()}
-        return {name: self.array(name) for name in MEMBER_ARRAYS} | merged | emptied
+        return {name: self.array(name) for name in _ARRAYS} | merged | emptied
 
     def changes(self) -> dict[str, tuple[list[int], list[int]]] | None:
         """None if so much is recent that it is time for a whole snapshot."""

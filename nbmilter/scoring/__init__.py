@@ -1,0 +1,1 @@
+"""Content and all other evidence to one score."""
