@@ -78,7 +78,7 @@ class _Run:
 def _show(edit: Edit) -> None:
     verb = "Write" if edit.before is None else "Remove" if edit.after is None else "Change"
     click.secho(f"{verb} {edit.path}", bold=True)
-    if verb == "Change" or (verb == "Write" and edit.path.suffix in (".conf", ".service")):
+    if edit.after is not None:
         for line in edit.diff():
             click.secho(printable(line.expandtabs()), fg=_COLOURS.get(line[:1]))
         click.echo()

@@ -13,10 +13,9 @@ from nbmilter.config.values import ListenAddress, TcpAddress
 from nbmilter.doctor.probes import answers
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
-from nbmilter.setup import yaml_text
+from nbmilter.setup import units, yaml_text
 from nbmilter.setup.files import Edit, read_text
 from nbmilter.setup.plan import Step, edits_for
-from nbmilter.shipped import shipped_file
 
 UNIT_FOLDER = Path("/etc/systemd/system")
 START_SECONDS = 20
@@ -57,7 +56,7 @@ class Settings:
         edits, wanted = edits_for({self.path: self._edited}), list(wanted)
         silent = [f"{name}.listen, {at}" for name, at in wanted if not answers(name, at)]
         if (silent or needs_restart(self.before, self.config)) and has_unit_for(self.path):
-            return restart_step(edits + low_port_edits(self.config), lambda: wait_for(wanted))
+            return restart_step(edits + unit_edits(self.config), lambda: wait_for(wanted))
         if not silent:
             # No mail may reach the daemon while it still has the old next hop.
             has_new_hop = any(key.endswith(".relay") for key in self.changes)
@@ -118,11 +117,9 @@ def needs_restart(one: Config, other: Config) -> bool:
     return any(key.needs_restart and was != now for (_, key, was), (_, _, now) in pairs)
 
 
-def low_port_edits(config: Config) -> list[Edit]:
-    if not any(isinstance(at, TcpAddress) and at.port < 1024 for _, at in listeners(config)):
-        return []
-    drop_in = shipped_file("systemd/spamd-port.conf")
-    return edits_for({UNIT_FOLDER / "nbmilter.service.d" / drop_in.name: drop_in.read_text()})
+def unit_edits(config: Config) -> list[Edit]:
+    folder = UNIT_FOLDER / "nbmilter.service.d"
+    return edits_for({folder / name: text for name, text in units.drop_ins(config).items()})
 
 
 def wait_for(wanted: Iterable[tuple[str, ListenAddress]]) -> None:

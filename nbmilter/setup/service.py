@@ -1,6 +1,5 @@
 """`setup service`: the user, the config, the unit, and a daemon that answers."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -11,8 +10,8 @@ from nbmilter.doctor.probes import answers
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.doctor.routes import our_routes
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon
-from nbmilter.setup.files import Edit, read_text
+from nbmilter.setup import daemon, units
+from nbmilter.setup.files import Edit
 from nbmilter.setup.plan import Plan, Step, edits_for
 from nbmilter.shipped import shipped_file
 
@@ -44,7 +43,7 @@ def plan_service(config_path: Path) -> Plan:
         )
     elif not daemon.has_unit_for(config_path):
         raise UserError(f"the unit nbmilter is installed already, and does not use {config_path}")
-    edits += daemon.low_port_edits(config)
+    edits += daemon.unit_edits(config)
     wanted = [(name, daemon.reachable(address)) for name, address in daemon.listeners(config)]
     was_enabled, was_active = daemon.unit_is("enabled"), daemon.unit_is("active")
     if not edits and was_enabled and was_active and all(answers(*each) for each in wanted):
@@ -94,9 +93,7 @@ def _unit(config_path: Path) -> str:
     for path in (Path(sys.executable), Path(sys.executable).resolve(), Path(__file__), config_path):
         if str(path).startswith(_HIDDEN_FROM_THE_UNIT):
             raise UserError(f"the service cannot see {path}; install nbmilter under /opt, say")
-    unit = read_text(shipped_file("systemd/nbmilter.service")) or ""
-    unit = re.sub(r"(?m)^(Exec\w+)=\S*nbmilter ", rf"\1={sys.executable} -m nbmilter ", unit)
-    return re.sub(r"NBMILTER_CONFIG=\S+", f"NBMILTER_CONFIG={config_path}", unit)
+    return units.fitted("nbmilter.service", config_path)
 
 
 def _let_the_daemon_read(config_path: Path) -> None:

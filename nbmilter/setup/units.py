@@ -1,0 +1,68 @@
+"""The text of systemd's units: ours as shipped, fitted to this installation and its config."""
+
+import re
+import sys
+from pathlib import Path
+
+from nbmilter.config.schema import LISTENERS, Config
+from nbmilter.config.values import MaildirAddress, TcpAddress, UnixAddress
+from nbmilter.shipped import shipped_file
+
+_MADE_BY_THE_UNIT = (Path("/var/lib/nbmilter"), Path("/run/nbmilter"))
+_HEADING = "# Written by `nbmilter setup`, for what nbmilter's config asks.\n[Service]\n"
+
+
+def fitted(name: str, config_path: Path) -> str:
+    unit = shipped_file(f"systemd/{name}").read_text()
+    unit = unit.replace("/usr/local/bin/nbmilter", f"{quoted(sys.executable)} -m nbmilter")
+    return unit.replace(
+        "NBMILTER_CONFIG=/etc/nbmilter/nbmilter.yaml", quoted(f"NBMILTER_CONFIG={config_path}")
+    )
+
+
+def quoted(word: object) -> str:
+    """One word of a unit, where % starts a specifier."""
+    text = str(word).replace("%", "%%")
+    if re.fullmatch(r"[\w%@*?/=.,:+-]+", text):
+        return text
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", r"\n") + '"'
+
+
+def command(*words: object) -> str:
+    """In a command, $ starts a variable as well."""
+    return " ".join(map(quoted, words)).replace("$", "$$")
+
+
+def drop_ins(config: Config) -> dict[str, str]:
+    """What the sandbox must allow, by file name. A file for each, so that each is undone alone."""
+    texts, folders = {}, {config.state_dir: "700"}
+    if isinstance(config.proxy.relay, MaildirAddress):
+        folders[config.proxy.relay.path] = "700"
+    for listener in (getattr(config, name) for name in LISTENERS):
+        for address in listener.addresses:
+            if isinstance(address, TcpAddress) and address.port < 1024:
+                texts["spamd-port.conf"] = shipped_file("systemd/spamd-port.conf").read_text()
+            elif isinstance(address, UnixAddress):
+                folders.setdefault(address.path.parent, "755")
+                if group := listener.socket_group:
+                    texts[_name("group", group)] = f"{_HEADING}SupplementaryGroups={group}\n"
+    for folder, mode in folders.items():
+        if not any(map(folder.is_relative_to, _MADE_BY_THE_UNIT)):
+            texts[_name("folder", folder)] = _HEADING + _writable(folder, mode)
+    return texts
+
+
+def _name(kind: str, what: object) -> str:
+    return re.sub(r"[^\w.]+", "-", f"{kind}-{what}.conf")
+
+
+def _writable(folder: Path, mode: str) -> str:
+    """A folder that exists keeps its owner and its mode."""
+    make = f'test -e "$0" || install -d -m {mode} -o nbmilter -g nbmilter "$0"'
+    lines = [
+        f"ExecStartPre=+/bin/sh -c '{make.replace('$', '$$')}' {command(folder)}",
+        f"ReadWritePaths={quoted(f'-{folder}')}",
+    ]
+    if folder.is_relative_to("/home"):
+        lines += ["ProtectHome=tmpfs", f"BindPaths={quoted(f'-{folder}')}"]
+    return "\n".join([*lines, ""])
