@@ -101,7 +101,7 @@ def gate(mail: list[Submission]) -> Rows:
         known, new = _earlier_and_later(mail, count)
         with _taught(known) as keeper:
             scored = zip(new, _probabilities(keeper, new), strict=True)
-            swapped = [Submission(each.raw, not each.is_spam) for each in new]
+            swapped = [Submission(each.raw, not each.is_spam, is_corpus_text=True) for each in new]
             batches = {
                 "right": new,
                 "right, spam alone": _of_class(new, True),
@@ -163,7 +163,10 @@ def main(corpora: list[Corpus], only: tuple[str, ...]) -> None:
         columns = {}
         for corpus in corpora:
             report.progress(f"{name} on {corpus.name}")
-            mail = [Submission(entry.path.read_bytes(), entry.is_spam) for entry in corpus.entries]
+            mail = [
+                Submission(entry.path.read_bytes(), entry.is_spam, is_corpus_text=True)
+                for entry in corpus.entries
+            ]
             columns[corpus.name] = dict(_PARTS[name](mail))
         report.print_columns(name.capitalize(), _PARTS[name].__doc__ or "", columns)
 

@@ -93,12 +93,15 @@ def _ours(trial: _Trial) -> dict[str, str]:
     counts: Counter[str] = Counter()
     with scratch(in_memory=True) as folder, Journal(folder) as journal:
         keeper, admin = Keeper(Config(state_dir=folder), journal), Author("benchmark")
-        lessons = [Submission(entry.path.read_bytes(), entry.is_spam) for entry in trial.taught]
+        lessons = [
+            Submission(entry.path.read_bytes(), entry.is_spam, is_corpus_text=True)
+            for entry in trial.taught
+        ]
         learn(keeper, lessons, admin, force=True)
         usual = _tagged(keeper, trial.other_mail, _BYSTANDER)
         for moved, *issues in trial.newsletters:
             before = _tagged(keeper, issues, _BYSTANDER)
-            move = Submission(moved.path.read_bytes(), moved.is_spam)
+            move = Submission(moved.path.read_bytes(), moved.is_spam, is_corpus_text=True)
             learn(keeper, [move], Author("spamd", _MOVER), force=False)
             counts["issues"] += len(issues)
             counts["before"] += before.sum()

@@ -33,7 +33,10 @@ def test_a_classifier_that_retrains_is_judged_on_lessons_it_has_not_seen(trained
 
 
 def test_the_promise_holds_on_later_mail(site):
-    mail = [Submission(each.raw, each.is_spam) for each in read_corpus(need_corpus("csdmc"))]
+    mail = [
+        Submission(each.raw, each.is_spam, is_corpus_text=True)
+        for each in read_corpus(need_corpus("csdmc"))
+    ]
     site.learn(mail[:2500])
     advice = advise(site.keeper, 0.005)
     assert advice.false_positive_bound <= 0.005

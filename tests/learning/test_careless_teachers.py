@@ -17,7 +17,10 @@ _TAUGHT = 1500
 
 @pytest.fixture(scope="module")
 def mail():
-    found = [Submission(each.raw, each.is_spam) for each in read_corpus(need_corpus("csdmc"))]
+    found = [
+        Submission(each.raw, each.is_spam, is_corpus_text=True)
+        for each in read_corpus(need_corpus("csdmc"))
+    ]
     random.Random(1).shuffle(found)
     return found[: _TAUGHT + 900]
 
