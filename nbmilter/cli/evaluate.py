@@ -23,7 +23,7 @@ from nbmilter.evaluation.tables import as_text
 from nbmilter.mail.reader import load_tables
 from nbmilter.mail.selection import select
 from nbmilter.mail.tally import Tally
-from nbmilter.mailboxes.harvest import Harvest
+from nbmilter.mailboxes.votes import MailboxVotes
 from nbmilter.scanner import site_of
 
 _PUBLISHED_FREQUENCIES = 80, 8000
@@ -177,7 +177,7 @@ def _load(options: dict[str, Any], progress: Progress) -> list[Sample]:
         tally = Tally()
         taken = select(spam, ham, tally, attached=options["attached"])
         if server:
-            votes = Harvest(tally, server.per_user, progress).votes(server.mailboxes())
+            votes = MailboxVotes(server, tally, progress)
             taken = itertools.chain(taken, votes)
         mail = samples.load_taken(taken, site, progress)
         for line in mail_options.skipped_lines(tally.total()):

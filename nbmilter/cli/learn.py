@@ -19,7 +19,6 @@ from nbmilter.learning.status import Status, read_status
 from nbmilter.learning.teaching import Submission, Summary
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.mail.forgettable import Forgettable
-from nbmilter.mail.marks import is_tagged
 from nbmilter.mail.selection import select
 from nbmilter.mail.tally import FolderTally, Taken, Tally
 from nbmilter.mailboxes import nightly
@@ -120,9 +119,7 @@ def _from_corpora(paths: Iterable[Path], tally: Tally) -> Iterator[Submission]:
 
 
 def _submission(taken: Taken) -> Submission:
-    # Mail that lies where the filter put it was read, but not moved.
-    is_move = taken.user is not None and is_tagged(taken.raw) != taken.is_spam
-    return Submission(taken.raw, taken.is_spam, taken.user, is_move)
+    return Submission(taken.raw, taken.is_spam, taken.user, taken.is_move)
 
 
 def _require_mail(tally: Tally, server: Request | None) -> None:

@@ -61,6 +61,9 @@ def server_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="N",
         help="The most spam, and ham, from one user. Default: 200 to 2000.",
     )
+    @click.option(
+        "--own-verdicts", is_flag=True, help="Also take as spam what nbmilter itself put in Junk."
+    )
     @functools.wraps(command)
     def with_server(
         mailboxes: tuple[str, ...],
@@ -68,14 +71,18 @@ def server_options(command: Callable[..., None]) -> Callable[..., None]:
         dovecot_config: Path | None,
         folder: tuple[tuple[str, Role], ...],
         per_user: int | None,
+        own_verdicts: bool,
         **others: Any,
     ) -> None:
         server = None
         if mailboxes or doveadm:
-            server = Request(mailboxes, doveadm, dovecot_config, dict(folder), per_user)
-        elif dovecot_config or folder or per_user:
+            server = Request(
+                mailboxes, doveadm, dovecot_config, dict(folder), per_user, own_verdicts
+            )
+        elif dovecot_config or folder or per_user or own_verdicts:
             raise click.UsageError(
-                "--dovecot-config, --folder and --per-user need --mailboxes or --doveadm"
+                "--dovecot-config, --folder, --per-user and --own-verdicts "
+                "need --mailboxes or --doveadm"
             )
         command(server=server, **others)
 

@@ -12,6 +12,7 @@ from nbmilter.mail.sources import StoredMessage
 class Mark(enum.Flag):
     NONE = 0
     READ = enum.auto()
+    ANSWERED = enum.auto()
     DELETED = enum.auto()
     DRAFT = enum.auto()
     JUNK = enum.auto()
@@ -21,7 +22,7 @@ class Mark(enum.Flag):
 _MAILDIR_INFO = re.compile(r"[:;!]2,([A-Za-z]*)$")  # Windows allows no colon in a name.
 _IMAP_FLAGS = {
     "\\seen": Mark.READ,
-    "\\answered": Mark.READ,
+    "\\answered": Mark.READ | Mark.ANSWERED,
     "\\deleted": Mark.DELETED,
     "\\draft": Mark.DRAFT,
     "junk": Mark.JUNK,
@@ -39,7 +40,6 @@ _HEXADECIMAL_BITS = re.compile(rb"\s*(?:\w{8}-)?([0-9a-fA-F]{4,8})\b")
 _EMLX_FLAGS = re.compile(rb"<key>flags</key>\s*<integer>(\d{1,20})<")
 _EMLX_BITS = {1: Mark.READ, 2: Mark.DELETED, 1 << 6: Mark.DRAFT, 1 << 24: Mark.JUNK}
 _TAKEOUT_ROLES = {Role.JUNK: Mark.JUNK, Role.TRASH: Mark.DELETED, Role.DRAFTS: Mark.DRAFT}
-_FILTER_FIELDS = (b"x-spam-flag", b"x-spam-status", b"x-spam", b"x-bogosity")
 
 
 def imap_marks(flags: list[str]) -> Mark:
@@ -68,13 +68,6 @@ def stored_marks(message: StoredMessage) -> Mark:
 def is_from_takeout(message: StoredMessage) -> bool:
     """Google Takeout puts its own fields at the very top, where no sender's can be."""
     return message.in_mbox and message.raw.startswith((b"X-GM-THRID:", b"X-Gmail-Labels:"))
-
-
-def is_tagged(raw: bytes) -> bool:
-    """Whether this filter, or one that the site ran before it, called the message spam."""
-    header = message_header(raw)
-    verdicts = (header.get(name).strip().lower() for name in _FILTER_FIELDS)
-    return any(verdict.startswith((b"yes", b"true", b"spam")) for verdict in verdicts)
 
 
 def _mbox_marks(header: Header) -> Mark:

@@ -11,6 +11,8 @@ class Taken(NamedTuple):
     is_spam: bool
     user: str | None = None
     """Whose mailbox it lies in, if it was found on a server."""
+    is_move: bool = False
+    """That user is known to have put it there, against the filter or an earlier choice."""
 
 
 @dataclass
@@ -20,16 +22,16 @@ class FolderTally:
     spam: int = 0
     ham: int = 0
     read_before: int = 0
-    """Settled by an earlier run."""
+    """Taken by an earlier run."""
     skipped: Counter[str] = field(default_factory=Counter)
     """By reason."""
     faults: dict[str, str] = field(default_factory=dict)
     """For each reason that is a fault rather than a choice, the first file that it applied to."""
 
-    def take(self, source: str, raw: bytes, is_spam: bool) -> Taken:
+    def take(self, source: str, raw: bytes, is_spam: bool, is_move: bool = False) -> Taken:
         self.spam += is_spam
         self.ham += not is_spam
-        return Taken(source, raw, is_spam, self.user)
+        return Taken(source, raw, is_spam, self.user, is_move)
 
     def skip(self, reason: str, count: int = 1) -> None:
         if count:

@@ -7,9 +7,9 @@ from nbmilter.config.schema import Config
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.progress import Progress
 from nbmilter.mail.tally import Taken, Tally
-from nbmilter.mailboxes.harvest import Harvest, Past
 from nbmilter.mailboxes.request import Request
 from nbmilter.mailboxes.taken_back import TakenBack
+from nbmilter.mailboxes.votes import MailboxVotes, Past
 from nbmilter.store.database import StoreError
 from nbmilter.store.files import locked
 from nbmilter.store.journal import Journal
@@ -27,10 +27,10 @@ def new_votes(
         if not pages:
             Ledger.delete(state_dir)
         past = None if reread else Past(pages, TakenBack(keeper.config, journal).includes)
-        harvest = Harvest(tally, request.per_user, keeper.progress, past)
-        yield harvest.votes(request.mailboxes())
+        votes = MailboxVotes(request, tally, keeper.progress, past)
+        yield iter(votes)
         with Ledger(state_dir) as ledger:
-            ledger.record(harvest.changed_pages(), journal)
+            ledger.record(votes.changed_pages(), journal)
 
 
 def preview(
@@ -42,7 +42,7 @@ def preview(
         if not reread and (config.state_dir / Journal.FILE_NAME).exists():
             journal = stack.enter_context(Journal(config.state_dir))
             past = Past(_pages(journal), TakenBack(config, journal).includes)
-        yield from Harvest(tally, request.per_user, progress, past).votes(request.mailboxes())
+        yield from MailboxVotes(request, tally, progress, past)
 
 
 def _pages(journal: Journal) -> dict[Owner, Page]:

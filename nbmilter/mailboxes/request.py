@@ -21,6 +21,8 @@ class Request:
     roles: Mapping[str, Role] = field(default_factory=dict)
     """What the admin says that folders hold, by `folder_key`."""
     per_user: int | None = None
+    own_verdicts: bool = False
+    """Take as spam what lies in Junk only because nbmilter tagged it."""
 
     def mailboxes(self) -> Iterator[Mailbox]:
         if self.user_mask:

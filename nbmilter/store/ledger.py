@@ -1,39 +1,58 @@
-"""What earlier runs over the mailboxes have settled, so that the next reads only changes.
+"""What earlier runs over the mailboxes saw, so that the next reads only changes and knows moves.
 
 The file is disposable. It holds for one journal alone, and counts as empty beside any other.
 """
 
 import json
 import secrets
+import sqlite3
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from nbmilter.store.database import Database
+from nbmilter.store.database import Database, Migration
 from nbmilter.store.journal import Journal
 
 _RUN = "mailboxes_run"
 """The journal's fact that names the latest run which it has the lessons of."""
 
 
-class Settled(NamedTuple):
+class FolderRecord(NamedTuple):
     """One folder as a run left it. The lists hold the messages' keys."""
 
     is_spam: bool
     state: str | None
     done: list[str]
     over_limit: list[str]
-    filed_by_filter: list[str]
+    tagged: list[str]
+    """No votes, because of a filter's tag."""
+    waiting: list[str]
+    """No votes while their flags stay as they are."""
+
+    @property
+    def listed(self) -> list[str]:
+        return self.done + self.over_limit + self.tagged + self.waiting
 
 
-Page = dict[str, Settled]
+Page = dict[str, FolderRecord]
 """A mailbox's folders, by name."""
 Owner = tuple[str, str]
 """A mailbox's user and location."""
 
 
+def _look_at_tags_again(sql: sqlite3.Connection) -> None:
+    """Format 1 did not tell our tag from another filter's."""
+    for owner, folders in sql.execute("SELECT * FROM pages").fetchall():
+        page = {
+            name: FolderRecord(is_spam, None, done, over_limit, [], tagged)
+            for name, (is_spam, _, done, over_limit, tagged) in json.loads(folders).items()
+        }
+        sql.execute("UPDATE pages SET folders = ? WHERE owner = ?", [json.dumps(page), owner])
+
+
 class Ledger(Database):
     FILE_NAME = "mailboxes.sqlite3"
-    FORMAT = 1
+    FORMAT = 2
+    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: _look_at_tags_again}
     SYNCHRONOUS = "NORMAL"
     SCHEMA = """
         CREATE TABLE latest_run (name TEXT NOT NULL, version INTEGER NOT NULL);
@@ -45,7 +64,7 @@ class Ledger(Database):
             rows = self.sql.execute("SELECT * FROM pages") if self._holds_for(journal) else ()
             return {
                 tuple(json.loads(owner)): {
-                    name: Settled(*settled) for name, settled in json.loads(folders).items()
+                    name: FolderRecord(*record) for name, record in json.loads(folders).items()
                 }
                 for owner, folders in rows
             }

@@ -1,5 +1,6 @@
 """`learn --mailboxes` on Maildirs and mboxes that the test writes."""
 
+import json
 import os
 import shutil
 
@@ -15,7 +16,44 @@ from tests.mail.test_sources import POSTMARK, written
 from tests.support.learner import Learner
 from tests.support.mail import make_message
 
-TAG = b"X-Spam-Flag: YES\r\n"
+OUR_TAG = (
+    b"X-Spam-Flag: YES\r\n"
+    b"X-Spam-Status: Yes, score=7.9 required=5.0 probability=0.9700 verdict=spam model=4\r\n"
+)
+OUR_PASS = b"X-Spam-Status: No, score=-3.0 required=5.0 probability=0.2 verdict=ham model=4\r\n"
+OTHER_TAGS = [
+    b"X-Spam-Flag: YES",
+    b"X-Spam-Status: Yes, score=9.1 tagged_above=2 required=6.31\r\n\ttests=[BAYES_99=3.5]",
+    b"x-spam: yes",
+    b"X-Rspamd-Action: add header",
+    b"X-Spamd-Result: default: True [16.10 / 15.00];",
+    b"X-SPAM-LEVEL: Spam detection results:  12",
+    b"X-Bogosity: Spam, tests=bogofilter, spamicity=1.000000",
+    b"X-Example-MailScanner-SpamCheck: spam, SpamAssassin (score=9)",
+    b"X-Barracuda-Spam-Status: Yes",
+    b"X-DSPAM-Result: Spam",
+    b"X-MS-Exchange-Organization-SCL: 6",
+    b"Subject: SPAM: an offer",
+    b"Subject: *****SPAM***** an offer",
+    b"Subject: *** SPAM *** an offer",
+    b"Subject: {Spam?} an offer",
+    b"Subject: [Possible Spam (7.1)] an offer",
+    b"Subject: =?utf-8?Q?=5BSPAM=5D_caf=C3=A9?=",
+]
+NO_TAGS = [
+    b"X-Spam-Flag: NO",
+    b"X-Spam-Status: No, score=1.1 required=5.0 tests=BAYES_50",
+    b"X-Spam-Checked: yes",
+    b"X-AntiSpam: yes",
+    b"X-Spam-Report: Spam detection software, running on the system mx",
+    b"X-Rspamd-Action: no action",
+    b"X-SPAM-LEVEL: Spam detection results:  0",
+    b"X-Example-MailScanner-SpamCheck: not spam",
+    b"X-MS-Exchange-Organization-SCL: -1",
+    b"Subject: Re: [SPAM] an offer",
+    b"Subject: [spam-talk] minutes",
+    b"Subject: Spam: what shall we do?",
+]
 
 
 class Server(Learner):
@@ -38,6 +76,15 @@ class Server(Learner):
         result = self.json(*self.learning, *more)
         return result["spam"], result["ham"]
 
+    def move(self, path, user, folder):
+        (place := self.folder(user, folder) / path.parent.name).mkdir(parents=True, exist_ok=True)
+        return path.rename(place / path.name)
+
+    def moves(self):
+        """The labels of the votes that settle a sender."""
+        with Journal(self.state_dir) as journal:
+            return sorted(vote.is_spam for vote in journal.votes.current() if vote.is_move)
+
     def table(self, *more):
         rows = self.json(*self.learning, "--dry-run", *more)["folders"]
         return {(row["user"], row["folder"]): (row["spam"], row["ham"]) for row in rows}
@@ -54,16 +101,16 @@ def server(tmp_path, monkeypatch):
 
 def test_only_what_a_person_has_decided_is_a_vote(server):
     server.file("ann", ".Junk", flags="")
-    server.file("ann", ".Junk", top=TAG)
-    server.file("ann", "", top=TAG)
+    server.file("ann", ".Junk", top=OUR_TAG)
+    server.file("ann", "", top=OUR_TAG)
     server.file("ann", ".Archive.2025")
     assert server.table() == {
-        ("ann@example.org", "INBOX"): (0, 2),
+        ("ann@example.org", "INBOX"): (0, 1),
         ("ann@example.org", "Archive/2025"): (0, 1),
-        ("ann@example.org", "Junk"): (2, 0),
+        ("ann@example.org", "Junk"): (1, 0),
         ("bob@example.org", "Junk"): (1, 0),
     }
-    server.file("ann", ".Junk", flags="", top=TAG)
+    server.file("ann", ".Junk", flags="", top=OUR_TAG)
     server.file("ann", ".Junk", flags="", top=b"X-Spam-Status: Yes, score=9\n")
     server.file("ann", ".Junk", flags="ST")
     server.file("ann", "", flags="")
@@ -73,7 +120,83 @@ def test_only_what_a_person_has_decided_is_a_vote(server):
         server.file("ann", folder)
     written(server.folder("ann", ".Team") / "dovecot-shared", b"")
     server.folder("ann", ".Bob").symlink_to(server.folder("bob", ".Junk"))
-    assert server.learn() == (3, 3)
+    assert server.learn() == (3, 2)
+    assert server.moves() == []
+
+
+@pytest.mark.parametrize("tag", OTHER_TAGS)
+def test_another_filters_tag_is_spam_in_junk_and_nothing_in_the_inbox(server, tag):
+    server.file("cy", "", top=tag + b"\r\n")
+    server.file("cy", ".Junk", flags="", top=tag + b"\r\n")
+    table = server.table()
+    assert (table["cy@example.org", "INBOX"], table["cy@example.org", "Junk"]) == ((0, 0), (1, 0))
+
+
+def test_what_only_resembles_a_tag_is_none(server):
+    for field in NO_TAGS:
+        server.file("cy", "", top=field + b"\r\n")
+    assert server.table()["cy@example.org", "INBOX"] == (0, len(NO_TAGS))
+
+
+def test_our_own_verdicts_are_learned_only_when_asked(server):
+    for flags in ("", "S"):
+        server.file("cy", ".Junk", flags, OUR_TAG)
+    server.file("cy", ".Junk", top=b"X-Spam-Flag: YES\r\nX-Spam-Report: 7.9 NBMILTER_SPAM\r\n")
+    server.file("cy", "", top=OUR_TAG)
+    assert "Skipped 3: tagged by nbmilter itself" in server.run(*server.learning)
+    assert server.learn("--own-verdicts") == (3, 0)
+    assert server.moves() == []
+
+
+@pytest.mark.parametrize("tag", [OUR_TAG, OTHER_TAGS[0] + b"\r\n"])
+def test_a_false_positive_that_left_junk_is_ham_and_a_move(server, tag):
+    rescued = server.file("cy", ".Junk", flags="", top=tag)
+    server.learn()
+    server.move(rescued, "cy", "")
+    assert (server.learn(), server.counts(), server.moves()) == ((0, 1), (1, 2), [False])
+    assert server.learn() == (0, 0)
+
+
+def test_a_person_can_vouch_for_tagged_mail_but_a_mail_program_cannot(server):
+    for user in ("cy", "di"):
+        written(server.folder(user) / "dovecot-keywords", b"0 $NotJunk\n")
+    marked, answered = (server.file("cy", "", top=OUR_TAG) for _ in range(2))
+    for _ in range(11):
+        server.file("di", "", flags="Sa", top=OUR_TAG)
+    assert server.learn() == (1, 1)
+    marked.rename(f"{marked}a")
+    answered.rename(f"{answered}R")
+    assert (server.learn(), server.moves()) == ((0, 2), [False])
+
+
+def test_junk_is_a_move_only_if_it_is_known_to_have_been_elsewhere(server):
+    server.file("cy", ".Junk", top=OUR_PASS)
+    server.file("cy", ".Junk", top=OUR_PASS + b"Subject: [SPAM] by a filter before ours\r\n")
+    unread = server.file("cy", "", flags="", top=OUR_TAG)
+    assert (server.learn(), server.moves()) == ((3, 1), [True])
+    server.move(unread, "cy", ".Junk")
+    assert (server.learn(), server.moves()) == ((1, 0), [True, True])
+
+
+def test_a_folder_that_changes_its_role_has_moved_nothing(server):
+    server.file("cy", ".Caught", top=OUR_TAG)
+    server.learn("--folder", "Caught=spam")
+    assert server.learn() == (0, 0)
+
+
+def test_the_ledger_of_format_1_has_its_tagged_junk_looked_at_again(server):
+    rescued = server.file("cy", ".Junk", flags="", top=OUR_TAG)
+    kept = server.file("cy", ".Junk", flags="", top=OUR_TAG)
+    server.learn()
+    with Ledger(server.state_dir) as ledger, ledger.writing():
+        for owner, folders in ledger.sql.execute("SELECT * FROM pages").fetchall():
+            old = json.dumps({name: record[:5] for name, record in json.loads(folders).items()})
+            ledger.sql.execute("REPLACE INTO pages VALUES (?, ?)", [owner, old])
+        ledger.sql.execute("PRAGMA user_version = 1")
+    kept.write_bytes(kept.read_bytes().replace(b"probability", b"tests"))
+    server.move(rescued, "cy", "")
+    result = server.json(*server.learning)
+    assert (result["spam"], result["ham"], result["read_before"]) == (1, 1, 2)
 
 
 def test_a_dry_run_shows_the_table_and_makes_no_file(server):
@@ -92,7 +215,7 @@ def test_the_admin_can_say_what_a_folder_holds(server):
 
 
 def test_a_second_run_opens_only_what_has_changed(server, monkeypatch):
-    read, filed = server.file("ann", ""), server.file("ann", ".Junk", flags="", top=TAG)
+    read, filed = server.file("ann", ""), server.file("ann", ".Junk", flags="", top=OUR_TAG)
     unread = server.file("ann", "", flags="")
     server.learn()
     opened, read_one = [], sources.read_one
@@ -101,7 +224,7 @@ def test_a_second_run_opens_only_what_has_changed(server, monkeypatch):
     assert (server.learn(), opened) == ((0, 0), [])
     for path in (filed, unread):
         os.renames(path, path.parent.with_name("cur") / f"{path.name}:2,S")
-    assert (server.learn(), len(opened)) == ((1, 1), 2)
+    assert (server.learn(), len(opened)) == ((0, 1), 1)
 
 
 def test_a_move_there_and_back_is_followed(server):
@@ -126,7 +249,9 @@ def test_no_mailbox_swamps_the_rest_on_any_night(server):
 
 
 def test_the_filters_own_filing_uses_up_no_limit(server):
-    server.file("bob", ".Junk", flags="", top=TAG)
+    for _ in range(5):
+        server.file("bob", ".Junk", flags="", top=OUR_TAG)
+        server.file("ann", "", top=OUR_TAG)
     assert server.learn("--per-user", 1) == (1, 1)
 
 

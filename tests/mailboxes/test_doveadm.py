@@ -3,8 +3,9 @@
 import pytest
 
 from nbmilter.mail.tally import Tally
-from nbmilter.mailboxes.harvest import Harvest
 from nbmilter.mailboxes.request import Request
+from nbmilter.mailboxes.votes import MailboxVotes
+from tests.mailboxes.test_disk import OUR_TAG
 from tests.support.dovecot_store import dovecot_store
 from tests.support.learner import Learner
 from tests.support.mail import make_message
@@ -41,7 +42,7 @@ def dovecot():
             store.save(user, "Rubbish heap", mail_of(user, True))
             store.save(user, "INBOX", mail_of(user, False), flags="\\Seen")
         for user in ("plain@disk.example", "mdbox@mdbox.example"):
-            store.save(user, "Rubbish heap", b"X-Spam-Flag: YES\n" + make_message(90, True))
+            store.save(user, "Rubbish heap", OUR_TAG.replace(b"\r", b"") + make_message(90, True))
             store.save(user, "INBOX", make_message(91, False))
             for folder in ("Gone", "Entwürfe", "Team/News"):
                 store.save(user, folder, make_message(92, False), flags="\\Seen")
@@ -49,7 +50,7 @@ def dovecot():
 
 
 def votes(request):
-    taken = Harvest(Tally()).votes(request.mailboxes())
+    taken = MailboxVotes(request, Tally())
     return sorted((each.user, each.is_spam, each.raw.partition(b"\n\n")[2]) for each in taken)
 
 

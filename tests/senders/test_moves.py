@@ -11,7 +11,6 @@ from nbmilter.cli import nbmilter
 from nbmilter.config.schema import AuthenticationSettings, Thresholds
 from nbmilter.learning import teaching, undo
 from nbmilter.learning.teaching import Submission
-from nbmilter.mail.marks import is_tagged
 from nbmilter.scoring import memory
 from nbmilter.scoring.memory import Memory
 from nbmilter.store.backup import write_backup
@@ -135,7 +134,7 @@ def test_the_latest_move_wins_and_undo_takes_it_back(office):
 
 def test_a_mailbox_run_counts_only_what_was_moved(office):
     def found(raw, is_spam):
-        vote = Submission(raw, is_spam, ANN, is_move=is_tagged(raw) != is_spam)
+        vote = Submission(raw, is_spam, ANN, is_move=(b"x-spam-flag" in raw.lower()) != is_spam)
         teaching.learn(office.keeper, [vote], ADMIN, force=False)
         return office.verdict(letter(NEWS, "pass"), ANN)
 
