@@ -11,7 +11,7 @@ from benchmarks import report
 from nbmilter import policy
 from nbmilter.cli import nbmilter
 from nbmilter.config.loader import parse_config
-from nbmilter.daemon.watching import ConfigWatcher
+from nbmilter.daemon.config_watcher import ConfigWatcher
 from nbmilter.frontends.listener import is_within
 from nbmilter.store.quarantine import Quarantine, StoredEnvelope
 

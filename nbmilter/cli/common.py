@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from nbmilter.config.loader import find_config, load_config
+from nbmilter.config.schema import Config
 
 _config_file_option = functools.partial(
     click.option,
@@ -20,9 +21,16 @@ _config_file_option = functools.partial(
     metavar="FILE",
     help="The config file. Default: $NBMILTER_CONFIG, else /etc/nbmilter/nbmilter.yaml.",
 )
-config_option = _config_file_option(
-    callback=lambda _ctx, _opt, path: load_config(find_config(path))
-)
+
+
+def _load(path: Path | None) -> Config:
+    config = load_config(find_config(path))
+    for doubt in config.doubts:
+        click.echo(f"Warning: {doubt}. Until then, nothing is deleted by age.", err=True)
+    return config
+
+
+config_option = _config_file_option(callback=lambda _ctx, _opt, path: _load(path))
 config_path_option = _config_file_option(
     "config_path", callback=lambda _ctx, _opt, path: find_config(path)
 )

@@ -198,6 +198,7 @@ def undo_command(
 @config_option
 def expire_command(as_json: bool, config: Config) -> None:
     """Expire all that `retention` says is due, however much that is."""
+    config.refuse_doubts()
     with open_keeper(config) as keeper:
         before = keeper.journal.head().version
         expired = apply_retention(keeper, current_author()) if before else 0
@@ -218,7 +219,7 @@ def rebuild_command(as_json: bool, config: Config) -> None:
         if not keeper.journal.head().version:
             raise UserError(f"nothing has been learned in {config.state_dir}")
         before = keeper.journal.head().version
-        expired = apply_retention(keeper, current_author())
+        expired = apply_retention(keeper)
         made = keeper.journal.version(keeper.reweigh(current_author()).info.head.version)
         assert made is not None
         _report(keeper.journal, made, f"Rebuilt; {_lessons(expired)} expired.", as_json, before)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import sys
+import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
@@ -16,6 +17,7 @@ from nbmilter.mail.document import Site
 from nbmilter.mail.editing import replace_verdict
 from nbmilter.mail.reader import read_message
 from nbmilter.policy import Envelope, decide, trapped, verdict_headers
+from nbmilter.store.clock import Clock
 from nbmilter.store.quarantine import Held, Quarantine, StoredEnvelope
 from nbmilter.store.release import hand_over, hand_to_dovecot
 from nbmilter.store.seal_key import make_seal_key, seal_fields
@@ -124,7 +126,7 @@ def release_command(
 
 @quarantine_command.command("purge")
 @click.argument("names", metavar="[ID]...", nargs=-1)
-@click.option("--older-than", type=values.duration, metavar="AGE", help="Such as 12h or 7d.")
+@click.option("--older-than", type=values.age, metavar="AGE", help="Such as 12h or 7d.")
 @click.option("--all", "everything", is_flag=True, help="Empty the quarantine.")
 @config_option
 def purge_command(
@@ -142,11 +144,18 @@ def purge_command(
     if names:
         _for_each(config, names, delete)
         return
-    age = 0 if everything else older_than or config.quarantine.keep
-    if age is None:
+    if not (everything or older_than):
+        config.refuse_doubts()
+    age = None if everything else older_than or config.quarantine.keep
+    if age is None and not everything:
         raise UserError("quarantine.keep is off, so nothing expires; give --older-than or --all")
-    deleted = quarantine.purge(age)
+    deleted = len(list(quarantine.purge(Clock.read(config.state_dir), age, is_asked=True)))
     click.echo(f"Deleted {deleted} message{'' if deleted == 1 else 's'}.")
+    if age and (kept := sum(each.time < time.time() - age for each in quarantine.held()[0])):
+        click.echo(
+            f"Kept {kept} more: the clock has jumped, or the machine was off, so they have not "
+            "been held for that long. To delete them, give their IDs or --all."
+        )
 
 
 def _learn_as_ham(config: Config, names: tuple[str, ...]) -> None:

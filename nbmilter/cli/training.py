@@ -13,6 +13,7 @@ from nbmilter.config.schema import Config
 from nbmilter.filter import Filter
 from nbmilter.learning.keeper import Keeper
 from nbmilter.mail.reader import load_tables
+from nbmilter.store.clock import Clock
 from nbmilter.store.journal import Author
 
 
@@ -42,4 +43,5 @@ def open_keeper(config: Config) -> Iterator[Keeper]:
         site.keeper() as keeper,
         parallel.all_cores(load_tables),
     ):
+        Clock.read(config.state_dir)  # So that the record knows the time on these lessons.
         yield keeper

@@ -148,12 +148,13 @@ def schema_keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Key, Any]
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._doubts: list[str] = []
 
     def config(self, root: yaml.Node | None) -> Config:
         config: Config = self._section(Config, root, "")
         if root is not None and (entry := self._entries(root, "").get("recipients")):
-            return dataclasses.replace(config, recipients=self._recipients(entry[1], config))
-        return config
+            config = dataclasses.replace(config, recipients=self._recipients(entry[1], config))
+        return dataclasses.replace(config, doubts=tuple(self._doubts))
 
     def _error(self, node: yaml.Node, name: str, problem: str) -> ConfigError:
         where = f"{self._path}:{node.start_mark.line + 1}"
@@ -180,7 +181,8 @@ class _Reader:
         if node is None:
             return kind()
         fields = {_key_name(field): field for field in dataclasses.fields(kind)}
-        fields.pop("addresses", None)
+        for derived in ("addresses", "doubts"):
+            fields.pop(derived, None)
         switch = next((key for key in _MAIN_SWITCHES if key in fields), None)
         if switch and isinstance(node, yaml.ScalarNode) and node.value.lower() in values.OFF_WORDS:
             return kind(**{switch: None})
@@ -259,6 +261,9 @@ class _Reader:
             raise self._error(node, name, 'expected one value; quote text like "[SPAM]"')
         try:
             return read(node.value.strip())
+        except values.Ambiguous as doubt:
+            self._doubts.append(str(self._error(node, name, str(doubt))))
+            return doubt.safer
         except ValueError as error:
             raise self._error(node, name, str(error)) from None
 

@@ -18,6 +18,7 @@ from nbmilter.config.keys import Key as Key
 from nbmilter.config.keys import key as key
 from nbmilter.config.lists import Logins, Networks, Patterns
 from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_auto, or_off
+from nbmilter.errors import UserError
 
 CLASSIFIERS = ("weighted", "multinomial", "bernoulli", "gaussian", "svm")
 FEATURE_SETS = ("words", "ngrams", "adaptation", "conditional", "measurements")
@@ -160,7 +161,7 @@ class Thresholds:
     reject: float | None = key(
         None,
         or_off(values.probability),
-        "Refused. After the queue, that bounces to forged senders.",
+        "Refused, unless Postfix has accepted it already.",
     )
 
     def __post_init__(self) -> None:
@@ -248,7 +249,7 @@ class AuthenticationSettings:
         Networks(), "Mail from these networks is outbound."
     )
     correspondents_age: float = key(
-        365 * _DAY, values.duration, "How long outbound mail vouches for its recipients."
+        365 * _DAY, values.age, "How long outbound mail vouches for its recipients."
     )
     max_correspondents: int = key(
         500_000,
@@ -278,7 +279,7 @@ class UserSettings:
 @dataclass(frozen=True)
 class QuarantineSettings:
     keep: float | None = key(
-        30 * _DAY, or_off(values.duration), "Quarantined mail is deleted after this long."
+        30 * _DAY, or_off(values.age), "Quarantined mail is deleted after this long."
     )
     release_to: RelayAddress | None = key(
         None, or_off(values.relay_address), "Another next hop for released mail."
@@ -392,13 +393,13 @@ class LearningSettings:
 @dataclass(frozen=True)
 class RetentionSettings:
     max_age: float | None = key(
-        None, or_off(values.duration), "Lessons expire this long after they were taught."
+        None, or_off(values.age), "Lessons expire this long after they were taught."
     )
     max_messages: int | None = key(
         250_000, or_off(values.whole_number(2, 10**9)), "The oldest lessons beyond this expire."
     )
     history: float = key(
-        30 * _DAY, values.duration, "How far back rollback reaches, and forgotten text is kept."
+        30 * _DAY, values.age, "How far back rollback reaches, and forgotten text is kept."
     )
 
 
@@ -492,6 +493,12 @@ class Config:
     authentication: AuthenticationSettings = field(default_factory=AuthenticationSettings)
     users: UserSettings = field(default_factory=UserSettings)
     lmtp: LmtpSettings = field(default_factory=LmtpSettings)
+    doubts: tuple[str, ...] = field(default=(), kw_only=True)
+    """Faults of the file that do not stop mail. While there is one, nothing is deleted by age."""
+
+    def refuse_doubts(self) -> None:
+        if self.doubts:
+            raise UserError("\n".join(self.doubts))
 
     def __post_init__(self) -> None:
         if any(network.prefixlen == 0 for network in self.allowed_clients):

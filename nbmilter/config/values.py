@@ -161,6 +161,24 @@ def duration(text: str) -> float:
     return amount * _SECONDS_IN[unit]
 
 
+class Ambiguous(ValueError):
+    """A value with two readings. Release 0.2.0 took it, so it must not stop the daemon."""
+
+    def __init__(self, problem: str, safer: float) -> None:
+        super().__init__(problem)
+        self.safer = safer
+
+
+def age(text: str) -> float:
+    """A duration after which something is deleted. There, `m` could as well mean months."""
+    seconds = duration(text)
+    amount, unit = _amount_and_unit(text, "30d")
+    if unit == "m":
+        problem = f"{text!r} could mean minutes or months; write {amount:g}mo or {amount:g}min"
+        raise Ambiguous(problem, amount * _SECONDS_IN["mo"])
+    return seconds
+
+
 def file_mode(text: str) -> int:
     if not re.fullmatch(r"(0o?)?[0-7]{3}", text):
         raise ValueError(f"{text!r} is not an octal file mode; write 0660, say")

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from nbmilter.daemon.counters import HEARTBEAT, SCANNING, TAKEN_BY_SUBJECT, Table
+from nbmilter.daemon.hang_detection import HangDetector
 from nbmilter.daemon.link import Inheritance, Update
-from nbmilter.daemon.silence import Silence
 from nbmilter.daemon.suspects import Suspects
 
 Role = Literal["worker", "trainer"]
@@ -49,7 +49,7 @@ class Child:
         self._link: socket.socket | None = None
         self._started = float("-inf")
         self._suspects = suspects or Suspects()
-        self._silence = Silence()
+        self._hang_detector = HangDetector()
         self._last_sent: dict[str, tuple[int, float]] = {}
 
     @property
@@ -67,7 +67,7 @@ class Child:
 
     def start(self, updates: Iterable[Update]) -> None:
         self._started = time.monotonic()
-        self._silence = Silence()
+        self._hang_detector = HangDetector()
         for series in (HEARTBEAT, SCANNING, *TAKEN_BY_SUBJECT.values()):
             self.row[series] = 0
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -120,11 +120,11 @@ class Child:
         if not self.is_running:
             fate = f"ended with status {self._process.returncode}"
             may_be_chance = self._process.returncode == -signal.SIGKILL
-        elif self._silence.is_hung(
+        elif self._hang_detector.is_hung(
             pid, beat, _HUNG_SECONDS[self.role] if beat else _STARTUP_SECONDS
         ):
             fate = "stopped responding"
-            may_be_chance = self._silence.is_suspended
+            may_be_chance = self._hang_detector.is_suspended
             self.kill()
         else:
             return None

@@ -8,7 +8,7 @@ from nbmilter import policy
 from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
-from nbmilter.daemon.recorder import Recorder
+from nbmilter.daemon.lookback_writer import LookbackWriter
 from nbmilter.daemon.suspects import fingerprint
 from nbmilter.daemon.teacher import Teacher
 from nbmilter.errors import UserError
@@ -24,7 +24,7 @@ class FilterService:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
         self._row = parent.row
-        self._recorder = Recorder(parent)
+        self._lookback = LookbackWriter(parent)
         self._teacher = Teacher(parent)
         self._scanner = Scanner(self.config, parent.models["model"])
         self.refresh()
@@ -35,10 +35,10 @@ class FilterService:
         if self._scanner.config is not self.config or self._scanner.model is not model:
             self._scanner = Scanner(self.config, model)
         self._shadow = self._parent.models.get("shadow")
-        self._recorder.refresh()
+        self._lookback.refresh()
 
     async def close(self) -> None:
-        await self._recorder.close()
+        await self._lookback.close()
         await self._teacher.close()
 
     @property
@@ -91,7 +91,7 @@ class FilterService:
             config = self.config
             facts = _facts(config, frontend, scan, envelope, next_queue_id)
             self._parent.log.info("message", **facts)
-            self._recorder.remember(scan, facts)
+            self._lookback.remember(scan, facts)
             # These wait until the reply has gone, so that they add no delay.
             if config.learning.auto or config.learning.traps or config.authentication.own_domains:
                 asyncio.get_running_loop().call_soon(self._teacher.notice, scan, envelope)

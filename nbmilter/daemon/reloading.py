@@ -5,13 +5,13 @@ import os
 import time
 
 from nbmilter.daemon.checks import check_runnable
+from nbmilter.daemon.config_watcher import ConfigWatcher, MaybeUnfinished, keep_fixed_keys
 from nbmilter.daemon.counters import RELOADS, Row
 from nbmilter.daemon.link import Subject
 from nbmilter.daemon.logs import Log
 from nbmilter.daemon.model_feed import ModelFeed
 from nbmilter.daemon.monitoring import Condition, describe_lag
 from nbmilter.daemon.rollout import Rollout
-from nbmilter.daemon.watching import ConfigWatcher, MaybeUnfinished, keep_fixed_keys
 from nbmilter.errors import UserError
 from nbmilter.store.patches import Patch
 from nbmilter.store.snapshot import SHADOW_NAME, SNAPSHOT_NAME, ModelInfo, Snapshot

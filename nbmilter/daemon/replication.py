@@ -6,6 +6,7 @@ import time
 from nbmilter.config.schema import ClusterSettings
 from nbmilter.daemon.counters import CLUSTER_CONNECTED, CLUSTER_PENDING, CLUSTER_SYNCED_AT
 from nbmilter.daemon.link import Parent
+from nbmilter.store.clock import Clock
 from nbmilter.store.journal import Journal
 
 _POLL_SECONDS = 0.2
@@ -63,7 +64,9 @@ class ReplicationThread(threading.Thread):
                     parent.log.info("cluster_connected")
                 row[CLUSTER_CONNECTED], row[CLUSTER_SYNCED_AT] = 1, time.monotonic()
                 self._next_report = 0.0
-                if time.monotonic() >= self._next_compaction:
+                if time.monotonic() >= self._next_compaction and not parent.config.doubts:
                     self._next_compaction = time.monotonic() + _COMPACT_EVERY_SECONDS
-                    replicator.compact(parent.config.retention.history)
+                    clock = Clock.read(journal.state_dir)
+                    if replicator.compact(clock, parent.config.retention.history):
+                        parent.log.info("deleted", what="stream")
                 time.sleep(_POLL_SECONDS)

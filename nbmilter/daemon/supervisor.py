@@ -14,6 +14,7 @@ from nbmilter.config.schema import LISTENERS, Config, Listener
 from nbmilter.daemon import systemd
 from nbmilter.daemon.checks import check_runnable
 from nbmilter.daemon.children import Child
+from nbmilter.daemon.config_watcher import ConfigWatcher
 from nbmilter.daemon.counters import ERRORS, Table
 from nbmilter.daemon.listeners import listening
 from nbmilter.daemon.logs import Log
@@ -22,7 +23,6 @@ from nbmilter.daemon.reloading import Reloader
 from nbmilter.daemon.rollout import Rollout
 from nbmilter.daemon.stderr import fill_closed_streams, unblock_stderr
 from nbmilter.daemon.suspects import Suspects
-from nbmilter.daemon.watching import ConfigWatcher
 from nbmilter.daemon.worker import DRAIN_SECONDS
 from nbmilter.errors import UserError
 from nbmilter.learning.recipe import starter_snapshot

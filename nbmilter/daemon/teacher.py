@@ -3,9 +3,9 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from nbmilter.daemon.deferred import DeferredWriter
+from nbmilter.daemon.correspondent_writer import CorrespondentWriter
+from nbmilter.daemon.deferred_writer import DeferredWriter
 from nbmilter.daemon.link import Parent
-from nbmilter.daemon.noting import Noter
 from nbmilter.learning.automatic import AutomaticLesson, lesson_in, record_automatic
 from nbmilter.learning.teaching import (
     Submission,
@@ -34,17 +34,17 @@ class Teacher:
         self._writer = DeferredWriter(
             self._write, self._report, _FLUSH_SECONDS, _MOST_WAITING, self._thread
         )
-        self._noter = Noter(parent)
+        self._correspondents = CorrespondentWriter(parent)
 
     async def close(self) -> None:
-        await self._noter.close()
+        await self._correspondents.close()
         await self._writer.finish()
         self._thread.shutdown()
         self._journal.close()
 
     def notice(self, scan: Scan, envelope: Envelope) -> None:
         """Called on the event loop for each message, after its reply has gone."""
-        self._noter.notice(scan, envelope)
+        self._correspondents.notice(scan, envelope)
         if lesson := lesson_in(self._parent.config, scan, envelope):
             self._writer.add([lesson])
 

@@ -10,24 +10,20 @@ import threading
 import time
 from collections.abc import Callable
 
-from nbmilter.config.schema import Config
 from nbmilter.daemon.counters import RELOADS
+from nbmilter.daemon.housekeeping import Housekeeper
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.replication import ReplicationThread
 from nbmilter.errors import UserError
-from nbmilter.learning.ageing import apply_retention, describe_waiting
 from nbmilter.learning.automatic import drop_excess
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.second_thoughts import SecondThoughts
 from nbmilter.learning.self_check import check_lessons, describe_decline, findings_of
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
-from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
 from nbmilter.store.health import store_health, stored_health
 from nbmilter.store.journal import Journal
-from nbmilter.store.lookback import Lookback
-from nbmilter.store.quarantine import Quarantine
 from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError
 from nbmilter.store.snapshot_file import SnapshotFile
 
@@ -57,6 +53,7 @@ class Trainer:
         self._file = SnapshotFile(parent.config.state_dir / SNAPSHOT_NAME)
         self._second_thoughts = SecondThoughts()
         self._job: threading.Thread | None = None
+        self._housekeeper = Housekeeper(parent)
         self._replication = ReplicationThread(parent)
         self._settled: object = None
         """The journal, snapshot and settings as they were when last found in step."""
@@ -163,7 +160,7 @@ class Trainer:
             return
         if now >= self._next_housekeeping or self._dropped > _DROPPED_BEFORE_HOUSEKEEPING:
             self._next_housekeeping, self._dropped = now + _HOUSEKEEPING_SECONDS, 0
-            self._start(self._keep_house)
+            self._start(self._housekeeper.keep_house)
         elif self._is_time_to_check_drift(keeper.journal, now):
             self._drifting_since = None
             self._start(self._reweigh_if_drifted)
@@ -188,21 +185,6 @@ class Trainer:
         self._next_drift_check = time.monotonic() + pause
         if has_drifted:
             keeper.reweigh_if_drifted()
-
-    def _keep_house(self, keeper: Keeper) -> None:
-        config = keeper.config
-        if config.quarantine.keep:
-            Quarantine(config.state_dir).purge(config.quarantine.keep)
-        if not config.lookback.messages:
-            Lookback.delete(config.state_dir)
-        if not config.authentication.own_domains:
-            Correspondents.delete(config.state_dir)
-        elif (config.state_dir / Correspondents.FILE_NAME).exists():
-            self._guarded(lambda: _expire_correspondents(config))
-        if keeper.journal.head().version:
-            apply_retention(keeper)
-            if waiting := stored_health(keeper.journal).expiry_waiting:
-                self._parent.log.warning("expiry_waiting", detail=describe_waiting(waiting))
 
     def _refresh_shadow(self, keeper: Keeper) -> None:
         if not shadow_is_current(keeper):
@@ -238,11 +220,6 @@ class Trainer:
         else:
             return True
         return False
-
-
-def _expire_correspondents(config: Config) -> None:
-    with Correspondents(config.state_dir) as correspondents:
-        correspondents.expire(config.authentication)
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from nbmilter.frontends.relay import LmtpDelivery, Relay
 from nbmilter.frontends.service import Service
 from nbmilter.frontends.smtp_codec import Mailbox, Reply
 from nbmilter.frontends.transaction import NEXT_HOP_FAILED, RelayedTransaction
-from nbmilter.policy import Envelope, Verdict, is_left_alone, without_rejection
+from nbmilter.policy import Envelope, Verdict, is_left_alone
 from nbmilter.scanner import Scan
 
 Answers = AsyncIterator[tuple[int, Reply]]
@@ -47,6 +47,7 @@ class LmtpTransaction(RelayedTransaction):
     async def data(self, raw: bytes) -> Answers:
         service = self._service
         raw, envelope, is_recorded = handoff.at_delivery(service.config, raw, self._envelope(raw))
+        envelope = dataclasses.replace(envelope, is_queued=True)
         scan = service.scan(raw, envelope)
         verdicts = {
             recipient: self._own_verdict(scan, envelope, recipient)
@@ -63,8 +64,7 @@ class LmtpTransaction(RelayedTransaction):
             yield place, reply
 
     def _own_verdict(self, scan: Scan, envelope: Envelope, recipient: str) -> Verdict:
-        verdict = self._service.verdict_for(scan, envelope, recipient)
-        return without_rejection(self._service.config, verdict, recipient)
+        return self._service.verdict_for(scan, envelope, recipient)
 
     async def _hand_out(
         self, raw: bytes, envelope: Envelope, verdicts: Mapping[str, Verdict]

@@ -1,11 +1,14 @@
 """Expires old lessons, so that disk use is bounded and the model follows the mail."""
 
+import logging
 import time
+from collections.abc import Callable
 
 from nbmilter.config.schema import RetentionSettings
 from nbmilter.learning.automatic import drop_excess
 from nbmilter.learning.keeper import Keeper
 from nbmilter.store import settling
+from nbmilter.store.clock import Clock, Due
 from nbmilter.store.health import store_health, stored_health
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import prune
@@ -16,41 +19,57 @@ _MOST_IN_A_DAY = 0.2
 _DAY = 86400
 
 
-def apply_retention(keeper: Keeper, confirmed_by: Author | None = None) -> int:
+def _tell_the_terminal(what: str, count: int) -> None:
+    logging.getLogger("nbmilter").warning("Retention has deleted %s: %d.", what, count)
+
+
+def apply_retention(
+    keeper: Keeper,
+    confirmed_by: Author | None = None,
+    *,
+    report: Callable[[str, int], None] = _tell_the_terminal,
+) -> int:
     """Expire what is due, publish, and delete what nothing needs. Returns the lessons expired.
 
-    A large share expires only if the admin has confirmed it.
+    A large share expires only if the admin has confirmed it. `report` hears of all that goes
+    without that, by kind.
     """
-    journal, retention = keeper.journal, keeper.config.retention
+    config, journal, retention = keeper.config, keeper.journal, keeper.config.retention
+    if config.doubts:
+        return 0
     with keeper.bulk_lock():
+        clock = Clock.read(config.state_dir)
         with journal.writing():
-            due = _due(journal, retention)
-            waiting = 0 if confirmed_by else _too_many(journal, due)
+            waiting = 0 if confirmed_by else _waiting(journal, retention, clock)
             if waiting != stored_health(journal).expiry_waiting:
                 store_health(journal, expiry_waiting=waiting)
-            if waiting:
-                due = []
+            due = [] if waiting else _due(journal, retention, clock, is_asked=bool(confirmed_by))
             _expire(journal, due, confirmed_by or Author("retention"))
-        drop_excess(keeper.config, journal)
+        expired = len({vote.identity for vote in due})
+        if expired and not confirmed_by:
+            report("lessons", expired)
+        drop_excess(config, journal)
         if due:
             keeper.reweigh_if_drifted()
         # Subtracting a lesson needs its text, so the model goes first.
-        head = keeper.update().info.head
-        prune(journal, head.position, retention.history, head.vote)
-    return len({vote.identity for vote in due})
+        pruned = prune(journal, keeper.update().info.head, clock, retention.history)
+    for what, count in pruned.items():
+        if count:
+            report(what, count)
+    return expired
 
 
 def expiry_waiting(journal: Journal, retention: RetentionSettings) -> int:
     """The lessons that are due, if they are too many to go without the admin's word."""
+    clock = Clock.read(journal.state_dir)
     with journal.reading():
-        return _too_many(journal, _due(journal, retention))
+        return _waiting(journal, retention, clock)
 
 
 def describe_waiting(lessons: int) -> str:
     return (
         f"{lessons} lessons are due to expire, which is a large share, so they are kept for now. "
-        "Check `retention` (6m is six minutes, 6mo six months) and the clock. "
-        "If it is meant, run `nbmilter model expire`."
+        "Check `retention` and the clock. If it is meant, run `nbmilter model expire`."
     )
 
 
@@ -63,16 +82,21 @@ def _expire(journal: Journal, due: list[Vote], author: Author) -> None:
         settling.cast(journal, [vote.withdrawn(version) for vote in automatic], version)
 
 
-def _too_many(journal: Journal, due: list[Vote]) -> int:
+def _waiting(journal: Journal, retention: RetentionSettings, clock: Clock) -> int:
+    due = _due(journal, retention, clock, is_asked=True)
     lessons = len({vote.identity for vote in due if vote.teacher in PEOPLE})
     lately = journal.expired_unasked_since(time.time() - _DAY)
     is_large = lessons + lately > _MOST_IN_A_DAY * (sum(journal.counts(PEOPLE)) + lately)
     return lessons if is_large else 0
 
 
-def _due(journal: Journal, retention: RetentionSettings) -> list[Vote]:
-    cutoff = time.time() - retention.max_age if retention.max_age else 0.0
-    due = journal.votes.cast_before(cutoff) if cutoff > 0 else []
+def _due(
+    journal: Journal, retention: RetentionSettings, clock: Clock, *, is_asked: bool
+) -> list[Vote]:
+    aged = clock.due(retention.max_age, is_asked=is_asked) if retention.max_age else Due()
+    cutoff = max(aged.before, 0)
+    due = journal.votes.cast_before(cutoff) if cutoff else []
+    due = [vote for vote in due if aged.covers(vote.taught)]
     if not retention.max_messages or sum(journal.counts(PEOPLE)) <= retention.max_messages:
         return due
     spam, ham = (journal.oldest_lessons(is_spam, cutoff) for is_spam in (True, False))

@@ -1,6 +1,6 @@
 """A score and an envelope become a Verdict, and a Verdict becomes headers. No I/O."""
 
-from nbmilter.policy.decision import decide, exemption, failed, without_rejection
+from nbmilter.policy.decision import decide, exemption, failed
 from nbmilter.policy.envelope import Envelope, is_left_alone, is_outbound
 from nbmilter.policy.lists import trapped
 from nbmilter.policy.users import user_key, user_keys
@@ -29,5 +29,4 @@ __all__ = [
     "user_key",
     "user_keys",
     "verdict_headers",
-    "without_rejection",
 ]

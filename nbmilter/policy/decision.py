@@ -4,8 +4,6 @@ Each recipient's policy chooses a treatment. A message cannot be split, so it is
 all of them withhold it, and otherwise tagged if any of them tags it. Traps have no say.
 """
 
-import dataclasses
-
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.policy.envelope import Envelope, is_left_alone
 from nbmilter.policy.lists import Author, is_postmaster, rules_by_recipient, thresholds_for, trapped
@@ -70,7 +68,7 @@ def decide(
                 1.0 if is_certain else probability,
                 1.0 if is_certain else lesser,
                 may_quarantine=may_withhold,
-                may_reject=may_withhold and _may_reject(config, thresholds, recipient),
+                may_reject=may_withhold and _may_reject(config, envelope, recipient),
             )
         )
 
@@ -89,24 +87,13 @@ def decide(
     return Verdict("spam", action, log_odds, tag_threshold, model, overriding_rule)
 
 
-def without_rejection(config: Config, verdict: Verdict, recipient: str) -> Verdict:
-    """At delivery a rejection would bounce, so the recipient's next treatment down applies."""
-    if "reject" not in (verdict.action, verdict.withheld):
-        return verdict
-    if thresholds_for(config, recipient).quarantine is None:
-        return dataclasses.replace(verdict, action="tag", withheld=None)
-    if verdict.withheld:
-        return dataclasses.replace(verdict, withheld="quarantine")
-    return dataclasses.replace(verdict, action="quarantine")
-
-
 def failed(config: Config, model: str) -> Verdict:
     """Scoring failed, and the message is delivered all the same."""
     return Verdict("error", "pass", 0.0, config.thresholds.tag, model)
 
 
-def _may_reject(config: Config, thresholds: Thresholds, recipient: str) -> bool:
-    if thresholds.reject is None:
+def _may_reject(config: Config, envelope: Envelope, recipient: str) -> bool:
+    if envelope.is_queued or thresholds_for(config, recipient).reject is None:
         return False
     return not (config.policy.protect_postmaster and is_postmaster(config, recipient))
 

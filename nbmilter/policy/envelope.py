@@ -21,6 +21,8 @@ class Envelope:
     """The login or address that `spamc -u` or `--user` names."""
     passed_as: str | None = None
     """`released`, or the rule under which our milter or proxy has let the message pass."""
+    is_queued: bool = False
+    """Postfix has accepted the message already, so a rejection would become a bounce."""
 
 
 def is_outbound(config: Config, envelope: Envelope) -> bool:

@@ -17,6 +17,7 @@ import redis
 from nbmilter.config.schema import AuthenticationSettings, ClusterSettings
 from nbmilter.errors import UserError
 from nbmilter.store import exchange
+from nbmilter.store.clock import Clock
 from nbmilter.store.correspondents import Correspondents, noted_from_json, noted_to_json
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.journal import Journal
@@ -26,6 +27,7 @@ _EVENTS_PER_READ = 5
 _TIMEOUT_SECONDS = 10
 _SMALL_EVENT_BYTES = 1000
 _PAUSE_AFTER_FAULT_SECONDS = 30
+_SHORTEST_STREAM_SECONDS = 3600
 
 T = TypeVar("T")
 
@@ -98,16 +100,25 @@ class Replicator:
             self._ends_large = False
         return bool(events)
 
-    def compact(self, max_age: float) -> None:
+    def compact(self, clock: Clock, max_age: float) -> bool:
         """Delete a stream that is mostly history. The servers refill it with what is current."""
+        journal = self._journal
         with _explaining():
-            oldest = self._redis.xrange(self._stream, count=1)
-            age = self._redis.time()[0] - int(oldest[0][0].split(b"-")[0]) / 1000 if oldest else 0
-            needed = sum(self._journal.counts())
-            needed += self._with_correspondents(Correspondents.count) or 0
-            is_bloated = self._journal.fact("stream_entries", 0) > 10 * needed + 10_000
-            if age > max(max_age, 3600) or (is_bloated and age > 3600):
-                self._redis.delete(self._stream)
+            if not (oldest := self._redis.xrange(self._stream, count=1)):
+                return False
+        # Its age runs from when we first saw it, since nothing here knows how Redis's clock goes.
+        if (first_event := oldest[0][0].decode()) != journal.fact("stream_first_event", ""):
+            with journal.writing():
+                journal.set_fact("stream_first_event", first_event)
+                journal.set_fact("stream_first_seen", int(time.time()))
+        needed = sum(journal.counts()) + (self._with_correspondents(Correspondents.count) or 0)
+        is_bloated = journal.fact("stream_entries", 0) > 10 * needed + 10_000
+        age = _SHORTEST_STREAM_SECONDS if is_bloated else max(max_age, _SHORTEST_STREAM_SECONDS)
+        if not clock.due(age).covers(journal.fact("stream_first_seen", 0)):
+            return False
+        with _explaining():
+            self._redis.delete(self._stream)
+        return True
 
     def _merge_event(self, event_id: str, fields: dict[bytes, bytes]) -> None:
         journal = self._journal

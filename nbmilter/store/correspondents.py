@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbmilter.config.schema import AuthenticationSettings
+from nbmilter.store.clock import Due
 from nbmilter.store.database import Database
 from nbmilter.store.files import file_state
 
@@ -59,10 +60,19 @@ class Correspondents(Database):
             self._add(shared, True)
             self._drop_excess(limits)
 
-    def expire(self, limits: AuthenticationSettings) -> None:
+    def expire(self, limits: AuthenticationSettings, due: Due) -> int:
+        """Returns how many were deleted for their age."""
+        self.sql.create_function("is_due", 1, due.covers)
         with self.writing():
+            expired = self.sql.execute(
+                "DELETE FROM hashes WHERE time < ? AND is_due(time / 1000.0)", [1000 * due.before]
+            ).rowcount
             self._drop_excess(limits)
             self.sql.execute("DELETE FROM secrets WHERE number NOT IN (SELECT secret FROM hashes)")
+        return expired
+
+    def last_noted(self) -> float:
+        return float(self.sql.execute("SELECT max(time) FROM hashes").fetchone()[0] or 0) / 1000
 
     def count(self) -> int:
         return int(self.sql.execute("SELECT count(*) FROM hashes").fetchone()[0])
@@ -90,8 +100,6 @@ class Correspondents(Database):
         )
 
     def _drop_excess(self, limits: AuthenticationSettings) -> None:
-        cutoff = 1000 * (time.time() - limits.correspondents_age)
-        self.sql.execute("DELETE FROM hashes WHERE time < ?", [cutoff])
         self.sql.execute(
             "DELETE FROM hashes WHERE hash IN (SELECT hash FROM hashes ORDER BY time LIMIT ?)",
             [max(self.count() - limits.max_correspondents, 0)],

@@ -5,7 +5,8 @@ Callers hold the bulk lock, because a batch stores its text before its lessons.
 
 import time
 
-from nbmilter.store.journal import Journal
+from nbmilter.store.clock import Clock
+from nbmilter.store.journal import Head, Journal
 
 _MOST_HISTORY_ENTRIES = 2_000_000
 _TOMBSTONE_SECONDS = 365 * 86400
@@ -20,38 +21,56 @@ def oldest_version(journal: Journal) -> int:
 
 
 def prune(
-    journal: Journal, published_position: int, history_seconds: float, published_vote: int = 0
-) -> None:
-    now = time.time()
+    journal: Journal, published: Head, clock: Clock, history_seconds: float
+) -> dict[str, int]:
+    """Returns how much was deleted, by kind."""
+    journal.sql.create_function("is_past_history", 1, clock.due(history_seconds).covers)
+    journal.sql.create_function("is_old_tombstone", 1, clock.due(_TOMBSTONE_SECONDS).covers)
+    tombstones = 0
     with journal.writing():
-        (oldest,) = journal.sql.execute(
-            "SELECT max(?, (SELECT coalesce(max(number), 0) FROM versions WHERE recorded < ?),"
-            " (SELECT coalesce(max(version), 0) FROM entries WHERE position < ?))",
-            [oldest_version(journal), now - history_seconds, _oldest_kept(journal)],
-        ).fetchone()
+        oldest = max(
+            oldest_version(journal), _last_past_history(journal), _last_beyond_room(journal)
+        )
         journal.set_fact("oldest_version", oldest)
-        journal.sql.execute("DELETE FROM versions WHERE number < ?", [oldest])
-        for table, published in (("entries", published_position), ("votes", published_vote)):
-            if _delete_replaced(journal, table, published, oldest):
-                journal.set_fact(_PRUNED_FACTS[table], published)
-            journal.sql.execute(
+        versions = journal.sql.execute("DELETE FROM versions WHERE number < ?", [oldest]).rowcount
+        for table, position in (("entries", published.position), ("votes", published.vote)):
+            if _delete_replaced(journal, table, position, oldest):
+                journal.set_fact(_PRUNED_FACTS[table], position)
+            tombstones += journal.sql.execute(
                 f"DELETE FROM {table} WHERE superseded_by IS NULL AND is_spam IS NULL"
-                f" AND position < ?1 AND (version <= ?2 AND taught < ?3 OR expired AND {_AUTOMATIC}"
-                f" AND NOT EXISTS (SELECT 1 FROM {table} AS other"
+                " AND position < ?1 AND (version <= ?2 AND is_old_tombstone(taught)"
+                f" OR expired AND {_AUTOMATIC} AND NOT EXISTS (SELECT 1 FROM {table} AS other"
                 f" WHERE other.identity = {table}.identity AND NOT other.{_AUTOMATIC}))",
-                [published, oldest, now - _TOMBSTONE_SECONDS],
-            )
-    if drop_unused_documents(journal):
+                [position, oldest],
+            ).rowcount
+    if texts := drop_unused_documents(journal):
         journal.sql.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+    return {"versions": versions, "texts": texts, "tombstones": tombstones}
 
 
-def _oldest_kept(journal: Journal) -> int:
+def _last_past_history(journal: Journal) -> int:
+    """A version is no older than those before it, whatever the clock showed when it was made.
+
+    One that is stamped in the future holds back none after it.
+    """
+    last, now = 0, time.time()
+    query = "SELECT number, recorded, is_past_history(recorded) FROM versions ORDER BY number"
+    for number, recorded, is_past in journal.sql.execute(query).fetchall():
+        if is_past:
+            last = number
+        elif recorded <= now:
+            break
+    return last
+
+
+def _last_beyond_room(journal: Journal) -> int:
     """Entries are counted, since automatic lessons that are gone leave gaps in the positions."""
-    row = journal.sql.execute(
-        "SELECT position FROM entries ORDER BY position DESC LIMIT 1 OFFSET ?",
+    (version,) = journal.sql.execute(
+        "SELECT max(version) FROM entries WHERE position <"
+        " (SELECT position FROM entries ORDER BY position DESC LIMIT 1 OFFSET ?)",
         [_MOST_HISTORY_ENTRIES],
     ).fetchone()
-    return int(row[0]) if row else 0
+    return int(version or 0)
 
 
 def _delete_replaced(journal: Journal, table: str, published: int, oldest: int) -> int:

@@ -10,7 +10,7 @@ import dataclasses
 import fcntl
 import functools
 import json
-import time
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 
 from nbmilter.errors import UserError
 from nbmilter.mail import maildir
+from nbmilter.store.clock import Clock, Due
 
 # X-Spam fields are never learned, so the folder can be given to `learn` as it is.
 _ENVELOPE_HEADER = b"X-Spam-Envelope: "
@@ -60,8 +61,13 @@ class Held:
 
 
 class Quarantine:
-    def __init__(self, state_dir: Path) -> None:
-        self.folder = state_dir / "quarantine"
+    def __init__(self, state_dir: Path, name: str = "quarantine") -> None:
+        self.folder = state_dir / name
+
+    @classmethod
+    def of_traps(cls, state_dir: Path) -> "Quarantine":
+        """Mail for traps is kept for a while, in case one of them was a person's address."""
+        return cls(state_dir, "trapped")
 
     def store(self, raw: bytes, envelope: StoredEnvelope) -> str:
         """Returns the message's id once it is on disk."""
@@ -100,10 +106,11 @@ class Quarantine:
             yield held.read()
             held.path.unlink(missing_ok=True)
 
-    def purge(self, older_than: float) -> int:
-        """Delete the messages held for this many seconds or more. Returns how many."""
-        _delete_older(self._files("tmp"), _ABANDONED_DRAFT_AGE)
-        return _delete_older(self._files("new", "cur"), older_than)
+    def purge(self, clock: Clock, age: float | None, *, is_asked: bool = False) -> Iterator[str]:
+        """Delete the messages held for this many seconds, or with None all. Yields their ids."""
+        list(_delete(self._files("tmp"), clock.due(_ABANDONED_DRAFT_AGE, is_asked=is_asked)))
+        due = Due(math.inf) if age is None else clock.due(age, is_asked=is_asked)
+        return _delete(self._files("new", "cur"), due)
 
     def _files(self, *parts: str) -> list[Path]:
         files: list[Path] = []
@@ -162,11 +169,9 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _delete_older(files: list[Path], age: float) -> int:
-    deleted, cutoff = 0, time.time() - age
+def _delete(files: list[Path], due: Due) -> Iterator[str]:
     for path in files:
         with contextlib.suppress(FileNotFoundError):
-            if path.stat().st_mtime <= cutoff:
+            if due.covers(path.stat().st_mtime):
                 path.unlink()
-                deleted += 1
-    return deleted
+                yield _id_of(path)

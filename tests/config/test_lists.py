@@ -9,7 +9,7 @@ import pytest
 from nbmilter.config.lists import Networks
 from nbmilter.config.loader import ConfigError, parse_config
 from nbmilter.config.values import TcpAddress, UnixAddress
-from nbmilter.daemon.watching import keep_fixed_keys
+from nbmilter.daemon.config_watcher import keep_fixed_keys
 
 BOTH = (TcpAddress("127.0.0.1", 783), TcpAddress("::1", 783))
 

@@ -59,7 +59,7 @@ def test_thresholds_as_people_type_them(load, text):
         ("retention: {max_age: 6mo}", "retention.max_age", 180 * 86400),
         ("quarantine: {keep: 1 Month}", "quarantine.keep", 30 * 86400),
         ("retention: {history: 6min}", "retention.history", 360),
-        ("retention: {history: 6m}", "retention.history", 360),
+        ("limits: {idle_time: 6m}", "limits.idle_time", 360),
         ("milter: {socket_mode: 0660}", "milter.socket_mode", 0o660),
         ("milter: {listen: '[::1]:25'}", "milter.listen", TcpAddress("::1", 25)),
         ("proxy: off", "proxy.listen", None),

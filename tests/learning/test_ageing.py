@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from nbmilter.config.schema import RetentionSettings
@@ -7,18 +5,17 @@ from nbmilter.errors import UserError
 from nbmilter.learning import undo
 from nbmilter.learning.ageing import apply_retention
 from nbmilter.learning.status import read_status
+from tests.support.clock import DAY, Machine
 from tests.support.site import ADMIN, LocalSite, both_classes, lessons
-
-DAY = 86400
 
 
 def stored_texts(site):
     return site.journal.sql.execute("SELECT count(*) FROM documents").fetchone()[0]
 
 
-def let_days_pass(monkeypatch, days):
-    now = time.time
-    monkeypatch.setattr(time, "time", lambda: now() + days * DAY)
+@pytest.fixture(autouse=True)
+def machine(monkeypatch):
+    return Machine(monkeypatch)
 
 
 def test_beyond_the_count_each_class_loses_its_oldest(tmp_path):
@@ -32,13 +29,14 @@ def test_beyond_the_count_each_class_loses_its_oldest(tmp_path):
 
 
 @pytest.fixture
-def aged(tmp_path, monkeypatch):
+def aged(tmp_path, machine):
     """Half of its lessons are due."""
     site = LocalSite(tmp_path, retention=RetentionSettings(max_age=10 * DAY))
     site.learn(both_classes(range(20)))
-    let_days_pass(monkeypatch, 6)
+    apply_retention(site.keeper)
+    machine.run_for(6)
     site.learn(both_classes(range(20, 40)))
-    let_days_pass(monkeypatch, 6)
+    machine.run_for(6)
     return site
 
 
@@ -50,13 +48,13 @@ def test_a_large_expiry_waits_for_the_admin_and_says_so(aged):
     assert aged.keeper.drift() == 0
 
 
-def test_expiry_can_be_rolled_back_until_the_history_ends(aged, monkeypatch):
+def test_expiry_can_be_rolled_back_until_the_history_ends(aged, machine):
     before = aged.scores()
     apply_retention(aged.keeper, ADMIN)
     undo.roll_back(aged.keeper, None, ADMIN)
     assert aged.scores() == before
     apply_retention(aged.keeper, ADMIN)
-    let_days_pass(monkeypatch, 31)
+    machine.run_for(31)
     apply_retention(aged.keeper)
     assert stored_texts(aged) == 40
     with pytest.raises(UserError, match="not on record"):
@@ -71,13 +69,31 @@ def test_small_expiries_go_ahead_until_they_add_up_within_a_day(trained):
     assert [expired_at(most) for most in (72, 66, 60)] == [8, 6, 0]
 
 
-def test_forgotten_text_goes_when_the_history_does(trained, monkeypatch):
+def test_forgotten_text_goes_when_the_history_does(trained, machine):
     trained.forget(lessons([1, 2], True))
     before = trained.scores()
     apply_retention(trained.keeper)
     assert stored_texts(trained) == 80
-    let_days_pass(monkeypatch, 31)
+    machine.run_for(31)
     apply_retention(trained.keeper)
     assert (stored_texts(trained), trained.scores()) == (78, before)
     with pytest.raises(UserError, match="not on record"):
         undo.roll_back(trained.keeper, 1, ADMIN)
+
+
+def test_a_fast_clock_takes_neither_lessons_nor_history(aged, machine):
+    machine.move_clock(60)
+    assert apply_retention(aged.keeper, ADMIN) == 40
+    undo.roll_back(aged.keeper, 1, ADMIN)
+    assert aged.journal.counts() == (20, 20)
+
+
+def test_history_is_not_cut_at_a_version_that_a_slow_clock_stamped(trained, machine):
+    apply_retention(trained.keeper)
+    machine.run_for(8)
+    machine.move_clock(-400)
+    trained.forget(lessons([1, 2], True))
+    machine.move_clock(400)
+    apply_retention(trained.keeper)
+    undo.roll_back(trained.keeper, 1, ADMIN)
+    assert trained.journal.counts() == (40, 40)

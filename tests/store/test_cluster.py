@@ -18,7 +18,9 @@ from nbmilter.config.schema import ClusterSettings, ModelSettings, RetentionSett
 from nbmilter.errors import UserError
 from nbmilter.learning import undo
 from nbmilter.learning.ageing import apply_retention
+from nbmilter.store.clock import Clock
 from nbmilter.store.cluster import ClusterError, Replicator
+from tests.support.clock import Machine
 from tests.support.redis import PASSWORD, Redis
 from tests.support.requirements import PROJECT, need_program
 from tests.support.site import ADMIN, LocalSite, both_classes, lessons
@@ -127,7 +129,7 @@ def test_the_documented_rights_are_enough_for_any_database(server, client, tmp_p
     first, second = Node(tmp_path / "a", url), Node(tmp_path / "b", url)
     first.learn(lessons([1], True))
     converge(first, second)
-    first.replicator.compact(86400)
+    first.replicator.compact(Clock.read(first.config.state_dir), 86400)
     assert second.journal.counts() == (1, 0)
 
 
@@ -217,14 +219,17 @@ def test_a_copied_state_folder_is_a_node_of_its_own(pair, server, tmp_path):
     assert second.journal.counts() == (17, 15)
 
 
-def test_only_an_old_stream_is_compacted(pair, client):
-    first, second = pair
-    first.replicator.compact(max_age=86400)
-    assert client.xlen(STREAM)
-    client.delete(STREAM)
-    client.xadd(STREAM, {"junk": 1}, id=f"{int(time.time() - 2 * 86400) * 1000}-0")
-    converge(first, second)
-    first.replicator.compact(max_age=86400)
+def test_only_an_old_stream_is_compacted(pair, client, monkeypatch):
+    (first, second), machine = pair, Machine(monkeypatch)
+
+    def compact():
+        return first.replicator.compact(Clock.read(first.config.state_dir), max_age=86400)
+
+    assert not compact()
+    machine.move_clock(60)
+    assert not compact() and client.xlen(STREAM)
+    machine.run_for(2)
+    assert compact()
     assert not client.exists(STREAM)
     converge(first, second)
     assert client.xlen(STREAM)

@@ -8,7 +8,7 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from nbmilter.daemon.deferred import DeferredWriter
+from nbmilter.daemon.deferred_writer import DeferredWriter
 from nbmilter.daemon.link import Parent
 from nbmilter.scanner import Scan
 from nbmilter.store.database import KeptOpen
@@ -22,7 +22,7 @@ _EXPLAINED_AT_ONCE = 24
 """Mail waits a few milliseconds for so many."""
 
 
-class Recorder:
+class LookbackWriter:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
         self._unexplained: list[tuple[Scan, PastVerdict]] = []

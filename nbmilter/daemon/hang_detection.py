@@ -11,7 +11,7 @@ _PATIENCE_WITH_STARVED = 6
 """How many times the limit a process may be silent if it is waiting for a CPU."""
 
 
-class Silence:
+class HangDetector:
     """The time since a process's last heartbeat. Look several times a second."""
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from nbmilter.config.loader import ConfigError
 from nbmilter.config.schema import Thresholds
-from nbmilter.daemon.watching import ConfigWatcher, MaybeUnfinished
+from nbmilter.daemon.config_watcher import ConfigWatcher, MaybeUnfinished
 from tests.support.daemon import wait_until
 
 WHOLE = "workers: 2\nthresholds:\n  tag: 0.95\n  reject: 0.9995\nlog:\n  level: info\n"

@@ -1,6 +1,6 @@
 """Notes the correspondents of a worker's outbound mail, off the event loop. Mail never waits."""
 
-from nbmilter.daemon.deferred import DeferredWriter
+from nbmilter.daemon.deferred_writer import DeferredWriter
 from nbmilter.daemon.link import Parent
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan
@@ -13,7 +13,7 @@ _FLUSH_SECONDS = 0.1
 _MOST_WAITING = 50_000
 
 
-class Noter:
+class CorrespondentWriter:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
         self._store = KeptOpen(Correspondents, parent.config.state_dir)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from nbmilter.classifiers.protocol import Assessment, Evidence
 from nbmilter.config.schema import Config
-from nbmilter.daemon.recorder import Recorder
+from nbmilter.daemon.lookback_writer import LookbackWriter
 from nbmilter.policy import Verdict
 from nbmilter.scanner import Scan
 from nbmilter.store.lookback import Lookback
@@ -21,7 +21,7 @@ def record(folder, explainers):
     )
 
     async def run():
-        recorder = Recorder(parent)
+        recorder = LookbackWriter(parent)
         for number, explain in enumerate(explainers):
             scan = Scan(Verdict("ham", "pass", -3.0, 0.9, "7"), 9, None, Assessment(-3.0, explain))
             facts = {"queue_id": f"Q{number}", "next_queue_id": None, "message_id": "-"}
