@@ -112,14 +112,14 @@ def _with_history(settings: ClassifierSettings, model: Model, taught: Sequence[E
 def _prepared(settings: ClassifierSettings, samples: Sequence[Sample]) -> Iterator[Sample]:
     documents = ahead.prepared_documents(settings, (sample.document for sample in samples))
     for sample, document in zip(samples, documents, strict=True):
-        yield Sample(sample.source, document, sample.is_spam)
+        yield sample._replace(document=document)
 
 
 def _test_with_retraining(run: Run, samples: Sequence[Sample], progress: Progress) -> None:
     edges = _growing_edges(_FIRST_RETRAINING, _RETRAINING_GROWTH, len(samples))
     for start, end in pairwise(edges):
-        model = registry.train(run.settings, replay_order(samples[:start]))
-        run.trained = start
+        taught = replay_order(samples[:start])
+        model, run.trained = registry.train(run.settings, taught), len(taught)
         for number in range(start, end):
             run.test(model, samples[number])
             progress("Scoring and retraining", number + 1, len(samples))
@@ -136,10 +136,15 @@ def holdout(
     progress: Progress,
 ) -> Run:
     """Train on some mail, then score the rest."""
-    run = Run("holdout", settings, trained=len(training))
-    stage = f"Training on {len(training):,}, then scoring"
-    progress(stage, 0, len(tests))
     taught = replay_order(training)
+    run = Run("holdout", settings, trained=len(taught))
+    if left_out := len(training) - len(taught):
+        run.notes.append(
+            f"Left out of training, as by `learn`: {left_out:,} that repeat a message "
+            "or give it both labels."
+        )
+    stage = f"Training on {len(taught):,}, then scoring"
+    progress(stage, 0, len(tests))
     model = _with_history(settings, ahead.train(settings, taught), taught)
     for done, sample in enumerate(_prepared(settings, tests), start=1):
         run.test(model, sample)
@@ -167,7 +172,7 @@ def holdout_curve(
     step = 3
     while len(fewer := training[::step]) >= _LEAST_CURVE_MESSAGES:
         smaller = holdout(run.settings, fewer, tests, progress)
-        points.append(CurvePoint(len(fewer), ranking_error(run.is_spam, smaller.log_odds)))
+        points.append(CurvePoint(smaller.trained, ranking_error(run.is_spam, smaller.log_odds)))
         step *= 3
     return points[::-1]
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -14,9 +15,8 @@ from nbmilter.learning import order
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.mail.document import Document, Example, Message, Site
 from nbmilter.mail.reader import arrival_time, read_messages
-from nbmilter.mail.selection import select
 from nbmilter.mail.spamassassin import unwrap_report
-from nbmilter.mail.tally import Taken, Tally
+from nbmilter.mail.tally import Taken
 from nbmilter.store.records import Entry
 
 Progress = Callable[[str, int, int | None], None]
@@ -30,13 +30,11 @@ class Sample(NamedTuple):
     source: str
     document: Document
     is_spam: bool
-
-
-class _ReadSample(Sample):
-    """One that has what `learn` orders lessons by, and still unpacks into three."""
-
-    arrived: float = 0.0
-    identity: bytes = b""
+    arrived: float
+    """0 if it is not known."""
+    identity: bytes
+    is_mail: bool
+    """False for a text without a header, such as a table's row."""
 
 
 def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
@@ -45,12 +43,6 @@ def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
         samples.append(sample)
         progress(f"Reading {path.name}", len(samples), None)
     return samples
-
-
-def load_mailboxes(
-    spam: Iterable[str], ham: Iterable[str], site: Site, progress: Progress
-) -> list[Sample]:
-    return load_taken(select(list(spam), list(ham), Tally()), site, progress)
 
 
 def load_taken(mail: Iterable[Taken], site: Site, progress: Progress) -> list[Sample]:
@@ -64,20 +56,21 @@ def load_taken(mail: Iterable[Taken], site: Site, progress: Progress) -> list[Sa
     return [sample for _, sample in sorted(mixed, key=lambda pair: pair[0])]
 
 
-def _read_samples(mail: Iterable[Taken], site: Site) -> Iterator[_ReadSample]:
-    def read(batch: list[Taken]) -> list[_ReadSample]:
+def _read_samples(mail: Iterable[Taken], site: Site) -> Iterator[Sample]:
+    def read(batch: list[Taken]) -> list[Sample]:
         raws = [unwrap_report(taken.raw) for taken in batch]
         return list(map(_read_sample, batch, raws, read_messages(raws, site)))
 
     return parallel.map_in_batches(read, mail, lambda each: len(each.raw))
 
 
-def _read_sample(taken: Taken, raw: bytes, message: Message) -> _ReadSample:
-    sample = _ReadSample(taken.source, message.document, taken.is_spam)
-    sample.identity = message.identity
-    if (arrived := arrival_time(raw) or 0.0) <= time.time() + _DAY:
-        sample.arrived = arrived
-    return sample
+def _read_sample(taken: Taken, raw: bytes, message: Message) -> Sample:
+    arrived = arrival_time(raw) or 0.0
+    if arrived > time.time() + _DAY:
+        arrived = 0.0
+    return Sample(
+        taken.source, message.document, taken.is_spam, arrived, message.identity, message.is_mail
+    )
 
 
 def by_class(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
@@ -92,16 +85,14 @@ def require_both_classes(samples: Sequence[Sample], what: str, least: int = 1) -
 
 
 def replay_order(samples: Sequence[Sample]) -> list[Example]:
-    """What `learn` would train on, in its order: each message once, and none with both labels."""
-    lessons: dict[object, _ReadSample] = {}
-    disputed = set()
+    """What `learn` would train on, in its order: each message once, and none with both labels.
+
+    Two texts without a header may be equal by chance, as short rows are, so each of them counts.
+    """
+    copies = defaultdict(list)
     for number, sample in enumerate(samples):
-        lesson = sample if isinstance(sample, _ReadSample) else _ReadSample(*sample)
-        key = lesson.identity or number
-        if lessons.get(key, lesson).is_spam != lesson.is_spam:
-            disputed.add(key)
-        lessons[key] = lesson
-    agreed = [lesson for key, lesson in lessons.items() if key not in disputed]
+        copies[sample.identity if sample.is_mail else number].append(sample)
+    agreed = [same[-1] for same in copies.values() if len({each.is_spam for each in same}) == 1]
     ordered = cast(list[Sample], order.replay_order(cast(list[Entry], agreed)))
     return [Example(sample.document, sample.is_spam) for sample in ordered]
 
