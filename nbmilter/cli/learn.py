@@ -85,11 +85,7 @@ def learn_command(
             given = itertools.chain(given, map(_submission, stack.enter_context(run)))
         summary = teaching.learn(keeper, given, author, force=force)
         _require_mail(tally, server)
-    outcome = (
-        f"Learned {summary.spam} spam and {summary.ham} ham "
-        f"({summary.relabelled} relabelled); {summary.unchanged} already known."
-    )
-    _report(summary, outcome, tally.total(), config, as_json)
+    _report(summary, _describe_learning(summary), tally.total(), config, as_json)
 
 
 @click.command("forget")
@@ -144,6 +140,26 @@ def _report_dry_run(tally: Tally, server: Request | None, as_json: bool) -> None
     outcome = f"Would teach {total.spam} spam and {total.ham} ham. Nothing was changed."
     lines = [*mail_options.folder_table(tally), "", outcome, *mail_options.skipped_lines(total)]
     click.echo("\n".join(lines))
+
+
+def _describe_learning(summary: Summary) -> str:
+    """It counts lessons, as `status` does, so that the one adds up to the other."""
+    spam, ham = summary.spam_lessons, summary.ham_lessons
+    lines = [
+        f"Learned {spam.learned} spam and {ham.learned} ham "
+        f"({spam.relabelled + ham.relabelled} relabelled); {summary.unchanged} already known."
+    ]
+    if (others := summary.spam + summary.ham - spam.learned - ham.learned) > 0:
+        lines.append(f"Votes that add no lesson, as others are on the same message: {others}.")
+    losses = [
+        f"{count} {label} {cause}"
+        for cause in ("relabelled", "disputed", "expired")
+        for label, account in (("spam", spam), ("ham", ham))
+        if (count := getattr(account, cause))
+    ]
+    if losses:
+        lines.append(f"No longer counted: {', '.join(losses)}.")
+    return "\n".join(lines)
 
 
 def _passed_over(total: FolderTally) -> dict[str, object]:

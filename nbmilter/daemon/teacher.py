@@ -10,7 +10,7 @@ from nbmilter.learning.automatic import AutomaticLesson, lesson_in, record_autom
 from nbmilter.learning.teaching import (
     Submission,
     as_voter,
-    lesson_identity,
+    lesson_identities,
     record_corrections,
     record_forgetting,
 )
@@ -72,7 +72,7 @@ class Teacher:
         author = as_voter(scanner.config, Author("spamd", user))
         with self._journal as journal:
             if is_spam is None:
-                summary = record_forgetting(journal, [lesson_identity(raw, scanner.site)], author)
+                summary = record_forgetting(journal, [lesson_identities(raw, scanner.site)], author)
             else:
                 summary = record_corrections(journal, scanner, [Submission(raw, is_spam)], author)
         return summary.changed > 0

@@ -1,10 +1,11 @@
 """Learning and forgetting messages: each is one teacher's vote."""
 
+import contextlib
 import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nbmilter import parallel
@@ -15,6 +16,7 @@ from nbmilter.learning.keeper import LARGE_BATCH, Keeper
 from nbmilter.learning.progress import tracked
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.mail.document import Message, Site
+from nbmilter.mail.identity import other_identities
 from nbmilter.mail.reader import arrival_time, read_message, read_messages
 from nbmilter.mail.sources import NotMail, why_not_mail
 from nbmilter.mail.spamassassin import unwrap_report
@@ -47,8 +49,12 @@ class Submission:
             raise NotMail(f"nothing was learned, because this is {reason}")
 
 
+Identities = Sequence[bytes]
+"""Those under which a message's votes may be stored. The first is the one that it has today."""
+
+
 class _Reading(NamedTuple):
-    identity: bytes
+    identities: Identities
     packed_text: bytes
     is_spam: bool
     arrived: float
@@ -57,8 +63,20 @@ class _Reading(NamedTuple):
 
 
 @dataclass
+class Account:
+    """How the site's number of lessons with one label changed: the first, less the others."""
+
+    learned: int = 0
+    relabelled: int = 0
+    """They now have the other label."""
+    disputed: int = 0
+    expired: int = 0
+
+
+@dataclass
 class Summary:
     spam: int = 0
+    """Votes cast. Several can be on one message, so see `spam_lessons` for the outcome."""
     ham: int = 0
     relabelled: int = 0
     """Those of the above that had the other label."""
@@ -66,6 +84,8 @@ class Summary:
     unchanged: int = 0
     conflicts: int = 0
     """Messages on which teachers disagree, or that were given under both labels."""
+    spam_lessons: Account = field(default_factory=Account)
+    ham_lessons: Account = field(default_factory=Account)
 
     @property
     def changed(self) -> int:
@@ -100,16 +120,18 @@ def record_corrections(
     read = _read(submissions, scanner.config, author)
     readings = [reading for _, reading in read]
     mistaken = {
-        message.identity
+        identity
         for message, reading in read
         if _is_called_spam(scanner, message) != reading.is_spam
+        for identity in reading.identities
     }
     with journal.writing():
         staged = _stage(journal, readings, time.time(), is_single=True)
         batch, summary = _news_among(journal, staged)
         if batch:
             version = journal.begin_version("learn", as_voter(scanner.config, author))
-            settling.cast(journal, recorded_votes(batch, version), version)
+            with _accounting(journal, batch, summary):
+                settling.cast(journal, recorded_votes(batch, version), version)
             journal.count_votes(batch)
         for lesson in batch:
             if lesson.identity in mistaken:
@@ -132,13 +154,38 @@ def _learn_in_bulk(
             if len(batch) >= LARGE_BATCH and not force:
                 gate.check_batch(journal, batch, keeper.progress)
             if batch:
-                keeper.add_batch(batch, as_voter(keeper.config, author))
+                with _accounting(journal, batch, summary):
+                    keeper.add_batch(batch, as_voter(keeper.config, author))
         finally:
             drop_unused_documents(journal)
+        spam, ham = journal.counts()
         ageing.apply_retention(keeper)
+        spam_left, ham_left = journal.counts()
+        summary.spam_lessons.expired = max(0, spam - spam_left)
+        summary.ham_lessons.expired = max(0, ham - ham_left)
         if len(batch) >= LARGE_BATCH:
             keeper.reweigh_if_drifted()
     return summary
+
+
+@contextlib.contextmanager
+def _accounting(journal: Journal, votes: Sequence[Entry], summary: Summary) -> Iterator[None]:
+    """Note what becomes of these messages' lessons while the votes are cast."""
+
+    def label(identity: bytes) -> bool | None:
+        lesson = journal.current(identity)
+        return lesson.is_spam if lesson else None
+
+    labels = {vote.identity: label(vote.identity) for vote in votes}
+    yield
+    accounts = {True: summary.spam_lessons, False: summary.ham_lessons}
+    for identity, before in labels.items():
+        after = label(identity)
+        if after is not None and after != before:
+            accounts[after].learned += 1
+        if before is not None and after != before:
+            accounts[before].disputed += after is None
+            accounts[before].relabelled += after is not None
 
 
 def stage_batch(
@@ -179,7 +226,18 @@ def _reading(
     if given.user is not None:
         author, is_move = Author(author.origin, given.user, is_user=True), given.is_move
     text, voter = pack_text(message), as_voter(config, author)
-    return _Reading(message.identity, text, given.is_spam, arrived, voter, is_move)
+    return _Reading(_identities(raw, message), text, given.is_spam, arrived, voter, is_move)
+
+
+def _identities(raw: bytes, message: Message) -> Identities:
+    return list(dict.fromkeys([message.identity, *other_identities(raw)]))
+
+
+def _stored_identity(journal: Journal, identities: Identities) -> bytes:
+    """The first with a vote that stands, else with one that was withdrawn, else today's."""
+    votes = journal.votes.on_any(identities)
+    votes.sort(key=lambda vote: (vote.is_spam is None, identities.index(vote.identity)))
+    return votes[0].identity if votes else identities[0]
 
 
 def _stage(
@@ -188,7 +246,7 @@ def _stage(
     """Each vote as the lesson that it would make alone."""
     return [
         Entry(
-            identity=reading.identity,
+            identity=_stored_identity(journal, reading.identities),
             is_spam=reading.is_spam,
             document=journal.store_document(reading.packed_text),
             arrived=reading.arrived,
@@ -242,26 +300,27 @@ def _becomes_a_move(lesson: Entry, held: Vote | None) -> bool:
 def forget(keeper: Keeper, raws: Iterable[bytes], author: Author) -> Summary:
     site = site_of(keeper.config)
     reading = tracked(raws, "Reading", keeper.progress)
-    identities = list(parallel.map_each(lambda raw: lesson_identity(raw, site), reading, len))
-    summary = record_forgetting(keeper.journal, identities, as_voter(keeper.config, author))
+    messages = list(parallel.map_each(lambda raw: lesson_identities(raw, site), reading, len))
+    summary = record_forgetting(keeper.journal, messages, as_voter(keeper.config, author))
     if summary.forgotten >= LARGE_BATCH:
         keeper.reweigh_if_drifted()
     keeper.update()
     return summary
 
 
-def lesson_identity(raw: bytes, site: Site) -> bytes:
-    return read_message(unwrap_report(raw), site).identity
+def lesson_identities(raw: bytes, site: Site) -> Identities:
+    raw = unwrap_report(raw)
+    return _identities(raw, read_message(raw, site))
 
 
-def record_forgetting(journal: Journal, identities: Sequence[bytes], author: Author) -> Summary:
+def record_forgetting(journal: Journal, messages: Sequence[Identities], author: Author) -> Summary:
     """The admin withdraws every vote on these messages, and a user only their own."""
     own = "user", voter_name("user", author.user)
     with journal.writing():
+        found = (vote for identities in messages for vote in journal.votes.on_any(identities))
         votes = [
             vote
-            for identity in dict.fromkeys(identities)
-            for vote in journal.votes.on(identity)
+            for vote in dict.fromkeys(found)
             if vote.is_spam is not None
             if author.teacher == "admin" or (vote.teacher, vote.name) == own
         ]
@@ -269,4 +328,4 @@ def record_forgetting(journal: Journal, identities: Sequence[bytes], author: Aut
             version = journal.begin_version("forget", author)
             settling.cast(journal, [vote.withdrawn(version) for vote in votes], version)
     forgotten = len({vote.identity for vote in votes})
-    return Summary(forgotten=forgotten, unchanged=len(identities) - forgotten)
+    return Summary(forgotten=forgotten, unchanged=max(0, len(messages) - forgotten))

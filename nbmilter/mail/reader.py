@@ -17,12 +17,11 @@ from nbmilter.mail.document import Document, Message, Origin, Site
 from nbmilter.mail.domains import organisation
 from nbmilter.mail.fields import Fields, list_fields
 from nbmilter.mail.header import MAX_VALUE_BYTES, Header, message_header
-from nbmilter.mail.identity import identity_of
+from nbmilter.mail.identity import MAX_SUBJECT, identity_of
 from nbmilter.mail.mime import MAX_PARTS, Part, find_parts
 from nbmilter.mail.origin import read_origin
 from nbmilter.mail.text import normalise
 
-MAX_SUBJECT = 500
 MAX_MESSAGE_ID = 250
 
 _MAX_DATE = 200

@@ -8,7 +8,7 @@ import functools
 from collections import defaultdict
 
 from nbmilter.config.schema import Config
-from nbmilter.learning.teaching import lesson_identity
+from nbmilter.learning.teaching import lesson_identities
 from nbmilter.policy import user_key
 from nbmilter.scanner import site_of
 from nbmilter.store.journal import Journal
@@ -25,7 +25,10 @@ class TakenBack:
     def includes(self, user: str, raw: bytes, is_spam: bool) -> bool:
         """The other label for the same message is a new vote, and counts."""
         theirs = self._by_voter.get(voter_name("user", user_key(self._config, user)))
-        vote = theirs.get(lesson_identity(raw, site_of(self._config))) if theirs else None
+        if not theirs:
+            return False
+        identities = lesson_identities(raw, site_of(self._config))
+        vote = next((theirs[each] for each in identities if each in theirs), None)
         if vote is None or vote.is_spam == is_spam:
             return False
         earlier = {past.is_spam for past in self._journal.votes.past(vote.key)[1:]}

@@ -68,6 +68,10 @@ class Votes:
         """Each teacher's current vote on a message, withdrawn ones included."""
         return list(self.where("identity = ? AND +superseded_by IS NULL", identity))
 
+    def on_any(self, identities: Sequence[bytes]) -> list[Vote]:
+        condition = f"identity IN ({', '.join('?' * len(identities))}) AND +superseded_by IS NULL"
+        return list(self.where(condition, *identities))
+
     def past(self, key: tuple[bytes, Teacher, str]) -> list[Vote]:
         """All of one teacher's votes on a message that are kept, newest first."""
         return list(self.where(f"{_KEY} ORDER BY position DESC", *key))
