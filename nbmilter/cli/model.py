@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, cast
@@ -63,8 +64,20 @@ def _report(
     click.echo(f"To undo this: nbmilter model rollback {before or version.number - 1}")
 
 
+def _versions_of(journal: Journal, config: Config, user: str) -> Iterator[Version]:
+    """Those that the user made, and their share of each run over the mailboxes. Newest first."""
+    key = user_key(config, user)
+    shares = journal.votes.by_version(key)
+    for version in journal.versions():
+        if user_key(config, version.user or "") == key:
+            yield version
+        elif version.kind == "learn" and version.number in shares:
+            spam, ham = shares[version.number]
+            yield version._replace(user=key, spam=spam, ham=ham)
+
+
 @model_command.command("history")
-@click.option("--user", metavar="NAME", help="Only what this user did.")
+@click.option("--user", metavar="NAME", help="Only what this user did, or their mailbox taught.")
 @click.option("--limit", type=click.IntRange(1), help="Only the newest so many.")
 @click.option("--auto", "shows_auto", is_flag=True, help="Also those of self-teaching and traps.")
 @json_option
@@ -76,12 +89,8 @@ def history_command(
     rows = []
     if _has_journal(config):
         with Journal(config.state_dir) as journal, journal.reading():
-            versions = (
-                each
-                for each in journal.versions()
-                if shows_auto or each.kind != "auto"
-                if user is None or user_key(config, each.user or "") == user_key(config, user)
-            )
+            found = journal.versions() if user is None else _versions_of(journal, config, user)
+            versions = (each for each in found if shows_auto or each.kind != "auto")
             rows = [_describe(each, journal) for each in itertools.islice(versions, limit)][::-1]
     if as_json:
         print_json(rows)

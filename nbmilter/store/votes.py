@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nbmilter.store.moves import LATEST_FIRST, index_move
-from nbmilter.store.records import Teacher, Vote
+from nbmilter.store.records import Teacher, Vote, voter_name
 
 _COLUMNS = ", ".join(Vote._fields)
 _INSERT = f"INSERT INTO votes ({_COLUMNS}) VALUES ({', '.join('?' * len(Vote._fields))})"
@@ -141,6 +141,15 @@ class Votes:
     def self_taught_unopposed(self, positions: Sequence[int]) -> list[Vote]:
         condition = f"{_AT_POSITIONS} AND {_SELF_TAUGHT} AND NOT {_IS_OVERRULED}"
         return list(self.where(condition, json.dumps(positions)))
+
+    def by_version(self, user: str) -> dict[int, tuple[int, int]]:
+        """A user's spam and ham votes in each version, of those that are kept."""
+        query = (
+            "SELECT version, sum(is_spam), sum(NOT is_spam) FROM votes"
+            " WHERE teacher = 'user' AND name = ? AND is_spam IS NOT NULL GROUP BY version"
+        )
+        rows = self._sql.execute(query, [voter_name("user", user)])
+        return {version: (spam, ham) for version, spam, ham in rows}
 
     def by_teacher(self) -> list[TeacherRecord]:
         rows = self._sql.execute(

@@ -4,7 +4,7 @@ import random
 import re
 
 from tests.support.learner import Learner
-from tests.support.mail import make_message
+from tests.support.mail import make_message, write_messages
 
 
 def change_printed(output, label):
@@ -41,3 +41,18 @@ def test_json_counts_votes_and_lessons(tmp_path):
     first, second = (site.json("learn", "--spam", raw, "--user", name) for name in ("ann", "bob"))
     assert (first["spam"], first["spam_lessons"]["learned"]) == (1, 1)
     assert (second["spam"], second["spam_lessons"]["learned"]) == (1, 0)
+
+
+def test_a_users_history_has_their_share_of_a_mailbox_run(tmp_path):
+    site = Learner(tmp_path)
+    for user, numbers in (("ann", range(3)), ("bob", range(2, 7))):
+        (tmp_path / "mail" / user / "cur").mkdir(parents=True)
+        write_messages(tmp_path / "mail" / user / ".Junk/cur", numbers, True)
+    site.run("learn", "--mailboxes", tmp_path / "mail/%u")
+    site.run("learn", "--user", "ann", "--ham", "-", input=make_message(0, True))
+    site.run("model", "undo", "--user", "ann")
+    rows = site.json("model", "history", "--user", "Ann")
+    shown = [(row["version"], row["user"], row["spam"], row["ham"]) for row in rows]
+    assert shown == [(1, "ann", 3, 0), (2, "ann", 0, 1)]
+    assert site.json("model", "history", "--user", "cy") == []
+    assert site.json("model", "history")[0]["spam"] == 8
