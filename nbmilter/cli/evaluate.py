@@ -53,8 +53,8 @@ def _option(name: str, metavar: str, read: Any, text: str, **more: Any) -> Decor
 
 _mail_options = _together(
     click.argument("corpus", required=False, type=click.Path(path_type=Path)),
-    _option("--spam", "SOURCE", str, "Spam, in place of a CORPUS. Repeatable.", multiple=True),
-    _option("--ham", "SOURCE", str, "Ham, in place of a CORPUS. Repeatable.", multiple=True),
+    mail_options.paths_option("--spam", "Spam, in place of a CORPUS."),
+    mail_options.paths_option("--ham", "Ham, in place of a CORPUS."),
     mail_options.attached_option,
     mail_options.server_options,
     _option("--seed", "N", click.IntRange(0), "Seeds every random choice. Default: 0.", default=0),
@@ -83,7 +83,7 @@ def eval_command() -> None:
     click.get_current_context().with_resource(parallel.all_cores(load_tables))
 
 
-@eval_command.command()
+@eval_command.command(cls=mail_options.TakesManyPaths)
 @_mail_options
 @_run_options
 def online(**options: Any) -> None:
@@ -97,7 +97,7 @@ def online(**options: Any) -> None:
     _publish(run, protocols.online_curve(run), options)
 
 
-@eval_command.command()
+@eval_command.command(cls=mail_options.TakesManyPaths)
 @_mail_options
 @_option("--test", "CORPUS", click.Path(path_type=Path), "Test on this, and train on all the rest.")
 @_option("--train-size", "N", click.IntRange(2), "Train on N messages, not on 80%.")
@@ -121,7 +121,7 @@ def holdout(test: Path | None, train_size: int | None, in_order: bool, **options
     _publish(run, curve, options)
 
 
-@eval_command.command(context_settings={"show_default": True})
+@eval_command.command(cls=mail_options.TakesManyPaths, context_settings={"show_default": True})
 @_mail_options
 @_option("--sets", "N", click.IntRange(1), "Random sets to try.", default=20)
 @_option("--train-size", "N", click.IntRange(4), "Training messages per class.", default=100)

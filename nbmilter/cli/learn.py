@@ -19,16 +19,16 @@ from nbmilter.learning.status import Status, read_status
 from nbmilter.learning.teaching import Submission, Summary
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.mail.forgettable import Forgettable
-from nbmilter.mail.selection import select
+from nbmilter.mail.selection import Paths, select
 from nbmilter.mail.tally import FolderTally, Taken, Tally
 from nbmilter.mailboxes import nightly
 from nbmilter.mailboxes.request import Request
 from nbmilter.store.journal import Author
 
 
-@click.command("learn")
-@click.option("--spam", multiple=True, metavar="SOURCE", help="Mail to learn as spam.")
-@click.option("--ham", multiple=True, metavar="SOURCE", help="Mail to learn as ham.")
+@click.command("learn", cls=mail_options.TakesManyPaths)
+@mail_options.paths_option("--spam", "Mail to learn as spam.")
+@mail_options.paths_option("--ham", "Mail to learn as ham.")
 @mail_options.attached_option
 @click.option(
     "--corpus", multiple=True, type=click.Path(path_type=Path), help="A TREC index or a table."
@@ -43,8 +43,8 @@ from nbmilter.store.journal import Author
 @json_option
 @config_option
 def learn_command(
-    spam: tuple[str, ...],
-    ham: tuple[str, ...],
+    spam: list[Paths],
+    ham: list[Paths],
     corpus: tuple[Path, ...],
     force: bool,
     author: Author,

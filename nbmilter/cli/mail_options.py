@@ -1,6 +1,7 @@
 """The options that `learn` and `eval` share for finding mail, and an account of what was found."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,44 @@ import click
 
 from nbmilter.cli.common import printable
 from nbmilter.mail.folders import Role, folder_key, levels_of
-from nbmilter.mail.selection import given_as_both
+from nbmilter.mail.selection import Paths, given_as_both
 from nbmilter.mail.tally import FolderTally, Tally
 from nbmilter.mailboxes.request import Request
 
 _ROLES = {"spam": Role.JUNK, "ham": Role.KEPT, "skip": Role.UNWANTED}
+
+_BETWEEN_PATHS = "\0"  # No argument can hold it.
+
+
+class TakesManyPaths(click.Command):
+    """click gives an option a fixed number of values, so the paths after one are joined first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        groups: list[list[str]] = []
+        is_after_path = False
+        for before, word in itertools.pairwise(["", *args]):
+            if is_after_path and (word == "-" or not word.startswith("-")):
+                groups[-1].append(word)
+            else:
+                groups.append([word])
+                is_after_path = before in ("--spam", "--ham") or word.startswith(
+                    ("--spam=", "--ham=")
+                )
+        return super().parse_args(ctx, list(map(_BETWEEN_PATHS.join, groups)))
+
+
+def paths_option(name: str, text: str) -> Callable[[Any], Any]:
+    """--spam or --ham, for a command of the class above."""
+    return click.option(
+        name,
+        multiple=True,
+        metavar="SOURCE...",
+        help=text,
+        callback=lambda _context, _option, given: [
+            tuple(each.split(_BETWEEN_PATHS)) for each in given
+        ],
+    )
+
 
 attached_option = click.option(
     "--attached", is_flag=True, help="Take the messages attached to those of each SOURCE."
@@ -89,7 +123,7 @@ def server_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_server
 
 
-def check_sources(spam: Sequence[str], ham: Sequence[str], attached: bool) -> None:
+def check_sources(spam: Sequence[Paths], ham: Sequence[Paths], attached: bool) -> None:
     if both := given_as_both(spam, ham):
         raise click.UsageError(f"{both} is given as both --spam and --ham")
     if attached and not (spam or ham):

@@ -14,6 +14,7 @@ from nbmilter.mail.selection import given_as_both, select
 from nbmilter.mail.tally import Tally
 from tests.mail.test_sources import POSTMARK, message, written
 from tests.support.learner import Learner
+from tests.support.mail import write_messages
 from tests.support.site import LocalSite
 
 STORES = Path(__file__).parent / "stores"
@@ -22,7 +23,9 @@ STORES = Path(__file__).parent / "stores"
 def chosen(spam=(), ham=(), **options):
     """The spam, the ham, and the count of each reason for skipping."""
     tally = Tally()
-    taken = list(select([*map(str, spam)], [*map(str, ham)], tally, **options))
+    taken = list(
+        select([(str(each),) for each in spam], [(str(each),) for each in ham], tally, **options)
+    )
     by_label = [[each.raw for each in taken if each.is_spam == label] for label in (True, False)]
     return *by_label, tally.total().skipped
 
@@ -123,7 +126,7 @@ def test_the_inner_source_decides_under_any_of_its_names(tmp_path):
     outer, inner = [tmp_path / "mail"], [tmp_path / "link"]
     assert chosen(inner, outer)[:2] == ([message(1)], [message(0)])
     assert chosen(outer, inner)[:2] == ([message(0)], [message(1)])
-    assert given_as_both([f"{tmp_path}/link"], [f"{tmp_path}/mail/odd/"])
+    assert given_as_both([(f"{tmp_path}/link",)], [(f"{tmp_path}/mail/odd/",)])
 
 
 def test_junk_and_trash_inside_the_ham_are_not_ham(tmp_path):
@@ -210,3 +213,19 @@ def test_garbage_that_the_first_release_learned_can_be_forgotten(tmp_path):
     )
     assert site.json("forget", *(STORES / name for name in names))["forgotten"] == 7
     assert site.counts() == (0, 0)
+
+
+def test_a_shell_pattern_gives_many_paths(tmp_path):
+    site, junk = Learner(tmp_path), write_messages(tmp_path / "junk", range(4), True)
+    (junk / "README").write_text("Old spam.\n")
+    box = tmp_path / "Maildir"
+    for number, name in enumerate(["cur", "new", "tmp", ".Lists/cur", ".Junk/cur", "../other"]):
+        write_messages(box / name, [number], False)
+    given = ["--spam", *junk.iterdir(), f"--ham={box}/cur", *box.glob("[!c]*"), box / ".."]
+    output = site.run("learn", *given)
+    assert site.counts() == (4, 3)
+    assert "Skipped 1: not mail" in output and "Skipped 1: a junk folder" in output
+    assert site.json("eval", "online", *given)["tested"] == 7
+    assert "as both" in site.refusal("learn", *given, junk / "000001.eml")
+    assert "no mail" in site.refusal("learn", "--spam", junk / "README", site.config)
+    assert "No such file" in site.refusal("learn", "--spam", junk, tmp_path / "none*")
