@@ -236,7 +236,10 @@ class PolicySettings:
 @dataclass(frozen=True)
 class AuthenticationSettings:
     trusted: tuple[str, ...] = key(
-        (), values.host_name, "The ids whose Authentication-Results are believed.", is_list=True
+        (),
+        values.authserv_id,
+        "The ids whose Authentication-Results are believed. `ID/dkim` is for one method only.",
+        is_list=True,
     )
     own_domains: tuple[str, ...] = key(
         Patterns(),

@@ -217,6 +217,13 @@ def host_name(text: str) -> str:
     return text.lower().rstrip(".")
 
 
+def authserv_id(text: str) -> str:
+    name, slash, method = text.lower().partition("/")
+    if slash and method not in ("dkim", "dmarc", "spf"):
+        raise ValueError(f"{text!r} names no method; end it in /dkim, /dmarc or /spf")
+    return host_name(name) + slash + method
+
+
 def network(text: str) -> Network:
     try:
         # Postfix writes IPv6 networks in brackets, and people paste from mynetworks.

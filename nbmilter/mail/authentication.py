@@ -10,6 +10,8 @@ from nbmilter.mail.domains import in_unicode, organisation
 
 _MOST_SIGNERS = 4
 _ID_WITHIN = 500
+# In place of a pass that may be forged. It proves nothing, but the mail may well be genuine.
+_UNBELIEVED = "unbelieved"
 _PAIR = re.compile(r"(?<![\w./-])([\w.-]++)(?:/\d+)?\s*+=\s*+(\S*)")
 _DOMAIN_PROPERTIES = {
     "dmarc": ("header.from",),
@@ -44,10 +46,15 @@ def authentication_of(
         proof = "passed"
     elif failing:
         proof = "failed"
-    elif results and all(each.outcome != "temperror" for each in results):
+    elif results and all(each.outcome not in ("temperror", _UNBELIEVED) for each in results):
         proof = "unproven"
     signers = {each.owner for each in results if each.outcome == "pass"} - {owner, ""}
     return Authentication(proof, tuple(sorted(signers)[:_MOST_SIGNERS]))
+
+
+def is_believed(authserv_id: str, method: str, trusted: Container[str]) -> bool:
+    """An entry is an id, or `ID/METHOD` for just those of its results."""
+    return authserv_id in trusted or f"{authserv_id}/{method}" in trusted
 
 
 def _fails_dmarc(results: Iterable[_Result]) -> bool:
@@ -65,15 +72,19 @@ def _results(field: bytes, trusted: Container[str]) -> Iterator[_Result]:
     writer, *statements = without_asides(field.decode(errors="replace")).lower().split(";")
     # A version may follow the id, and OpenDKIM can append a slash and the queue id.
     name = "".join(writer.split()[:1]).partition("/")[0].rstrip(".")
+    believed = [method for method in _DOMAIN_PROPERTIES if is_believed(name, method, trusted)]
     # The border removes forgeries by the id's plain spelling, so no other spelling will do.
-    if name not in trusted or name.encode() not in field[:_ID_WITHIN].lower():
+    if not believed or name.encode() not in field[:_ID_WITHIN].lower():
         return
     for statement in statements:
         pairs = _PAIR.findall(statement)
         if pairs and (names := _DOMAIN_PROPERTIES.get(pairs[0][0])):
             stated = dict(reversed(pairs))
             identity = next((stated[each] for each in names if each in stated), "")
-            yield _Result(pairs[0][0], pairs[0][1], _owner(identity))
+            method, outcome = pairs[0]
+            if method in believed or outcome == "pass":
+                outcome = outcome if method in believed else _UNBELIEVED
+                yield _Result(method, outcome, _owner(identity))
 
 
 def _owner(identity: str) -> str:

@@ -51,6 +51,21 @@ def test_only_trusted_ids_are_believed(writer, is_believed):
     assert (message(f"{writer}; dmarc=pass").origin.proof == "passed") == is_believed
 
 
+@pytest.mark.parametrize(
+    ("results", "proof"),
+    [
+        ("dkim=pass header.d=shop.co.uk; dmarc=fail", "passed"),
+        ("dkim=none; dmarc=fail", "unproven"),
+        ("dkim=none; dmarc=pass", "unknown"),
+        ("dkim=none; spf=pass smtp.mailfrom=shop.co.uk", "unknown"),
+    ],
+)
+def test_an_id_can_be_trusted_for_one_method(results, proof):
+    raw = f"Authentication-Results: mx.example.org; {results}\r\nFrom: a@shop.co.uk\r\n\r\n"
+    origin = read_message(raw.encode(), Site(trusted=("mx.example.org/dkim",))).origin
+    assert (origin.proof, origin.signers) == (proof, ())
+
+
 def test_a_pass_in_another_field_does_not_cancel_a_failure_of_dmarc():
     results = "mx.example.org; dmarc=fail", "mx.example.org; dkim=pass header.d=shop.co.uk"
     assert message(*results).origin.proof == "failed"
