@@ -30,8 +30,8 @@ _ALLOW = (
 )
 _SUBDOMAINS = "In a `from` list, example.org stands for both *@example.org and *@*.example.org."
 _NETWORKS = (
-    "CHECK own_networks: mail from there counts as your own users', and is not scored under "
-    "policy.skip_authenticated. Take out any relay that brings outside mail, such as a backup MX."
+    "Mail from own_networks counts as your own users', and is not scored under "
+    "policy.skip_authenticated. What may bring outside mail, such as a backup MX, was left out."
 )
 
 

@@ -25,6 +25,8 @@ _LISTS = {
     "welcomelist_to": ("allow", "recipients"),
     "blocklist_to": ("block", "recipients"),
 }
+_NETWORKS = ("trusted_networks", "internal_networks", "msa_networks")
+_IF_ONLY_USERS = "if only your own users send from there, add it to authentication.own_networks"
 _STRONGER_HERE = {
     "more_spam_to": "it took off 20 points; now their mail is not scored at all",
     "welcomelist_to": "it took off 6 points; now their mail is not scored at all",
@@ -34,8 +36,6 @@ _REASONS = {
     "welcomelist_from_rcvd": "a sender cannot be tied to a relay; if its mail passes DMARC, "
     "add it to allow.from",
     "def_welcomelist.*": "it only lowers a score, and allowed mail is not scored at all",
-    "(clear_)?internal_networks": "these are your MXes and relays; put their names in own_hosts, "
-    "and keep any that bring outside mail out of own_networks",
     "(body|rawbody|header|uri|full|meta|mimeheader|score|describe|tflags|priority|shortcircuit)"
     "|.*list_(subject|uri_host)": "nbmilter has no rules or rule scores; teach it such mail",
     "bayes_auto_learn.*": "see learning.auto",
@@ -114,6 +114,8 @@ class _Scope:
         self._lists: dict[str, dict[str, str]] = defaultdict(dict)
         """By setting: our pattern for each of its globs."""
         self._networks: dict[str, dict[Network, bool]] = defaultdict(dict)
+        self._trusting: dict[Network, tuple[Line, str]] = {}
+        """Where each of trusted_networks was written."""
 
     def take(self, line: Line) -> None:
         try:
@@ -132,10 +134,10 @@ class _Scope:
             self._rewrite_header(line)
         elif setting.removeprefix("un") in _LISTS:
             self._take_list(line)
-        elif setting in ("trusted_networks", "msa_networks"):
+        elif setting in _NETWORKS:
             self._require_site()
             self._each_item(line, line.value, self._add_network)
-        elif setting in ("clear_trusted_networks", "clear_msa_networks"):
+        elif setting.removeprefix("clear_") in _NETWORKS:
             self._require_site()
             self._networks.pop(setting.removeprefix("clear_"), None)
         else:
@@ -185,6 +187,9 @@ class _Scope:
         if not is_from and self._recipient not in (None, pattern):
             raise ValueError(f"the file of {self._recipient} cannot speak for other recipients")
         self._lists[line.setting][glob] = pattern
+        if line.setting == "blocklist_from" and "*." in glob:
+            reason = "a subdomain is blocked in From, but as the envelope sender only if listed"
+            self._conversion.changed.append(Remark(line, reason, glob))
         if reason := _STRONGER_HERE.get(line.setting):
             self._conversion.changed.append(Remark(line, reason))
 
@@ -196,12 +201,36 @@ class _Scope:
 
     def _add_network(self, line: Line, text: str) -> None:
         is_included = not text.startswith("!")
+        would_be_own = is_included and line.setting != "internal_networks"
         for network in translated.networks(text.removeprefix("!")):
-            if is_included and network.prefixlen <= 1:
+            if would_be_own and network.prefixlen <= 1:
                 raise ValueError("all mail would count as outbound")
-            if is_included and network.is_loopback:
+            if would_be_own and network.is_loopback:
                 raise ValueError("outside mail comes from loopback too, as through fetchmail")
             self._networks[line.setting].setdefault(network, is_included)
+            if would_be_own and line.setting == "trusted_networks":
+                self._trusting[network] = line, text
+        if not would_be_own and is_included:
+            raise ValueError("mail through your MXes is scored; put their names in own_hosts")
+
+    def _own_networks(self) -> list[Network]:
+        """Those that bring no outside mail. SpamAssassin trusts a host only not to forge."""
+        trusted, internal, own = (
+            translated.without_exclusions(self._networks[n]) for n in _NETWORKS
+        )
+        for network, (line, text) in self._trusting.items():
+            if network not in self._networks["trusted_networks"]:
+                continue
+            if not self._networks["internal_networks"]:
+                reason = "without internal_networks, SpamAssassin takes it for an MX or a relay"
+            elif network.is_global:
+                reason = "a public host that is not internal may forward anyone's mail"
+            else:
+                rest = translated.without([n for n in trusted if n.overlaps(network)], internal)
+                own += (each for each in rest if not each.is_global)
+                continue
+            self._conversion.left_out.append(Remark(line, f"{reason}; {_IF_ONLY_USERS}", text))
+        return translated.without_exclusions(dict.fromkeys(own, True))
 
     def write(self) -> None:
         own = ("recipients", self._recipient) if self._recipient else ()
@@ -216,9 +245,11 @@ class _Scope:
             if patterns := self._lists[setting].values():
                 section = self._section(*(own if own and name == "from" else ["policy"]), kind)
                 section[name] = sorted({*section.get(name, ()), *patterns})
-        kept = map(translated.without_exclusions, self._networks.values())
-        if networks := dict.fromkeys(str(network) for each in kept for network in each):
-            self._section("authentication")["own_networks"] = list(networks)
+                if setting == "blocklist_from":
+                    # So does welcomelist_from cover the envelope sender, but anyone can forge that.
+                    section["senders"] = sorted(set(patterns))
+        if networks := self._own_networks():
+            self._section("authentication")["own_networks"] = list(map(str, networks))
 
     def _section(self, *names: str) -> dict[str, Any]:
         section = self._conversion.settings

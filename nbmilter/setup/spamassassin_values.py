@@ -72,10 +72,16 @@ def without_exclusions(is_included: Mapping[Network, bool]) -> list[Network]:
     kept: list[Network] = []
     for network in sorted(is_included, key=lambda each: each.prefixlen):
         if not is_included[network]:
-            kept = [piece for each in kept for piece in _without(each, network)]
+            kept = without(kept, [network])
         elif not any(map(network.overlaps, kept)):
             kept.append(network)
     return sorted(kept, key=lambda each: (each.version, int(each.network_address)))
+
+
+def without(networks: list[Network], holes: Iterable[Network]) -> list[Network]:
+    for hole in holes:
+        networks = [piece for each in networks for piece in _without(each, hole)]
+    return networks
 
 
 def _without(network: Any, hole: Any) -> Iterable[Network]:

@@ -46,6 +46,7 @@ def test_a_lived_in_site():
     bob = SAMPLES / "vmail/example.com/bob/user_prefs"
     output = run(ALICE, SAMPLES / "local.cf", bob, "--domain", "example.org")
     allowed = "bank.example billing@partner.example news.example shop.example signed.example"
+    blocked = ["nuisance@example.net", "pest.example"]
     assert yaml.safe_load(output) == {
         "thresholds": {"tag": 0.946},
         "policy": {
@@ -54,14 +55,14 @@ def test_a_lived_in_site():
                 "from": allowed.split(),
                 "recipients": ["abuse@example.org", "sales@example.org"],
             },
-            "block": {"from": ["nuisance@example.net", "pest.example"]},
+            "block": {"from": blocked, "senders": blocked},
         },
-        "authentication": {"own_networks": ["192.168.0.0/17", "203.0.113.7/32", "2001:db8::/32"]},
+        "authentication": {"own_networks": ["192.168.0.0/17", "2001:db8::/32"]},
         "recipients": {
             "alice@example.org": {
                 "thresholds": {"tag": 0.971},
                 "allow": {"from": ["mum@family.example"]},
-                "block": {"from": ["ex.example"]},
+                "block": {"from": ["ex.example"], "senders": ["ex.example"]},
             },
             "bob@example.com": {"thresholds": {"tag": 0.853}},
         },
@@ -103,12 +104,40 @@ def test_subject_tags(template, tag):
         ("10.0.1.0/255.255.255.0 [2001:db8::]/48", "10.0.1.0/24 2001:db8::/48"),
         ("10.0.0.0-10.0.2.255", "10.0.0.0/23 10.0.2.0/24"),
         ("10.0.1.200 !10.0.1.128/25 10.0.1/24", "10.0.1.0/25 10.0.1.200/32"),
-        ("10/8\nclear_trusted_networks\nmsa_networks 192.0.2.1", "192.0.2.1/32"),
+        ("10/8\nclear_msa_networks\nmsa_networks 192.0.2.1", "192.0.2.1/32"),
     ],
 )
 def test_networks(written, networks):
-    settings = yaml.safe_load(converted(f"trusted_networks {written}"))
+    settings = yaml.safe_load(converted(f"msa_networks {written}"))
     assert settings == {"authentication": {"own_networks": networks.split()}}
+
+
+@pytest.mark.parametrize(
+    ("text", "networks"),
+    [
+        ("trusted_networks 10/8 192.0.2.7\ninternal_networks 192.0.2.7", "10.0.0.0/8"),
+        ("internal_networks 10.0.0.0/9\ntrusted_networks 10/8", "10.128.0.0/9"),
+        ("trusted_networks 10/8\ninternal_networks !10.1/16 10/8", "10.1.0.0/16"),
+        ("trusted_networks 10/8\ninternal_networks 10/8\nmsa_networks 10.0.0.5", "10.0.0.5/32"),
+        ("trusted_networks 10/8\ninternal_networks 0/0", ""),
+        ("trusted_networks 10/8 192.0.2.7", ""),
+        ("trusted_networks 10/8\ninternal_networks 10.0.0.1\nclear_internal_networks", ""),
+        ("trusted_networks 10/8\ninternal_networks 10.0.0.1\nclear_trusted_networks", ""),
+        ("trusted_networks 11.0.0.1 10.0.0.1\ninternal_networks 10.0.0.1", ""),
+    ],
+)
+def test_no_relay_of_outside_mail_becomes_an_own_network(text, networks):
+    output = converted(text)
+    config = parse_config(output, Path("made"))
+    assert list(map(str, config.authentication.own_networks)) == networks.split()
+    assert left_out(output)
+
+
+def test_a_blocked_address_is_blocked_as_the_envelope_sender_too():
+    text = "blocklist_from *@pest.example\nwelcomelist_from *@bank.example"
+    config = parse_config(converted(text), Path("made"))
+    for sender, rule in {"a@pest.example": "blocked", "a@bank.example": None}.items():
+        assert decide(config, Envelope(sender, ("u@example.org",)), 0.0, "1").rule == rule
 
 
 @pytest.mark.parametrize(
