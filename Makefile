@@ -24,11 +24,13 @@ soak: $(VENV)/installed-dev
 
 # Built in a copy, because dpkg-buildpackage writes to the folder above the source.
 deb:
+	@dpkg-checkbuilddeps -I 2> /dev/null \
+	    || { echo 'First run, as root: apt install debhelper python3-pip python3-venv' >&2; exit 1; }
 	rm -rf build/deb
 	mkdir -p build/deb/nbmilter
 	tar -c --exclude=__pycache__ *.md pyproject.toml conf debian docs nbmilter scripts systemd \
 	    | tar -x -C build/deb/nbmilter
-	cd build/deb/nbmilter && dpkg-buildpackage --build=binary --no-sign
+	cd build/deb/nbmilter && dpkg-buildpackage --build=binary --no-sign --ignore-builtin-builddeps
 	rm -f nbmilter_*.deb
 	cp build/deb/nbmilter_*.deb .
 

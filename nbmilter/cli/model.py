@@ -25,6 +25,7 @@ from nbmilter.store.backup import stream_backup, verify_backup, write_backup
 from nbmilter.store.damage import set_aside_if_damaged
 from nbmilter.store.journal import Journal
 from nbmilter.store.records import TEACHERS, Teacher, Version
+from nbmilter.store.rotation import add_backup
 from nbmilter.store.votes import TeacherRecord
 
 _STANDARD_STREAM = Path("-")
@@ -256,6 +257,25 @@ def export_command(file: Path, as_json: bool, config: Config) -> None:
         print_json({"file": str(file), "lessons": lessons})
     else:
         click.echo(f"Wrote {_lessons(lessons)} from {config.state_dir} to {file}.")
+
+
+@model_command.command("backup")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--keep", type=click.IntRange(1), default=7, show_default=True, help="How many backups stay."
+)
+@config_option
+def backup_command(folder: Path, keep: int, config: Config) -> None:
+    """Add a backup to FOLDER, check it, and then delete the oldest."""
+    if not _has_journal(config):
+        raise UserError(f"{config.state_dir} has no journal; the earlier backups stay")
+    with Journal(config.state_dir) as journal:
+        made = add_backup(journal, folder, keep)
+    click.echo(f"Wrote {_lessons(made.lessons)} from {config.state_dir} to {made.file}.")
+    for path in made.deleted:
+        click.echo(f"Deleted {path}.")
+    for path in made.spared:
+        click.echo(f"Kept {path}, which holds far more. Delete it if no lessons were lost.")
 
 
 @model_command.command("import")

@@ -15,11 +15,21 @@ from nbmilter.cli.from_spamassassin import from_spamassassin_command
 from nbmilter.doctor.blueprint import BLUEPRINTS
 from nbmilter.doctor.dovecot import read_dovecot
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, dovecot, monitoring, postfix, service
+from nbmilter.setup import daemon, dovecot, monitoring, postfix, removal, service, timers
 from nbmilter.setup.checkup import Checkup
 from nbmilter.setup.daemon import Settings
 from nbmilter.setup.files import Edit
-from nbmilter.setup.plan import Plan, Record, Step, carry_out
+from nbmilter.setup.plan import (
+    SET_ASIDE,
+    Plan,
+    Record,
+    Step,
+    carry_out,
+    forgetting,
+    recorded,
+    records_of,
+    undoing,
+)
 
 _SELF_TEACHING = (
     "With self-teaching, nbmilter learns from its own sure verdicts, and so stores the text of "
@@ -39,20 +49,27 @@ class _Run:
 
     @property
     def config_path(self) -> Path:
-        if self.given_config is None:
+        if self.given_config is None and not self.is_undo:
             raise UserError("there is no config file; run `nbmilter setup service`, or give -c")
-        return self.given_config
+        return self.given_config or service.SYSTEM_CONFIG
 
     @property
     def may_ask(self) -> bool:
         return sys.stdin.isatty() and not (self.is_dry or self.is_confirmed)
 
-    def undo(self, record: Record, make_plan: Callable[[list[Edit]], Plan]) -> None:
-        if not record.path.exists():
-            click.echo("Nothing to undo: setup has changed nothing here.")
-        elif self._agrees_to(plan := make_plan(record.undoing())):
-            carry_out(plan, record, lambda: None, is_undo=True)
-            click.echo("\n".join(["Undone.", *plan.notes]))
+    def undo(self, plan: Plan, *records: Record) -> None:
+        is_recorded = any(record.edits() for record in records)
+        if plan.is_empty:
+            click.echo("Nothing to undo.")
+        elif not is_recorded:
+            click.echo("setup has no record of what was here before, so this goes by what is.\n")
+        if not (plan.is_empty or self._agrees_to(plan)) or self.is_dry:
+            return
+        carry_out(forgetting(plan, records))
+        aside = (edit.path for edit in plan.edits if edit.path.suffix == SET_ASIDE)
+        notes = [*plan.notes, *(f"Kept for you, and no longer in use: {path}" for path in aside)]
+        for line in notes if plan.is_empty else ["Undone.", *notes]:
+            click.echo(line)
 
     def apply(self, record: Record, plan: Plan, checkup: Checkup) -> None:
         if plan.is_empty:
@@ -60,7 +77,7 @@ class _Run:
         elif not self._agrees_to(plan):
             return
         if not self.is_dry:
-            carry_out(plan, record, lambda: checkup.verify(print_report), is_undo=False)
+            carry_out(recorded(plan, record), lambda: checkup.verify(print_report))
             click.echo("\n".join(["", *plan.notes, "Done."]))
 
     def _agrees_to(self, plan: Plan) -> bool:
@@ -84,9 +101,13 @@ def _show(edit: Edit) -> None:
         click.echo()
 
 
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
 def _part(command: Callable[..., None]) -> Callable[..., None]:
-    @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
-    @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+    @_dry_run_option
+    @_yes_option
     @click.option("--undo", is_flag=True, help="Take back what this command has changed.")
     @config_path_option
     @functools.wraps(command)
@@ -117,7 +138,7 @@ def service_command(run: _Run, postfix_dir: Path | None) -> None:
     path = run.given_config or service.SYSTEM_CONFIG
     record = Record(path, "service")
     if run.is_undo:
-        run.undo(record, lambda edits: service.plan_undo(edits, path, postfix_dir))
+        run.undo(service.plan_undo(undoing([record]), path, postfix_dir), record)
     else:
         run.apply(record, service.plan_service(path), Checkup(path, postfix_dir))
 
@@ -138,7 +159,7 @@ def postfix_command(
     path, folder = run.config_path, postfix.config_folder(postfix_dir)
     record = Record(path, "postfix", folder)
     if run.is_undo:
-        run.undo(record, lambda edits: postfix.plan_undo(edits, path, folder))
+        run.undo(removal.undo_postfix(record, folder), record)
         return
     settings = Settings(path)
     is_offered = self_teaching is None and not (
@@ -160,12 +181,15 @@ def postfix_command(
 @_part
 def dovecot_command(run: _Run, dovecot_file: Path | None, postfix_dir: Path | None) -> None:
     """File spam into Junk, and learn from users' moves."""
-    path, theirs = run.config_path, read_dovecot(dovecot_file)
-    record = Record(path, "dovecot", theirs.file)
+    path = run.config_path
     if run.is_undo:
-        run.undo(record, lambda edits: dovecot.plan_undo(edits, path, theirs.file))
+        file = removal.dovecot_file(dovecot_file)
+        record = Record(path, "dovecot", file)
+        run.undo(removal.undo_dovecot(record, file), record)
     else:
+        theirs = read_dovecot(dovecot_file)
         plan = dovecot.plan_dovecot(Settings(path), theirs)
+        record = Record(path, "dovecot", theirs.file)
         run.apply(record, plan, Checkup(path, postfix_dir, dovecot_file))
 
 
@@ -182,14 +206,75 @@ def monitoring_command(run: _Run, output: Path | None, postfix_dir: Path | None)
     """Write out the dashboard, the alert rules and the scrape job."""
     path = run.config_path
     record = Record(path, "monitoring")
-
-    def plan_undo(edits: list[Edit]) -> Plan:
-        files = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
-        return Plan([Step(files), daemon.undo_step(edits, path)])
-
     if run.is_undo:
-        run.undo(record, plan_undo)
+        edits = undoing([record])
+        files = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
+        run.undo(Plan([Step(files), daemon.undo_step(edits, path)]), record)
     else:
         folder = (output or path.with_name("monitoring")).absolute()
         plan = monitoring.plan_monitoring(Settings(path), folder)
         run.apply(record, plan, Checkup(path, postfix_dir))
+
+
+@setup_command.command("timers", context_settings={"ignore_unknown_options": True})
+@click.option(
+    "--backups",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=timers.BACKUP_FOLDER,
+    show_default=True,
+    metavar="DIR",
+    help="Where the backups go.",
+)
+@click.option(
+    "--keep", type=click.IntRange(1), default=7, show_default=True, help="How many backups stay."
+)
+@click.argument("learn_options", nargs=-1, type=click.UNPROCESSED)
+@postfix_option
+@_part
+def timers_command(
+    run: _Run, backups: Path, keep: int, learn_options: tuple[str, ...], postfix_dir: Path | None
+) -> None:
+    """Learn from users' folders, and write a backup, every night.
+
+    LEARN_OPTIONS are those of `learn`, such as --mailboxes PATTERN. The default is --doveadm.
+    """
+    path = run.config_path
+    record = Record(path, "timers")
+    if run.is_undo:
+        run.undo(timers.plan_undo(undoing([record])), record)
+        return
+    if learn_options:
+        _check_as_learn_would(learn_options, path)
+    plan = timers.plan_timers(path, learn_options, backups.absolute(), keep)
+    run.apply(record, plan, Checkup(path, postfix_dir))
+
+
+def _check_as_learn_would(options: tuple[str, ...], config_path: Path) -> None:
+    """A mistake should show now, and not in the night."""
+    from nbmilter.cli.learn import learn_command  # Slow to import.
+
+    given = learn_command.make_context("learn", [*options, "-c", str(config_path)]).params
+    if not (given["mailboxes"] or given["doveadm"]):
+        raise click.UsageError("say whose folders to learn: --mailboxes PATTERN or --doveadm")
+    for path in (*given["mailboxes"], *given["spam"], *given["ham"], given["dovecot_config"]):
+        if path and not Path(path).is_absolute():
+            raise click.UsageError(f"the timer runs in another folder; write {path} from the root")
+
+
+@setup_command.command("remove")
+@_dry_run_option
+@_yes_option
+@dovecot_option
+@postfix_option
+@config_path_option
+def remove_command(
+    dry_run: bool,
+    yes: bool,
+    dovecot_file: Path | None,
+    postfix_dir: Path | None,
+    config_path: Path | None,
+) -> None:
+    """Undo every part, and what was wired by hand. Lessons, backups and the quarantine stay."""
+    run = _Run(config_path, dry_run, yes, is_undo=True)
+    plan = removal.plan_removal(run.config_path, postfix_dir, dovecot_file)
+    run.undo(plan, *records_of(run.config_path))

@@ -78,8 +78,14 @@ def config_of(text: str, path: Path) -> Config:
 def undo_step(edits: list[Edit], path: Path) -> Step:
     """For those of the edits that are the daemon's."""
     edits = [edit for edit in edits if is_the_daemons(edit, path)]
-    if needs_restart(load_config(path), config_after(edits, path)) and has_unit_for(path):
+    if edits and has_unit_for(path) and needs_restart(load_config(path), config_after(edits, path)):
         return Step(edits, "Restart nbmilter, if it runs", lambda: systemctl("try-restart"))
+    return Step(edits)
+
+
+def reload_units_step(edits: list[Edit]) -> Step:
+    if any(UNIT_FOLDER in edit.path.parents for edit in edits) and has_systemd():
+        return Step(edits, "Reload systemd", lambda: run("systemctl", "daemon-reload"))
     return Step(edits)
 
 

@@ -8,7 +8,6 @@ from nbmilter.config.values import ListenAddress, TcpAddress
 from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon
 from nbmilter.setup.daemon import Settings
 from nbmilter.setup.files import Edit, read_text
 from nbmilter.setup.plan import Plan, Step, edits_for
@@ -48,12 +47,6 @@ def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
     ]
     steps = [settings.step([("spamd", address)])]
     return Plan([*steps, _reload_step(edits, dovecot)] if edits else steps, notes)
-
-
-def plan_undo(edits: list[Edit], config_path: Path, file: Path) -> Plan:
-    theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, config_path)]
-    step = Step(theirs, "Reload Dovecot, if it runs", lambda: _take_up(file))
-    return Plan([step, daemon.undo_step(edits, config_path)])
 
 
 def _junk_folder(dovecot: Dovecot) -> str:

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import re
 import signal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from nbmilter.errors import UserError
 from nbmilter.setup.files import Edit, make_folders, read_text, write_text
 from nbmilter.setup.reverting import reverted
 
+SET_ASIDE = ".before-undo"
 _RECORDS = "setup-undo"
 _OUR_FOLDERS = ("nbmilter", "monitoring", _RECORDS)
 
@@ -42,7 +43,7 @@ class Plan:
         return not any(step.edits or step.action for step in self.steps)
 
 
-def edits_for(texts: dict[Path, str], mode: int = 0o644) -> list[Edit]:
+def edits_for(texts: Mapping[Path, str | None], mode: int = 0o644) -> list[Edit]:
     """Those that it takes for the files to hold these texts."""
     edits = (Edit(path, read_text(path), text, mode) for path, text in texts.items())
     return [edit for edit in edits if edit.before != edit.after]
@@ -54,46 +55,74 @@ class Record:
     def __init__(self, config_path: Path, part: str, place: Path | None = None) -> None:
         name = re.sub(r"[^\w.]+", "-", f"{part}{place.resolve() if place else ''}")
         self.path = config_path.parent / _RECORDS / f"{name}.json"
-        self._config_path = config_path
+        self.config_path = config_path
 
-    def undoing(self) -> list[Edit]:
-        edits = [Edit(e.path, read_text(e.path), self._without(e), e.mode) for e in self._read()]
-        return [edit for edit in reversed(edits) if edit.before != edit.after]
-
-    def including(self, edits: Iterable[Edit]) -> str:
-        """The record's text, once these edits are made too."""
-        known = {edit.path: edit for edit in self._read()}
-        for edit in edits:
-            before = self._without(known[edit.path]) if edit.path in known else edit.before
-            known[edit.path] = dataclasses.replace(edit, before=before)
-        return json.dumps(list(map(dataclasses.asdict, known.values())), default=str, indent=1)
-
-    def _without(self, edit: Edit) -> str | None:
-        return reverted(edit, read_text(edit.path), edit.path == self._config_path)
-
-    def _read(self) -> list[Edit]:
+    def edits(self) -> list[Edit]:
+        """A damaged record counts as one that is gone."""
         try:
             saved = json.loads(read_text(self.path) or "[]")
             return [Edit(**each | {"path": Path(each["path"])}) for each in saved]
         except (ValueError, TypeError, KeyError):
-            raise UserError(f"{self.path} is damaged; delete it, and undo by hand") from None
+            return []
+
+    def including(self, edits: Iterable[Edit]) -> Edit:
+        """Of the record itself, so that it holds these edits too."""
+        known = {edit.path: edit for edit in self.edits()}
+        for edit in edits:
+            before = edit.before
+            if edit.path in known:
+                before = reverted(known[edit.path], before, edit.path == self.config_path)
+            known[edit.path] = dataclasses.replace(edit, before=before)
+        text = json.dumps(list(map(dataclasses.asdict, known.values())), default=str, indent=1)
+        return Edit(self.path, read_text(self.path), text, 0o600)
 
 
-def carry_out(plan: Plan, record: Record, verify: Callable[[], None], *, is_undo: bool) -> None:
+def records_of(config_path: Path) -> list[Record]:
+    """The newest first."""
+    paths = (config_path.parent / _RECORDS).glob("*.json")
+    return [Record(config_path, p.stem) for p in sorted(paths, key=lambda p: -p.stat().st_mtime)]
+
+
+def undoing(records: Iterable[Record]) -> list[Edit]:
+    """A file that setup made, and someone has edited since, is set aside."""
+    edits: dict[Path, Edit] = {}
+    for record in records:
+        for edit in reversed(record.edits()):
+            found = read_text(edit.path)
+            now = edits[edit.path].after if edit.path in edits else found
+            then = reverted(edit, now, edit.path == record.config_path)
+            edits[edit.path] = Edit(edit.path, found, then, edit.mode)
+            if then is None and now not in (None, edit.after):
+                aside = set_aside(edit.path)
+                edits[aside] = Edit(aside, read_text(aside), now, edit.mode)
+    return [edit for edit in edits.values() if edit.before != edit.after]
+
+
+def set_aside(path: Path) -> Path:
+    """A name that no `*.conf` matches."""
+    return path.with_name(path.name + SET_ASIDE)
+
+
+def recorded(plan: Plan, record: Record) -> Plan:
+    """The record comes first and goes last, so that `--undo` works even after a power cut."""
+    first = [Step([record.including(plan.edits)])] if plan.edits else []
+    return Plan([*first, *plan.steps], plan.notes)
+
+
+def forgetting(plan: Plan, records: Iterable[Record]) -> Plan:
+    last = Step(edits_for(dict.fromkeys(record.path for record in records), 0o600))
+    return Plan([*plan.steps, last], plan.notes)
+
+
+def carry_out(plan: Plan, verify: Callable[[], None] = lambda: None) -> None:
     """If a step or `verify` fails, or we are interrupted, everything is put back."""
     for edit in plan.edits:
         if read_text(edit.path) != edit.before:
             raise UserError(f"{edit.path} has changed meanwhile; nothing was done, so run it again")
-    steps, kept = list(plan.steps), read_text(record.path)
-    # The record comes first and goes last, so that `--undo` works even after a power cut.
-    if is_undo:
-        steps.append(Step([Edit(record.path, kept, None, 0o600)]))
-    elif plan.edits:
-        steps.insert(0, Step([Edit(record.path, kept, record.including(plan.edits), 0o600)]))
     begun: list[Step] = []
     with _signals_handled_by(signal.default_int_handler):
         try:
-            for step in steps:
+            for step in plan.steps:
                 begun.append(step)
                 for edit in step.edits:
                     _write(edit, edit.after)

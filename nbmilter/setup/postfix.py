@@ -1,21 +1,17 @@
 """`setup postfix`: first a daemon that answers, and only then Postfix's settings."""
 
-import json
 import time
 from pathlib import Path
 
-from nbmilter.config.loader import load_config
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
-from nbmilter.doctor.blueprint import TRANSPORT
 from nbmilter.doctor.examination import examine_settings
 from nbmilter.doctor.postfix import Postfix
 from nbmilter.doctor.probes import answers
 from nbmilter.doctor.programs import attempt, run
-from nbmilter.doctor.routes import Route, our_routes
+from nbmilter.doctor.routes import Route
 from nbmilter.doctor.wiring import missing_own_hosts
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon
 from nbmilter.setup.daemon import Settings
 from nbmilter.setup.files import Edit, read_text
 from nbmilter.setup.plan import Plan, Step, edits_for
@@ -36,7 +32,7 @@ def is_running(folder: Path) -> bool:
 
 def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
     """Without a mode, it is the one in use, or else the milter."""
-    with copies_of(_texts(folder, [])) as copies:
+    with copies_of(_texts(folder)) as copies:
         wiring = Wiring(copies, settings)
         in_use = [route.mode for route in wiring.ours if route.mode != "spamc"]
         listener = wiring.wire(mode or next(iter(in_use), "milter"))
@@ -56,26 +52,8 @@ def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
     return Plan(steps, notes)
 
 
-def plan_undo(edits: list[Edit], config_path: Path, folder: Path) -> Plan:
-    with copies_of(_texts(folder, edits)) as copies:
-        postfix = copies.postfix
-    config = daemon.config_after(edits, config_path)
-    for route in our_routes(load_config(config_path), postfix):
-        has_lost_transport = route.mode in ("after-queue", "lmtp") and not route.transport
-        if has_lost_transport or not route.is_ours(config):
-            raise UserError(f"{route} was set by hand, and would stop mail; remove it first")
-    theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, config_path)]
-    steps = [_reload_step(theirs, folder, None)]
-    had_transport = f"\n{TRANSPORT.name} " in (read_text(folder / "master.cf") or "")
-    if had_transport and not postfix.named(TRANSPORT.name, "unix"):
-        requeue = "Queue again the mail that waits for nbmilter"
-        steps.append(Step([], requeue, lambda: _requeue(folder), lambda: None))
-    return Plan([*steps, daemon.undo_step(edits, config_path)])
-
-
-def _texts(folder: Path, edits: list[Edit]) -> dict[str, str]:
-    texts = {name: (folder / name).read_bytes().decode(errors="surrogateescape") for name in FILES}
-    return texts | {edit.path.name: edit.after or "" for edit in edits if edit.path.name in FILES}
+def _texts(folder: Path) -> dict[str, str]:
+    return {name: (folder / name).read_bytes().decode(errors="surrogateescape") for name in FILES}
 
 
 def _match_postfix(settings: Settings, postfix: Postfix, ours: list[Route]) -> None:
@@ -110,13 +88,3 @@ def _reload_step(edits: list[Edit], folder: Path, config: Config | None) -> Step
             raise UserError("Postfix stopped when it was reloaded; its log says why")
 
     return Step(edits, "Reload Postfix", reload_and_wait, reload)
-
-
-def _requeue(folder: Path) -> None:
-    """A queue file names its content filter, and would wait for ever for one that is gone."""
-    listed = attempt("postqueue", "-c", folder, "-j").stdout.splitlines()
-    for message in map(json.loads, listed):
-        envelope = attempt("postcat", "-c", folder, "-qe", message["queue_id"]).stdout
-        if f"content_filter: {TRANSPORT.name}:" in envelope and message["queue_name"] != "hold":
-            run("postsuper", "-c", folder, "-r", message["queue_id"])
-    attempt("postkick", "-c", folder, "public", "pickup", "W")

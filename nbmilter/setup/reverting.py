@@ -1,9 +1,11 @@
 """Takes an edit back out of a file that someone may have changed since."""
 
+import difflib
 import re
 from collections.abc import Callable, Iterator, Mapping
 
 from nbmilter.doctor.postfix import list_items
+from nbmilter.doctor.programs import find_program
 from nbmilter.setup import yaml_text
 from nbmilter.setup.files import Edit
 from nbmilter.setup.postconf import FILES, copies_of
@@ -24,13 +26,22 @@ def reverted(edit: Edit, now: str | None, is_our_config: bool) -> str | None:
         for name, spelling in _changes(was, became, is_now, lambda *_: None):
             now = yaml_text.respelled(now, name, spelling)
         return now
-    if (name := edit.path.name) in FILES:
+    if (name := edit.path.name) in FILES and find_program("postconf"):
         was, became, is_now = (_written(name, text) for text in (edit.before, edit.after, now))
         with copies_of({name: now}) as copies:
             copies.change(dict(_changes(was, became, is_now, _without_added_items)))
             return copies.text(name)
-    is_appended = edit.after.startswith(edit.before)
-    return now.replace(edit.after.removeprefix(edit.before), "") if is_appended else edit.before
+    return _lines_put_back(edit.before, edit.after, now)
+
+
+def _lines_put_back(before: str, after: str, now: str) -> str:
+    """Wherever the lines that the edit wrote still stand."""
+    was, became = before.splitlines(), after.splitlines()
+    for kind, i, j, k, end in difflib.SequenceMatcher(None, was, became, False).get_opcodes():
+        if kind in ("insert", "replace"):
+            theirs, ours = ("\n".join(["", *lines, ""]) for lines in (was[i:j], became[k:end]))
+            now = f"\n{now}".replace(ours, theirs, 1)[1:]
+    return now
 
 
 def _written(name: str, text: str) -> dict[str, str]:

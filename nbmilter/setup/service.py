@@ -69,16 +69,10 @@ def plan_service(config_path: Path) -> Plan:
 
 
 def plan_undo(edits: list[Edit], config_path: Path, postfix_dir: Path | None) -> Plan:
-    if not any(edit.path.name == "nbmilter.service" for edit in edits):
+    if not stop_step(edits).action:
         return Plan([daemon.undo_step(edits, config_path)])
     if find_program("postconf") and our_routes(load_config(config_path), read_postfix(postfix_dir)):
         raise UserError("Postfix's mail would wait for nbmilter; run `setup postfix --undo` first")
-    stop = Step(
-        [],
-        "Stop and disable the service",
-        lambda: run("systemctl", "disable", "--now", "nbmilter"),
-        lambda: run("systemctl", "enable", "--now", "nbmilter"),
-    )
 
     def reload() -> None:
         if config_path.exists():
@@ -86,7 +80,19 @@ def plan_undo(edits: list[Edit], config_path: Path, postfix_dir: Path | None) ->
         run("systemctl", "daemon-reload")
 
     note = "The user nbmilter stays, and so do its lessons and its quarantine."
-    return Plan([stop, Step(edits, "Reload systemd", reload)], [note])
+    return Plan([stop_step(edits), Step(edits, "Reload systemd", reload)], [note])
+
+
+def stop_step(edits: list[Edit]) -> Step:
+    """If these edits remove the unit."""
+    if not any(edit.path.name == "nbmilter.service" for edit in edits):
+        return Step([])
+    return Step(
+        [],
+        "Stop and disable the service",
+        lambda: run("systemctl", "disable", "--now", "nbmilter"),
+        lambda: run("systemctl", "enable", "--now", "nbmilter"),
+    )
 
 
 def _unit(config_path: Path) -> str:

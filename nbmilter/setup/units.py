@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from nbmilter.config.schema import LISTENERS, Config
@@ -12,8 +13,11 @@ _MADE_BY_THE_UNIT = (Path("/var/lib/nbmilter"), Path("/run/nbmilter"))
 _HEADING = "# Written by `nbmilter setup`, for what nbmilter's config asks.\n[Service]\n"
 
 
-def fitted(name: str, config_path: Path) -> str:
+def fitted(name: str, config_path: Path, arguments: Sequence[str] = ()) -> str:
+    """`arguments` replace those of ExecStart."""
     unit = shipped_file(f"systemd/{name}").read_text()
+    if arguments:
+        unit = re.sub(r"(?m)^(ExecStart=\S+) .*", lambda m: f"{m[1]} {_command(*arguments)}", unit)
     unit = unit.replace("/usr/local/bin/nbmilter", f"{quoted(sys.executable)} -m nbmilter")
     return unit.replace(
         "NBMILTER_CONFIG=/etc/nbmilter/nbmilter.yaml", quoted(f"NBMILTER_CONFIG={config_path}")
@@ -28,7 +32,7 @@ def quoted(word: object) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", r"\n") + '"'
 
 
-def command(*words: object) -> str:
+def _command(*words: object) -> str:
     """In a command, $ starts a variable as well."""
     return " ".join(map(quoted, words)).replace("$", "$$")
 
@@ -60,7 +64,7 @@ def _writable(folder: Path, mode: str) -> str:
     """A folder that exists keeps its owner and its mode."""
     make = f'test -e "$0" || install -d -m {mode} -o nbmilter -g nbmilter "$0"'
     lines = [
-        f"ExecStartPre=+/bin/sh -c '{make.replace('$', '$$')}' {command(folder)}",
+        f"ExecStartPre=+/bin/sh -c '{make.replace('$', '$$')}' {_command(folder)}",
         f"ReadWritePaths={quoted(f'-{folder}')}",
     ]
     if folder.is_relative_to("/home"):

@@ -1,0 +1,163 @@
+"""`--undo` for each part, and `setup remove` for all of them.
+
+The package's prerm runs this, perhaps in the middle of a release upgrade. So it asks little of its
+surroundings: Dovecot may not understand its own config, and the daemon may be unable to restart.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from nbmilter.config.schema import LISTENERS, Config
+from nbmilter.doctor.dovecot import read_dovecot
+from nbmilter.doctor.postfix import is_this_machine
+from nbmilter.doctor.programs import attempt, find_program
+from nbmilter.errors import UserError
+from nbmilter.setup import daemon, service, timers
+from nbmilter.setup.files import Edit, read_text
+from nbmilter.setup.plan import Plan, Record, Step, edits_for, records_of, set_aside, undoing
+from nbmilter.setup.postconf import FILES
+from nbmilter.setup.unwiring import plan_unwiring
+
+_USUAL_DOVECOT_FILE = Path("/etc/dovecot/dovecot.conf")
+_DOVECOT_CONF = "95-nbmilter.conf"
+_NUMBERED = re.compile(r"(?m)^([ \t]*)(sieve_before|imapsieve_mailbox)(\d*)(?=[_ =])")
+_TEACHING_NOTHING = "#!/bin/sh\n# nbmilter was removed.\nexec /bin/cat > /dev/null\n"
+
+
+def undo_postfix(record: Record, folder: Path) -> Plan:
+    """Without a record, it takes out whatever leads to us."""
+    edits, path = undoing([record]), record.config_path
+    theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
+    after = daemon.config_after(edits, path) if record.edits() and path.exists() else None
+    plan = plan_unwiring(folder, _listeners(path), theirs, after)
+    return Plan([*plan.steps, daemon.undo_step(edits, path)], plan.notes)
+
+
+def undo_dovecot(record: Record, file: Path) -> Plan:
+    edits, path = undoing([record]), record.config_path
+    theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
+    step = _dovecot_step(file, theirs, is_thorough=not record.edits())
+    return Plan([step, daemon.undo_step(edits, path)])
+
+
+def plan_removal(config_path: Path, postfix_dir: Path | None, dovecot: Path | None) -> Plan:
+    """The neighbours go first. The daemon is not restarted, as it is about to be stopped."""
+    config, records = _listeners(config_path), records_of(config_path)
+    edits = undoing(records)
+
+    def take(record: Record) -> list[Edit]:
+        paths = {e.path for e in undoing([record]) if not daemon.is_the_daemons(e, config_path)}
+        taken = [edit for edit in edits if edit.path in paths]
+        edits[:] = [edit for edit in edits if edit.path not in paths]
+        return taken
+
+    steps, notes = [], []
+    for folder in _postfix_folders(postfix_dir, records):
+        plan = plan_unwiring(folder, config, take(Record(config_path, "postfix", folder)), None)
+        steps += plan.steps
+        notes += plan.notes
+    for file in _dovecot_files(dovecot_file(dovecot), records):
+        theirs = take(Record(config_path, "dovecot", file))
+        steps.append(_dovecot_step(file, theirs, is_thorough=True))
+    edits += (e for e in timers.removing_units() if e.path not in {each.path for each in edits})
+    steps += [timers.stop_step(edits), service.stop_step(edits), daemon.reload_units_step(edits)]
+    return Plan(steps, notes)
+
+
+def dovecot_file(given: Path | None) -> Path:
+    with contextlib.suppress(UserError):
+        return given.absolute() if given else read_dovecot(None).file
+    return _USUAL_DOVECOT_FILE
+
+
+def _listeners(path: Path) -> Config:
+    """A mistake elsewhere in the config is no reason to stay. One that is gone has no listeners."""
+    text = read_text(path) or "proxy: {listen: off}"
+    with contextlib.suppress(yaml.YAMLError, AttributeError):  # The loader words these.
+        sections = yaml.load(text, yaml.BaseLoader).items()
+        text = yaml.dump({name: value for name, value in sections if name in LISTENERS})
+    return daemon.config_of(text, path)
+
+
+def _postfix_folders(given: Path | None, records: list[Record]) -> list[Path]:
+    if not find_program("postconf"):
+        return []
+    usual = given or Path(attempt("postconf", "-dh", "config_directory").stdout.strip())
+    others = attempt("postconf", "-c", usual, "-xh", "multi_instance_directories").stdout
+    folders = [usual, *map(Path, others.replace(",", " ").split())]
+    folders += [e.path.parent for record in records for e in record.edits() if e.path.name in FILES]
+    return list(dict.fromkeys(each.resolve() for each in folders if (each / "main.cf").exists()))
+
+
+def _dovecot_files(usual: Path, records: list[Record]) -> set[Path]:
+    found = {usual.resolve()}
+    for record in records:
+        for scripts in {e.path.parent for e in record.edits() if e.path.suffix == ".sieve"}:
+            for file in scripts.parent.glob("*"):
+                if Record(record.config_path, "dovecot", file).path == record.path:
+                    found.add(file.resolve())
+    return found
+
+
+def _dovecot_step(file: Path, edits: list[Edit], *, is_thorough: bool) -> Step:
+    """`is_thorough` takes out what was installed by hand as well."""
+    scripts = file.with_name("nbmilter")
+    confs = {file, *file.parent.glob("*.conf"), *file.parent.glob("*/*.conf")}
+    texts = {path: read_text(path) for path in sorted(confs)}
+    ours = "".join(text or "" for path, text in texts.items() if path.name == _DOVECOT_CONF)
+    texts |= {edit.path: edit.after for edit in edits}
+    if is_thorough:
+        texts |= dict(_without_hand_made(texts, scripts))
+    if not any(text for path, text in texts.items() if path.name == _DOVECOT_CONF):
+        texts |= {path: _renumbered(text, ours) for path in confs if (text := texts[path])}
+    if not (edits := edits_for(texts)):
+        return Step([])
+
+    def take_up() -> None:
+        for binary in scripts.glob("*.svbin"):
+            if not binary.with_suffix(".sieve").exists():
+                binary.unlink()
+        with contextlib.suppress(OSError):
+            scripts.rmdir()
+        if find_program("doveadm"):
+            attempt("doveadm", "-c", file, "reload")
+
+    return Step(edits, "Reload Dovecot, if it runs", take_up)
+
+
+def _without_hand_made(
+    texts: dict[Path, str | None], scripts: Path
+) -> Iterator[tuple[Path, str | None]]:
+    """Lines merged into the site's own files stay, so the script that they call must succeed."""
+    teach = scripts / "nbmilter-teach"
+    script = texts.get(teach, read_text(teach)) or ""
+    if not all(map(is_this_machine, re.findall(r"(?:--dest|-d)[ =]+([^\s,]+)", script))):
+        return
+    is_called = False
+    for path, text in texts.items():
+        if text and path.name == _DOVECOT_CONF:
+            yield from ((path, None), (set_aside(path), text))
+        elif text and path.suffix == ".conf":
+            text = re.sub(rf"(?m)^[ \t]*!include\S* +\S*{_DOVECOT_CONF}.*\n?", "", text)
+            is_called |= bool(re.search(r"(?m)^[^#\n]*nbmilter", text))
+            yield path, text
+    if script and is_called and script != _TEACHING_NOTHING:
+        yield from ((teach, _TEACHING_NOTHING), (set_aside(teach), script))
+
+
+def _renumbered(theirs: str, ours: str) -> str:
+    """Dovecot 2.3 stops at a gap, so rules that the site has numbered after ours move up."""
+    gone = {(name, int(number or 1)) for _, name, number in _NUMBERED.findall(ours)}
+
+    def moved_up(match: re.Match[str]) -> str:
+        indent, name, number = match[1], match[2], int(match[3] or 1)
+        new = number - sum(each == name and n < number for each, n in gone)
+        if new == number:
+            return match[0]
+        return indent + name + ("" if (name, new) == ("sieve_before", 1) else str(new))
+
+    return _NUMBERED.sub(moved_up, theirs)

@@ -1,0 +1,272 @@
+"""Takes nbmilter out of Postfix, whoever put it in, and strands no mail in the queue."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from nbmilter.config.schema import Config
+from nbmilter.config.values import TcpAddress
+from nbmilter.doctor.blueprint import LMTP_TRANSPORT, TRANSPORT
+from nbmilter.doctor.postfix import Postfix, Service, is_this_machine, list_items
+from nbmilter.doctor.programs import attempt, run
+from nbmilter.doctor.routes import Route, all_routes
+from nbmilter.errors import UserError
+from nbmilter.setup.files import Edit, read_text
+from nbmilter.setup.plan import Plan, Step, edits_for
+from nbmilter.setup.postconf import FILES, Copies, copies_of
+from nbmilter.setup.postfix import is_running
+
+_TRANSPORTS = (TRANSPORT.name, LMTP_TRANSPORT.name)
+_CLEANUP = "nbmilter-cleanup"
+_USUAL_PORTS = {"milter": "10027", "before-queue": "10025"}
+_OVERRIDES, _NO_MAPPINGS = "receive_override_options", "no_address_mappings"
+_OF_THE_PROXY = ("smtpd_proxy_options", "smtpd_proxy_timeout")
+_DOVECOTS_SOCKET = "private/dovecot-lmtp"
+_TABLE = re.compile(r"\b(?:hash|texthash|btree|lmdb|cdb|regexp|pcre|cidr):(/[^\s,}]+)")
+_SESSION_SECONDS = 30
+
+
+def plan_unwiring(folder: Path, config: Config, undoing: list[Edit], after: Config | None) -> Plan:
+    """`undoing` is what setup's record takes back. `after` is the config of a daemon that goes on
+    serving what was wired by hand. Without one, that is taken out too."""
+    texts = {name: read_text(folder / name) or "" for name in FILES}
+    undone = {edit.path.name: edit.after or "" for edit in undoing if edit.path.name in FILES}
+    with copies_of(texts) as now, copies_of(texts | undone) as copies:
+        was = now.postfix
+        if after is None:
+            _take_out_routes(copies, config)
+            _take_out_entries(copies)
+        _keep_the_next_filter(copies, was, config)
+        left = list(_routes_to_us(copies.postfix, config))
+        for route in left:
+            has_lost_transport = route.mode in ("after-queue", "lmtp") and not route.transport
+            if after is None or has_lost_transport or not route.is_ours(after):
+                raise UserError(f"{route} was set by hand, and would stop mail; remove it first")
+        _require_no_mention(copies, was, config if after is None else None)
+        notes = [
+            f"Postfix still uses nbmilter, as was set by hand: {route}. --undo takes that out next."
+            for route in left[:1]
+        ]
+        loses_queue = _has(was, TRANSPORT.name) and not _has(copies.postfix, TRANSPORT.name)
+        if loses_queue and (held := len(list(_waiting(folder, "hold")))):
+            _bypass_for_held_mail(copies, now, config)
+            notes.append(
+                f"{held} of the messages on hold in Postfix will ask for the transport nbmilter. "
+                "It stays in master.cf, with the service postfix/reinject, and passes them on."
+            )
+        edits = [edit for edit in undoing if edit.path.name not in FILES]
+        edits += edits_for({folder / name: copies.text(name) for name in FILES})
+    return Plan([_take_up_step(edits, folder, loses_queue)] if edits else [], notes)
+
+
+def _has(postfix: Postfix, name: str) -> bool:
+    return postfix.named(name, "unix") is not None
+
+
+def _routes_to_us(postfix: Postfix, config: Config) -> Iterator[Route]:
+    """The config may be lost with the record, so our entries in master.cf are evidence too."""
+    for route in all_routes(postfix):
+        host, _, port = route.endpoint.removeprefix("inet:").rpartition(":")
+        if route.mode == "spamc":
+            # Unless it is told otherwise, spamc passes mail on when nothing answers.
+            words = route.transport.command if route.transport else ()
+            if route.is_ours(config) and {"-x", "--no-safe-fallback"}.intersection(words):
+                yield route
+        elif route.is_ours(config):
+            yield route
+        elif route.service.settings[route.setting].partition(":")[0] in _TRANSPORTS:
+            is_direct = route.mode == "lmtp" and route.service.reaches(
+                route.endpoint, config.lmtp.relay
+            )
+            if not is_direct and is_this_machine(host.strip("[]")):
+                yield route
+        elif (host, port) == ("127.0.0.1", _USUAL_PORTS.get(route.mode)) and (
+            _has(postfix, _CLEANUP) and not route.listener(config).addresses
+        ):
+            yield route
+
+
+def _take_out_routes(copies: Copies, config: Config) -> None:
+    # Twice, since a service's own filter hides main.cf's, and the proxy hides milters.
+    for _ in range(2):
+        for route in list(_routes_to_us(copies.postfix, config)):
+            if route.mode == "milter":
+                _take_out_milter(copies, route)
+            elif route.mode == "lmtp":
+                copies.change({route.setting: _straight_to_dovecot(route, copies.postfix, config)})
+            else:
+                copies.change({copies.key_of(route.service, route.setting): None})
+                if route.mode == "before-queue":
+                    copies.change({f"{route.service.key}/{name}": None for name in _OF_THE_PROXY})
+                else:
+                    _map_addresses(copies, route.service)
+
+
+def _take_out_milter(copies: Copies, route: Route) -> None:
+    """From every list, as one may be named in another."""
+    for key, value in dict(copies.written).items():
+        items = list_items(value)
+        theirs = [i for i in items if re.split(r"[\s,]", i.strip("{} "))[0] != route.endpoint]
+        if theirs == items:
+            continue
+        if theirs or "/" in key or not key.endswith("smtpd_milters"):
+            copies.set_list(key, theirs)
+        else:
+            copies.change({key: None})
+
+
+def _map_addresses(copies: Copies, service: Service) -> None:
+    """The way back expanded aliases. Now the service must, or mail to them would bounce."""
+    for key in (f"{service.key}/{_OVERRIDES}", _OVERRIDES):
+        items = list_items(copies.written.get(key, ""))
+        is_needed = key == _OVERRIDES and copies.postfix.settings["content_filter"]
+        if _NO_MAPPINGS in items and not is_needed:
+            copies.change({key: ",".join(i for i in items if i != _NO_MAPPINGS) or None})
+
+
+def _straight_to_dovecot(route: Route, postfix: Postfix, config: Config) -> str:
+    """By Postfix's own transport, unless only ours has the flags or can reach the socket."""
+    relay, stock = config.lmtp.relay, postfix.named("lmtp", "unix")
+    endpoint = f"inet:{relay}" if isinstance(relay, TcpAddress) else str(relay)
+    if stock and _arguments(stock) == _arguments(route.service):
+        private = Path(postfix.settings["queue_directory"], _DOVECOTS_SOCKET)
+        if relay == Config().lmtp.relay and private.is_socket():
+            return f"lmtp:unix:{_DOVECOTS_SOCKET}"
+        if isinstance(relay, TcpAddress) or not stock.is_chrooted:
+            return f"lmtp:{endpoint}"
+    if not isinstance(relay, TcpAddress) and route.service.is_chrooted:
+        raise UserError(f"Postfix cannot reach {relay}; point {route.setting} at Dovecot first")
+    return f"{route.service.name}:{endpoint}"
+
+
+def _arguments(service: Service) -> list[str]:
+    return [word for word in service.command if word.startswith("flags=")]
+
+
+def _take_out_entries(copies: Copies) -> None:
+    """Those that lead to nbmilter on another machine, or back from it, stay."""
+    in_use = {route.transport.name for route in all_routes(copies.postfix) if route.transport}
+    unused = [name for name in _TRANSPORTS if name not in in_use]
+    keys = [f"{name}/unix" for name in unused]
+    keys += [k for k in copies.written if re.sub("_(destination|transport)_.*", "", k) in unused]
+    ways_back = _ways_back(copies.postfix)
+    if TRANSPORT.name in unused and all(each.name.startswith("127.") for each in ways_back):
+        keys += [f"{_CLEANUP}/unix", *(each.key for each in ways_back)]
+    copies.change(dict.fromkeys(keys))
+
+
+def _ways_back(postfix: Postfix) -> list[Service]:
+    return [each for each in postfix.services if each.settings["cleanup_service_name"] == _CLEANUP]
+
+
+def _way_back(postfix: Postfix, config: Config) -> Service | None:
+    relay = config.proxy.relay
+    return next(iter(_ways_back(postfix)), None) or (
+        postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
+    )
+
+
+def _keep_the_next_filter(copies: Copies, was: Postfix, config: Config) -> None:
+    """A virus scanner that came after the proxy takes its place."""
+    way_back = _way_back(was, config)
+    if not way_back or not (scanner := way_back.settings["content_filter"]):
+        return
+    proxied = {r.service.key for r in _routes_to_us(was, config) if r.section == "proxy"}
+    for service in copies.postfix.services:
+        filters = service.settings["content_filter"] + service.settings["smtpd_proxy_filter"]
+        if service.key in proxied and not filters:
+            copies.change({f"{service.key}/content_filter": scanner})
+            if _NO_MAPPINGS in way_back.items(_OVERRIDES):
+                items = dict.fromkeys([*service.items(_OVERRIDES), _NO_MAPPINGS])
+                copies.set_list(f"{service.key}/{_OVERRIDES}", items)
+
+
+def _require_no_mention(copies: Copies, was: Postfix, leaving: Config | None) -> None:
+    """A lookup table can send mail to us too, and only its author knows where else it should go."""
+    gone = [rf"\b{n}:" for n in _TRANSPORTS if _has(was, n) and not _has(copies.postfix, n)]
+    for listener in (leaving.milter, leaving.proxy, leaving.lmtp) if leaving else ():
+        for at in listener.addresses:
+            if isinstance(at, TcpAddress):
+                gone.append(rf"(127\.0\.0\.1|localhost|::1|{re.escape(at.host)})\]?:{at.port}\b")
+            else:
+                gone.append(rf"unix:\S*\b{re.escape('/'.join(at.path.parts[-2:]))}")
+    lines = {f"{k} = {v}": v for k, v in copies.written.items() if k.count("/") != 1}
+    values = {value for each in copies.postfix.services for value in each.settings.values()}
+    for table in _TABLE.findall(" ".join(values)):
+        for number, line in enumerate((read_text(Path(table)) or "").splitlines(), 1):
+            if not line.lstrip().startswith("#"):
+                lines[f"line {number} of {table}"] = line
+    for place, line in lines.items():
+        if gone and re.search("|".join(gone), line):
+            raise UserError(f"{place} sends mail to nbmilter, where it would wait; change it first")
+
+
+def _bypass_for_held_mail(copies: Copies, now: Copies, config: Config) -> None:
+    """Queueing it again would release it. So its transport stays, and skips the absent proxy."""
+    if not (way_back := _way_back(now.postfix, config)):
+        raise UserError("mail on hold in Postfix waits for nbmilter; release it with postsuper -r")
+    entries = (f"{TRANSPORT.name}/unix", f"{_CLEANUP}/unix", way_back.key)
+    host, _, port = way_back.name.rpartition(":")
+    kept = {key: value for key, value in now.written.items() if key.startswith(entries)}
+    kept[f"{entries[0]}/smtp_fallback_relay"] = f"[{host.strip('[]') or '127.0.0.1'}]:{port}"
+    copies.change(dict(kept))
+
+
+def _take_up_step(edits: list[Edit], folder: Path, loses_queue: bool) -> Step:
+    def reload() -> None:
+        if is_running(folder):
+            run("postfix", "-c", folder, "reload")
+
+    def take_up() -> None:
+        earlier = _busy_with_mail(folder)
+        reload()
+        if loses_queue:
+            _see_out(earlier, folder)
+            _requeue(folder)
+        attempt("postqueue", "-c", folder, "-f")
+
+    return Step(edits, "Reload Postfix, and send on the mail that waits", take_up, reload)
+
+
+def _busy_with_mail(folder: Path) -> set[int]:
+    """The processes that take mail in, or hand it to us."""
+    if not is_running(folder):
+        return set()
+    queue = Path(run("postconf", "-c", folder, "-xh", "queue_directory").strip())
+    master = (queue / "pid/master.pid").read_text().strip()
+    pattern = rf"^(smtpd|pickup|qmqpd) | -n {TRANSPORT.name} "
+    return set(map(int, attempt("pgrep", "-P", master, "-f", pattern).stdout.split()))
+
+
+def _see_out(earlier: set[int], folder: Path) -> None:
+    """A session keeps its settings over a reload, and would queue more mail for us.
+
+    The client of one that is cut off sends its message again.
+    """
+    deadline = time.monotonic() + _SESSION_SECONDS
+    while (left := earlier & _busy_with_mail(folder)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    for pid in left:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+
+
+def _requeue(folder: Path) -> None:
+    """A queue file names its content filter, and would wait for ever for one that is gone."""
+    for _ in range(3):  # A file that moves between queues can escape one look.
+        for queue_id in list(_waiting(folder, "incoming", "active", "deferred")):
+            run("postsuper", "-c", folder, "-r", queue_id)
+    attempt("postkick", "-c", folder, "public", "pickup", "W")
+
+
+def _waiting(folder: Path, *queues: str) -> Iterator[str]:
+    for message in map(json.loads, attempt("postqueue", "-c", folder, "-j").stdout.splitlines()):
+        if message["queue_name"] in queues:
+            envelope = attempt("postcat", "-c", folder, "-qe", message["queue_id"]).stdout
+            if f"content_filter: {TRANSPORT.name}:" in envelope:
+                yield message["queue_id"]
