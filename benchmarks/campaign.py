@@ -5,6 +5,7 @@ live after every few messages, as at a real site, and the site's own model takes
 """
 
 import statistics
+from collections.abc import Sequence
 
 from benchmarks import report
 from benchmarks.command import benchmark_command
@@ -18,10 +19,11 @@ _SEEDS = (101, 102, 103)
 
 
 class _Unhurried(OurDaemon):
-    def judge(self, entries: list[Entry]) -> list[Judgement]:
+    def judge(self, entries: list[Entry], users: Sequence[str] = ()) -> list[Judgement]:
         verdicts = []
         for start in range(0, len(entries), _BETWEEN_LESSONS):
-            verdicts += super().judge(entries[start : start + _BETWEEN_LESSONS])
+            part = slice(start, start + _BETWEEN_LESSONS)
+            verdicts += super().judge(entries[part], users[part])
         return verdicts
 
 

@@ -2,16 +2,26 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
+
+import yaml
+from click.testing import CliRunner, Result
 
 from benchmarks.corpus import Entry, write_index
 from benchmarks.machine import scratch
 from benchmarks.peers import rspamd
 from benchmarks.peers.bogofilter import Bogofilter
+from nbmilter import Filter
+from nbmilter.cli import nbmilter
+from nbmilter.learning.automatic import lesson_in, record_automatic
+from nbmilter.learning.second_thoughts import SecondThoughts
+from nbmilter.policy import Envelope
+from nbmilter.scanner import Scan
 from nbmilter.store.journal import Journal
 from tests.support.daemon import Daemon, wait_until
 from tests.support.smtp import connect
@@ -27,7 +37,7 @@ _SELF_TEACHING_SECONDS = 1.2
 class SiteFilter(Protocol):
     def teach_as_admin(self, entries: list[Entry]) -> None: ...
 
-    def judge(self, entries: list[Entry]) -> list[Judgement]: ...
+    def judge(self, entries: list[Entry], users: Sequence[str] = ()) -> list[Judgement]: ...
 
     def report(self, entry: Entry, user: str) -> None: ...
 
@@ -41,9 +51,12 @@ class OurDaemon:
     def teach_as_admin(self, entries: list[Entry]) -> None:
         self.daemon.run("learn", "--corpus", write_index(self.daemon.folder / "index", entries))
 
-    def judge(self, entries: list[Entry]) -> list[Judgement]:
+    def judge(self, entries: list[Entry], users: Sequence[str] = ()) -> list[Judgement]:
         self.wait_until_live()
-        answers = [self._ask("CHECK", entry.path) for entry in entries]
+        answers = [
+            self._ask("CHECK", entry.path, f"User: {user}\r\n" if user else "")
+            for entry, user in itertools.zip_longest(entries, users)
+        ]
         if self.daemon.settings["learning"]["auto"]:
             time.sleep(_SELF_TEACHING_SECONDS)
         found = [re.search(r"Spam: (\w+) ; (\S+) /", answer) for answer in answers]
@@ -52,6 +65,9 @@ class OurDaemon:
     def report(self, entry: Entry, user: str) -> None:
         fields = f"Message-class: {entry.label}\r\nSet: local\r\nUser: {user}\r\n"
         self._ask("TELL", entry.path, fields)
+
+    def learn_mailboxes(self, pattern: str) -> None:
+        self.daemon.run("learn", "--mailboxes", pattern, check=False)  # The gate may refuse.
 
     def wait_until_live(self) -> None:
         def is_live() -> bool:
@@ -73,6 +89,54 @@ class OurDaemon:
         return answer
 
 
+class OurLibrary:
+    """The same scoring and learning in this process, and several times as quick.
+
+    It re-weights as soon as that is due, where the daemon waits for a quiet moment.
+    """
+
+    def __init__(self, config_path: Path, site: Filter) -> None:
+        self._config_path = config_path
+        self._site = site
+        self._second_thoughts = SecondThoughts()
+
+    def teach_as_admin(self, entries: list[Entry]) -> None:
+        index = write_index(self._config_path.with_name("index"), entries)
+        if (result := self._learn("--corpus", index)).exit_code:
+            raise RuntimeError(result.output)
+
+    def judge(self, entries: list[Entry], users: Sequence[str] = ()) -> list[Judgement]:
+        with self._site.keeper() as keeper:
+            self._second_thoughts.consider(keeper.journal)
+            keeper.reweigh_if_drifted()
+        verdicts, lessons = [], []
+        with self._site.scanner() as scanner:
+            for entry, user in itertools.zip_longest(entries, users):
+                envelope = Envelope(recipients=(user,) if user else (), user=user)
+                scan = scanner.scan(entry.path.read_bytes(), envelope)
+                self.observe(entry, scan)
+                verdicts.append((scan.verdict.score, scan.verdict.category == "spam"))
+                lessons.append(lesson_in(scanner.config, scan, envelope))
+        if any(lessons):
+            with self._site.keeper() as keeper:
+                record_automatic(keeper.journal, list(filter(None, lessons)))
+                keeper.update()
+        return verdicts
+
+    def observe(self, entry: Entry, scan: Scan) -> None:
+        """For a benchmark that wants more than the verdict."""
+
+    def report(self, entry: Entry, user: str) -> None:
+        self._site.learn(entry.path.read_bytes(), entry.is_spam, user)
+
+    def learn_mailboxes(self, pattern: str) -> None:
+        self._learn("--mailboxes", pattern)
+
+    def _learn(self, *arguments: str | Path) -> Result:
+        words = ["learn", *map(str, arguments), "-c", str(self._config_path)]
+        return CliRunner().invoke(nbmilter, words, catch_exceptions=False)
+
+
 class _Bogofilter:
     """With `teaches_itself`, as `bogofilter -u`, and a report first takes back what that taught."""
 
@@ -84,7 +148,7 @@ class _Bogofilter:
     def teach_as_admin(self, entries: list[Entry]) -> None:
         self._filter.learn(entries)
 
-    def judge(self, entries: list[Entry]) -> list[Judgement]:
+    def judge(self, entries: list[Entry], users: Sequence[str] = ()) -> list[Judgement]:
         paths = [entry.path for entry in entries]
         scores = self._filter.scores(paths)
         if self._teaches_itself:
@@ -110,7 +174,7 @@ class _Rspamd:
         for entry in entries:
             self._server.learn(entry)
 
-    def judge(self, entries: list[Entry]) -> list[Judgement]:
+    def judge(self, entries: list[Entry], users: Sequence[str] = ()) -> list[Judgement]:
         scores = [self._server.score(entry.path.read_bytes()) for entry in entries]
         return [(score, score >= _RSPAMD_TAG) for score in scores]
 
@@ -119,10 +183,21 @@ class _Rspamd:
 
 
 @contextlib.contextmanager
-def our_daemon(teaches_itself: bool = False, workers: int = 1) -> Iterator[OurDaemon]:
-    settings = {"spamd": {"allow_learn": True}, "learning": {"auto": teaches_itself}}
+def our_daemon(
+    teaches_itself: bool = False, workers: int = 1, **settings: object
+) -> Iterator[OurDaemon]:
+    settings |= {"spamd": {"allow_learn": True}, "learning": {"auto": teaches_itself}}
     with scratch() as folder, Daemon(folder, workers=workers, **settings) as daemon:
         yield OurDaemon(daemon)
+
+
+@contextlib.contextmanager
+def our_library(teaches_itself: bool = False, **settings: object) -> Iterator[OurLibrary]:
+    with scratch(in_memory=True) as folder:
+        settings |= {"state_dir": str(folder / "state"), "learning": {"auto": teaches_itself}}
+        (path := folder / "nbmilter.yaml").write_text(yaml.safe_dump(settings))
+        with Filter.open(path) as site:
+            yield OurLibrary(path, site)
 
 
 @contextlib.contextmanager
@@ -141,6 +216,10 @@ PEERS = {
     "bogofilter": _bogofilter,
     "bogofilter -u": functools.partial(_bogofilter, teaches_itself=True),
     "rspamd": _rspamd,
+}
+IN_PROCESS = {
+    "nbmilter": our_library,
+    "nbmilter, self-teaching": functools.partial(our_library, teaches_itself=True),
 }
 FILTERS = {
     "nbmilter": our_daemon,
