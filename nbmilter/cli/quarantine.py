@@ -13,16 +13,19 @@ from nbmilter.cli.common import config_option, json_option, print_json, printabl
 from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
+from nbmilter.frontends.release import hand_over
 from nbmilter.mail.document import Site
 from nbmilter.mail.editing import replace_verdict
 from nbmilter.mail.reader import read_message
 from nbmilter.policy import Envelope, decide, trapped, verdict_headers
 from nbmilter.store.clock import Clock
 from nbmilter.store.quarantine import Held, Quarantine, StoredEnvelope
-from nbmilter.store.release import hand_over, hand_to_dovecot
 from nbmilter.store.seal_key import make_seal_key, seal_fields
 
 _BYTES_READ_FOR_SUBJECT = 64 * 1024
+_trapped_option = click.option(
+    "--trapped", "is_trapped", is_flag=True, help="Work on the mail that was sent to traps."
+)
 
 
 @click.group("quarantine")
@@ -38,10 +41,11 @@ def quarantine_command() -> None:
     "--recipient", type=values.address_or_domain, metavar="ADDRESS", help="Or a whole domain."
 )
 @json_option
+@_trapped_option
 @config_option
-def list_command(recipient: str | None, as_json: bool, config: Config) -> None:
+def list_command(recipient: str | None, as_json: bool, is_trapped: bool, config: Config) -> None:
     """List the messages, oldest first."""
-    quarantine = Quarantine(config.state_dir)
+    quarantine = _folder(config, is_trapped)
     messages, damaged = quarantine.held()
     subjects = {
         held: _subject(held) for held in messages if not recipient or _is_for(held, recipient)
@@ -59,10 +63,11 @@ def list_command(recipient: str | None, as_json: bool, config: Config) -> None:
 @quarantine_command.command("show")
 @click.argument("name", metavar="ID")
 @click.option("--raw", is_flag=True, help="Print the message alone, byte for byte.")
+@_trapped_option
 @config_option
-def show_command(name: str, raw: bool, config: Config) -> None:
+def show_command(name: str, raw: bool, is_trapped: bool, config: Config) -> None:
     """Print a message and its envelope."""
-    held = Quarantine(config.state_dir).find(name)
+    held = _folder(config, is_trapped).find(name)
     content = held.read()
     if raw:
         sys.stdout.buffer.write(content)
@@ -91,17 +96,18 @@ def show_command(name: str, raw: bool, config: Config) -> None:
     help="Send a copy to this address only, and keep the message.",
 )
 @click.option("--ham", is_flag=True, help="Also learn the messages as ham.")
+@_trapped_option
 @config_option
 def release_command(
-    names: tuple[str, ...], recipients: tuple[str, ...], config: Config, ham: bool = False
+    names: tuple[str, ...], recipients: tuple[str, ...], ham: bool, is_trapped: bool, config: Config
 ) -> None:
     """Deliver messages, without the spam flag.
 
     One leaves the quarantine once it is accepted for every recipient.
     """
-    quarantine = Quarantine(config.state_dir)
+    quarantine = _folder(config, is_trapped)
     if ham:
-        _learn_as_ham(config, names)
+        _learn_as_ham(config, quarantine, names)
 
     def send(held: Held, raw: bytes, addresses: tuple[str, ...]) -> str:
         traps = set(trapped(config, Envelope(recipients=addresses)))
@@ -121,28 +127,33 @@ def release_command(
             except UserError as error:
                 raise UserError(f"{held.id} stays in the quarantine: {error}") from None
 
-    _for_each(config, names, release)
+    _for_each(quarantine, names, release)
 
 
 @quarantine_command.command("purge")
 @click.argument("names", metavar="[ID]...", nargs=-1)
 @click.option("--older-than", type=values.age, metavar="AGE", help="Such as 12h or 7d.")
 @click.option("--all", "everything", is_flag=True, help="Empty the quarantine.")
+@_trapped_option
 @config_option
 def purge_command(
-    names: tuple[str, ...], older_than: float | None, everything: bool, config: Config
+    names: tuple[str, ...],
+    older_than: float | None,
+    everything: bool,
+    is_trapped: bool,
+    config: Config,
 ) -> None:
     """Delete messages. With no argument, those older than `quarantine.keep`."""
     if sum(map(bool, (names, older_than, everything))) > 1:
         raise click.UsageError("give only one of ID, --older-than and --all")
-    quarantine = Quarantine(config.state_dir)
+    quarantine = _folder(config, is_trapped)
 
     def delete(held: Held) -> str:
         with quarantine.taking(held):
             return f"Deleted {held.id}."
 
     if names:
-        _for_each(config, names, delete)
+        _for_each(quarantine, names, delete)
         return
     if not (everything or older_than):
         config.refuse_doubts()
@@ -158,14 +169,18 @@ def purge_command(
         )
 
 
-def _learn_as_ham(config: Config, names: tuple[str, ...]) -> None:
+def _folder(config: Config, is_trapped: bool) -> Quarantine:
+    return Quarantine.of_traps(config.state_dir) if is_trapped else Quarantine(config.state_dir)
+
+
+def _learn_as_ham(config: Config, quarantine: Quarantine, names: tuple[str, ...]) -> None:
     """First, since a released message is gone. A wrong name is left for the release to report."""
     # Slow to import, and only this option needs them.
     from nbmilter.cli.training import current_author, open_keeper
     from nbmilter.learning.teaching import Submission, learn
 
     def lessons() -> Iterator[Submission]:
-        catalogue = Quarantine(config.state_dir).catalogue()
+        catalogue = quarantine.catalogue()
         for name in dict.fromkeys(names):
             with contextlib.suppress(UserError, FileNotFoundError):
                 yield Submission(catalogue.find(name).read(), False)
@@ -180,7 +195,8 @@ def _deliver(config: Config, raw: bytes, envelope: StoredEnvelope) -> str:
     verdict = decide(config, Envelope(passed_as="released"), None, "none")
     if envelope.is_for_mailbox and not config.quarantine.release_to:
         unflagged = replace_verdict(raw, verdict_headers(verdict))
-        return hand_to_dovecot(unflagged, envelope, config.lmtp.relay, config.lmtp.relay_timeout)
+        lmtp = config.lmtp
+        return hand_over(unflagged, envelope, lmtp.relay, lmtp.relay_timeout, is_lmtp=True)
     with contextlib.suppress(OSError):  # Releasing is one way to free a full disk.
         make_seal_key(config)
     seal = seal_fields(config, raw, "released", envelope.recipients)
@@ -189,9 +205,9 @@ def _deliver(config: Config, raw: bytes, envelope: StoredEnvelope) -> str:
     return hand_over(unflagged, envelope, next_hop, config.proxy.relay_timeout)
 
 
-def _for_each(config: Config, names: tuple[str, ...], act: Callable[[Held], str]) -> None:
+def _for_each(quarantine: Quarantine, names: tuple[str, ...], act: Callable[[Held], str]) -> None:
     """One failure does not stop the rest, but it does set the exit status."""
-    catalogue, any_failed = Quarantine(config.state_dir).catalogue(), False
+    catalogue, any_failed = quarantine.catalogue(), False
     for name in dict.fromkeys(names):
         try:
             click.echo(printable(act(catalogue.find(name))))

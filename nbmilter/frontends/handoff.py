@@ -1,25 +1,16 @@
 """What the milter, the proxy and `quarantine release` tell a later front end, in a seal."""
 
 import dataclasses
-from typing import NamedTuple
 
 from nbmilter.config.schema import Config
 from nbmilter.frontends import actions
+from nbmilter.frontends.pipeline import Arrival
 from nbmilter.mail import editing
 from nbmilter.mail.seal import Seal
 from nbmilter.policy import Envelope, Verdict, is_left_alone
 from nbmilter.store.seal_key import seal_fields, seal_key
 
 _SCORED = "scored"
-
-
-class Handed(NamedTuple):
-    """A message as LMTP takes it over."""
-
-    raw: bytes
-    envelope: Envelope
-    is_recorded: bool
-    """It has been counted, and offered for self-teaching, already."""
 
 
 def seal_for_lmtp(
@@ -34,7 +25,12 @@ def seal_for_lmtp(
     rule = verdict.rule if verdict.category == "skipped" else None
     tag = actions.subject_tag(config, verdict)
     is_tagged = tag is not None and not editing.has_subject_tag(raw, tag)
-    return seal_fields(config, raw, rule or _SCORED, envelope.recipients, is_tagged)
+    policy = config.policy
+    # LMTP sees the mailboxes behind an alias, and needs its name to apply its policy.
+    names_aliases = bool(config.recipients or policy.allow.recipients or policy.block.recipients)
+    return seal_fields(
+        config, raw, rule or _SCORED, envelope.recipients, is_tagged, names_aliases and not rule
+    )
 
 
 def at_the_door(config: Config, raw: bytes, envelope: Envelope) -> Envelope:
@@ -46,14 +42,22 @@ def at_the_door(config: Config, raw: bytes, envelope: Envelope) -> Envelope:
     return envelope
 
 
-def at_delivery(config: Config, raw: bytes, envelope: Envelope) -> Handed:
+def at_delivery(config: Config, arrival: Arrival) -> Arrival:
     """The door's subject tag comes off, since it may not be this recipient's verdict."""
+    raw, envelope = arrival.raw, arrival.envelope
     seal, key = Seal.claimed_by(raw), seal_key(config)
     if seal and key:
         tag = config.policy.subject_tag if seal.has_subject_tag else None
         as_sent = editing.without_subject_tag(raw, tag) if tag else raw
         if seal.fits(key, as_sent):
             rule = None if seal.rule == _SCORED else seal.rule
-            return Handed(as_sent, dataclasses.replace(envelope, passed_as=rule), True)
+            return dataclasses.replace(
+                arrival,
+                raw=as_sent,
+                envelope=dataclasses.replace(envelope, passed_as=rule),
+                addressed_to=seal.recipients_in(key, raw),
+                is_recorded=True,
+            )
     # The milter puts no seal on mail that it must leave alone.
-    return Handed(raw, envelope, bool(config.milter.listen) and is_left_alone(config, envelope))
+    is_recorded = bool(config.milter.listen) and is_left_alone(config, envelope)
+    return dataclasses.replace(arrival, is_recorded=is_recorded)

@@ -1,17 +1,104 @@
-"""The LMTP server (RFC 2033), between Postfix and Dovecot."""
+"""The LMTP server (RFC 2033), between Postfix and Dovecot.
+
+A message is read and scored once, and each recipient gets a copy. 250 for a recipient means that
+Dovecot has their copy, or that it is on our disk. A 5xx is Dovecot's own. Every fault and limit of
+ours is a 4xx.
+"""
 
 import asyncio
+import dataclasses
 import math
 import socket
+from collections.abc import Mapping
+from functools import partial
 
+from nbmilter.frontends import actions, handoff
 from nbmilter.frontends.capacity import LimitReached
 from nbmilter.frontends.listener import Connection
-from nbmilter.frontends.lmtp_transaction import LmtpTransaction
-from nbmilter.frontends.relay_session import RelayFrontend, RelaySession, hello_reply
+from nbmilter.frontends.pipeline import Arrival, Outcome, Outcomes, Places, outcomes
+from nbmilter.frontends.relay import LmtpDelivery, Relay
+from nbmilter.frontends.relay_session import (
+    NEXT_HOP_FAILED,
+    RelayedTransaction,
+    RelayFrontend,
+    RelaySession,
+    hello_reply,
+)
+from nbmilter.frontends.service import Service
+from nbmilter.frontends.smtp_codec import Mailbox, Reply
+from nbmilter.policy import Verdict, is_left_alone
 from nbmilter.store.seal_key import make_seal_key
 
 # No DSN: Dovecot sends no notices, so Postfix must go on sending them itself.
 _LHLO_REPLY = hello_reply(b"PIPELINING", b"SIZE", b"8BITMIME", b"SMTPUTF8")
+
+
+class LmtpTransaction(RelayedTransaction):
+    name = "lmtp"
+    _next_hop: LmtpDelivery
+
+    def __init__(
+        self, service: Service, relay: Relay, sender: Mailbox, xforward: Mapping[bytes, bytes]
+    ) -> None:
+        super().__init__(service, sender, xforward)
+        self._next_hop = LmtpDelivery(relay, service.config.lmtp.relay)
+        self._mail_command = b""
+        self._rcpt_commands: list[bytes] = []
+
+    async def mail(self, command: bytes) -> Reply:
+        self._mail_command = command
+        return await super().mail(command)
+
+    async def rcpt(self, command: bytes, recipient: Mailbox) -> Reply:
+        reply = await super().rcpt(command, recipient)
+        if reply.is_positive:
+            self._rcpt_commands.append(command)
+        return reply
+
+    def data(self, raw: bytes) -> Outcomes:
+        envelope = dataclasses.replace(self._envelope(raw), is_queued=True)
+        arrival = Arrival(raw, envelope, self._sender.parameters, is_for_mailboxes=True)
+        arrival = handoff.at_delivery(self._service.config, arrival)
+        return outcomes(self._service, "lmtp", arrival, partial(self._deliver, arrival))
+
+    async def _deliver(self, arrival: Arrival, verdict: Verdict, places: Places) -> Outcomes:
+        config, copy = self._service.config, arrival.raw
+        if not is_left_alone(config, arrival.envelope):
+            copy = actions.stamp(config, verdict, copy)
+        is_announced = len(places) == sum(each not in self._traps for each in self.recipients)
+        refusals = {} if is_announced else await self._announce(places)
+        for place, refusal in refusals.items():
+            yield [place], _outcome(refusal)
+        accepted = [place for place in places if place not in refusals]
+        if not accepted:
+            return
+        invitation = await self._ask(self._next_hop.send(copy, len(accepted)))
+        for place in accepted:
+            if invitation.code != 354:
+                yield [place], _outcome(invitation)
+            elif self.has_failed:
+                yield [place], _outcome(NEXT_HOP_FAILED)
+            else:
+                yield [place], _outcome(await self._ask(self._next_hop.next_reply()))
+
+    async def _announce(self, places: Places) -> dict[int, Reply]:
+        """Begin again with only these recipients. Returns the replies to those that are refused."""
+        self._next_hop.close()
+        reply = NEXT_HOP_FAILED if self.has_failed else await self.mail(self._mail_command)
+        if not reply.is_positive:
+            return dict.fromkeys(places, reply)
+        refusals: dict[int, Reply] = {}
+        for place in places:
+            reply = await self._ask(self._next_hop.rcpt(self._rcpt_commands[place]))
+            if self.has_failed:
+                return dict.fromkeys(places, reply) | refusals
+            if not reply.is_positive:
+                refusals[place] = reply
+        return refusals
+
+
+def _outcome(reply: Reply) -> Outcome:
+    return Outcome("delivered" if reply.is_positive else "failed", reply.text)
 
 
 class LmtpFrontend(RelayFrontend):
@@ -50,9 +137,10 @@ class _Session(RelaySession[LmtpTransaction]):
             self.send_now([self.refusal(limit)] * len(transaction.recipients))
         else:
             self.connection.expect_silence(math.inf)
-            waiting, answered = {}, 0
-            async for place, reply in transaction.data(raw):
-                waiting[place] = reply.text
+            waiting: dict[int, bytes] = {}
+            answered = 0
+            async for places, outcome in transaction.data(raw):
+                waiting |= dict.fromkeys(places, outcome.reply)
                 while answered in waiting:
                     self.send_now([waiting.pop(answered)])
                     answered += 1

@@ -7,7 +7,7 @@ disk is answered with a 4xx. On any other fault we close, and `milter_default_ac
 import asyncio
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -16,8 +16,8 @@ from nbmilter.frontends import milter_codec as codec
 from nbmilter.frontends.capacity import LimitReached
 from nbmilter.frontends.listener import Connection, Listener
 from nbmilter.frontends.milter_answer import Editor, packets_for
-from nbmilter.frontends.pipeline import Arrival, Later, Outcome, start_filtering
-from nbmilter.frontends.received import Hop, received_field
+from nbmilter.frontends.pipeline import Arrival, filter_message
+from nbmilter.frontends.received import Hop, received_field, was_queued_by
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
 from nbmilter.mail import editing
 from nbmilter.mail.seal import FIELD_NAME
@@ -61,6 +61,7 @@ class _Session(asyncio.Protocol):
         self._packets: deque[tuple[int, bytes]] = deque()
         self._options = _NOTHING_AGREED
         self._client: str | None = None
+        self._has_client_port = True
         self._message = _Message()
         self._hop = Hop()
         self._waiting: asyncio.Task[None] | None = None
@@ -123,6 +124,7 @@ class _Session(asyncio.Protocol):
             case codec.CONNECT:
                 address = codec.read_client_address(payload)
                 self._client = address and bare_ip_address(address)
+                self._has_client_port = codec.has_client_port(payload)
                 self._hop.client_name, self._hop.helo = codec.read_name(payload), ""
                 return True
             case codec.HELO:
@@ -200,8 +202,8 @@ class _Session(asyncio.Protocol):
     def _end_message(self) -> None:
         self._count_content()
         message, service = self._message, self._service
-        config, envelope = service.config, self._envelope()
         header = with_crlf(bytes(message.header))
+        config, envelope = service.config, self._envelope(header)
         forged = [] if is_left_alone(config, envelope) else editing.verdict_field_names(header)
         if len(forged) > MAX_FORGED_FIELDS:
             reply = b"452 4.3.4 Too many X-Spam header fields"
@@ -220,16 +222,22 @@ class _Session(asyncio.Protocol):
             dict(message.recipients),
             partial(received_field, self._hop, envelope),
         )
-        deliver = Editor(config, self._options, arrival, header, forged).deliver
-        holds = config.milter.quarantine == "hold"
-        outcome = start_filtering(service, "milter", arrival, deliver, client_holds=holds)
-        if isinstance(outcome, Outcome):
-            self._answer(packets_for(outcome))
-        else:
-            self._wait_for(partial(self._answer_later, outcome))
+        self._start(self._filter(arrival, Editor(config, self._options, arrival, header, forged)))
 
-    async def _answer_later(self, outcome: Later) -> None:
-        self._answer(packets_for(await outcome()))
+    async def _filter(self, arrival: Arrival, editor: Editor) -> None:
+        holds = editor.config.milter.quarantine == "hold"
+        outcome = await filter_message(
+            self._service, "milter", arrival, editor.deliver, client_holds=holds
+        )
+        self._answer(packets_for(outcome))
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        """Most mail waits for nothing, and is spared a task. A first wait must be `sleep(0)`."""
+        try:
+            work.send(None)
+        except StopIteration:
+            return
+        self._wait_for(partial(asyncio.create_task, work))
 
     def _answer(self, packets: bytes) -> None:
         self._connection.send(packets)
@@ -255,7 +263,7 @@ class _Session(asyncio.Protocol):
         self._connection.expect_silence(math.inf)
         self._waiting = asyncio.create_task(take_step())
 
-    def _envelope(self) -> Envelope:
+    def _envelope(self, header: bytes) -> Envelope:
         message = self._message
         return Envelope(
             message.sender.address,
@@ -263,6 +271,14 @@ class _Session(asyncio.Protocol):
             self._client,
             message.is_authenticated,
             message.queue_id,
+            is_queued=self._is_queued(header),
+        )
+
+    def _is_queued(self, header: bytes) -> bool:
+        """As mail for `non_smtpd_milters` is, and mail that is back from a content filter."""
+        is_local = self._client in (None, "::1") or str(self._client).startswith("127.")
+        return is_local and (
+            not self._has_client_port or was_queued_by(self._hop.server_name, header)
         )
 
     def _forget_message(self) -> None:

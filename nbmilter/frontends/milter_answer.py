@@ -20,7 +20,7 @@ class Editor(NamedTuple):
     forged: list[bytes]
     """The name of each verdict field that the message came with."""
 
-    def deliver(self, verdict: Verdict) -> Outcome:
+    async def deliver(self, verdict: Verdict) -> Outcome:
         config, options, arrival, _, forged = self
         if is_left_alone(config, arrival.envelope):
             return Outcome("delivered", codec.CONTINUE)

@@ -132,6 +132,11 @@ def read_client_address(payload: bytes) -> str | None:
     return read_strings(rest[3:])[0].decode(errors="replace")
 
 
+def has_client_port(payload: bytes) -> bool:
+    """Postfix makes up a CONNECT from port 0 for mail that has not come by SMTP."""
+    return payload.partition(b"\0")[2][1:3] != b"\0\0"
+
+
 def read_field(payload: bytes, options: Options) -> bytes:
     """A HEADER packet as the field was written, but folded with LF."""
     return payload[:-1].replace(b"\0", b":" if options.has_leading_space else b": ", 1) + b"\r\n"

@@ -1,21 +1,27 @@
-"""The one path of every message: scan it, act on the verdict, record it.
+"""The one path of every message: scan it, sort its recipients into copies, act on each, record it.
 
-A front end says how its protocol delivers, and turns the Outcome into its reply. A message is
-recorded once, and only when it is dealt with: never if the client is told to try again.
-LMTP has an outcome for each recipient, and so takes these steps itself.
+A front end says how its protocol delivers a copy, and turns the outcomes into its replies. LMTP
+has a copy for each distinct verdict. The other protocols have one copy and one reply for everyone.
+A message is recorded once, and only when it is dealt with: never if the client is to try again.
 """
 
+import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nbmilter.config.schema import Config
 from nbmilter.frontends import actions
+from nbmilter.frontends.aliases import mailbox_verdicts
+from nbmilter.frontends.disk import write_message
 from nbmilter.frontends.service import FrontendName, Service
 from nbmilter.policy import Envelope, Verdict, trapped
 from nbmilter.scanner import Scan
+from nbmilter.store.quarantine import Quarantine, StoredEnvelope
+
+_DISK_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +34,12 @@ class Arrival:
     recipient_options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     received: Callable[[], str] | None = None
     """Makes the Received field that the MTA has not shown us."""
+    is_for_mailboxes: bool = False
+    """Aliases are expanded, and each recipient can be given a copy and a reply of their own."""
+    addressed_to: tuple[str, ...] = ()
+    """The recipients that our milter or proxy saw, before that."""
+    is_recorded: bool = False
+    """They have counted it, and offered it for self-teaching, already."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +52,18 @@ class Outcome:
     """The id under which the next hop, or the quarantine, has the message."""
 
 
-Deliver = Callable[[Verdict], Awaitable[Outcome]]
-"""Passes a message on, with its verdict, to every recipient but the `silenced` ones."""
-Later = Callable[[], Awaitable[Outcome]]
-"""The rest of the work, which has to wait for something."""
+Places = Sequence[int]
+"""Recipients, by their places in the envelope, where one address may stand twice."""
+Outcomes = AsyncIterator[tuple[Places, Outcome]]
+Deliver = Callable[[Verdict, Places], Outcomes]
+
+_TRY_AGAIN = Outcome("failed", actions.TRY_AGAIN)
+
+
+class _Copy(NamedTuple):
+    verdict: Verdict
+    places: Places
+    is_for_traps: bool = False
 
 
 def silenced(config: Config, envelope: Envelope) -> frozenset[str]:
@@ -51,87 +71,149 @@ def silenced(config: Config, envelope: Envelope) -> frozenset[str]:
     return frozenset(() if config.policy.dry_run else trapped(config, envelope))
 
 
-async def filter_message(
+async def outcomes(
     service: Service,
     frontend: FrontendName,
     arrival: Arrival,
     deliver: Deliver,
     *,
     client_acts: bool = False,
-) -> Outcome:
-    """If the client carries out the action for itself, every message goes to `deliver`."""
-    outcome = start_filtering(
-        service, frontend, arrival, lambda each: partial(deliver, each), client_acts=client_acts
-    )
-    return outcome if isinstance(outcome, Outcome) else await outcome()
+    client_holds: bool = False,
+) -> Outcomes:
+    """Yields each outcome as it becomes known.
+
+    If the client carries out the action for itself, every message goes to `deliver`. If it has a
+    hold queue, so does mail for the quarantine.
+    """
+    config, envelope, is_recorded = service.config, arrival.envelope, arrival.is_recorded
+    scan = service.scan(arrival.raw, envelope)
+    if client_acts:
+        scan = _as_treated(scan, [])
+        copies = [_Copy(scan.verdict, ())]
+    else:
+        copies = _copies(service, arrival, scan)
+    if arrival.is_for_mailboxes:
+        scan = _as_treated(scan, [copy.verdict for copy in copies if not copy.is_for_traps])
+    has_disk_failed = False
+
+    async def carry_out(copy: _Copy) -> Outcomes:
+        nonlocal has_disk_failed
+        if copy.is_for_traps or (copy.verdict.action == "quarantine" and not client_holds):
+            outcome = _TRY_AGAIN if has_disk_failed else await _hold(service, arrival, copy)
+            has_disk_failed = outcome.fate == "failed"
+            yield copy.places, outcome
+        elif copy.verdict.action == "reject":
+            yield copy.places, Outcome("rejected", actions.rejection(config))
+        else:
+            async for each in deliver(copy.verdict, copy.places):
+                yield each
+
+    for copy in copies:
+        async for places, outcome in carry_out(copy):
+            if outcome.fate != "failed":
+                if not is_recorded:
+                    service.record(frontend, scan, envelope, outcome.queue_id)
+                    is_recorded = True
+                if arrival.is_for_mailboxes and not copy.is_for_traps:
+                    for place in places:
+                        service.record_copy(
+                            scan, envelope, envelope.recipients[place], copy.verdict
+                        )
+            yield places, outcome
+        if not arrival.is_for_mailboxes and outcome.fate in ("failed", "rejected"):
+            return  # The one reply refuses it for the traps too.
 
 
-def start_filtering(
+async def filter_message(
     service: Service,
     frontend: FrontendName,
     arrival: Arrival,
-    deliver: Callable[[Verdict], Outcome | Later],
+    deliver: Callable[[Verdict], Awaitable[Outcome]],
     *,
     client_acts: bool = False,
     client_holds: bool = False,
-) -> Outcome | Later:
-    """Goes as far as it can without waiting, which spares most of a milter's mail a task.
+) -> Outcome:
+    """For a protocol with one reply. `deliver` must leave out the `silenced` recipients."""
 
-    If the client has a hold queue, mail for the quarantine goes to `deliver`.
-    """
-    scan, envelope = service.scan(arrival.raw, arrival.envelope), arrival.envelope
+    async def deliver_to_all(verdict: Verdict, places: Places) -> Outcomes:
+        yield places, await deliver(verdict)
 
-    def recorded(outcome: Outcome) -> Outcome:
-        if outcome.fate != "failed":
-            service.record(frontend, scan, envelope, outcome.queue_id)
-        return outcome
-
-    if client_acts:
-        scan = _tag_at_most(scan)
-        acted = deliver(scan.verdict)
-    elif stopped := stopped_outright(service.config, envelope, scan.verdict):
-        acted = stopped
-    elif scan.verdict.action == "quarantine" and not client_holds:
-        acted = partial(quarantined, service, arrival, scan.verdict)
-    else:
-        acted = deliver(scan.verdict)
-    return recorded(acted) if isinstance(acted, Outcome) else partial(_then, acted, recorded)
-
-
-async def _then(first: Later, second: Callable[[Outcome], Outcome]) -> Outcome:
-    return second(await first())
-
-
-def stopped_outright(config: Config, envelope: Envelope, verdict: Verdict) -> Outcome | None:
-    """The outcome of a message that is for traps alone, or is rejected."""
-    traps = silenced(config, envelope)
-    if traps and traps.issuperset(envelope.recipients):
-        return Outcome("withheld", b"250 2.0.0 Ok")
-    return Outcome("rejected", actions.rejection(config)) if verdict.action == "reject" else None
-
-
-async def quarantined(service: Service, arrival: Arrival, verdict: Verdict) -> Outcome:
-    traps = silenced(service.config, arrival.envelope)
-    people = tuple(each for each in arrival.envelope.recipients if each not in traps)
-    stored_as = await actions.quarantine(
+    each = outcomes(
         service,
-        verdict,
-        arrival.raw,
-        dataclasses.replace(arrival.envelope, recipients=people),
-        arrival.mail_options,
-        arrival.recipient_options,
-        arrival.received() if arrival.received else None,
+        frontend,
+        arrival,
+        deliver_to_all,
+        client_acts=client_acts,
+        client_holds=client_holds,
     )
-    if stored_as is None:
-        return Outcome("failed", actions.TRY_AGAIN)
+    first, *_ = [outcome async for _, outcome in each]
+    return first
+
+
+def _copies(service: Service, arrival: Arrival, scan: Scan) -> list[_Copy]:
+    """People's copies come before that of the traps."""
+    recipients, traps = arrival.envelope.recipients, silenced(service.config, arrival.envelope)
+    people = [place for place, each in enumerate(recipients) if each not in traps]
+    others = [place for place, each in enumerate(recipients) if each in traps]
+    if not arrival.is_for_mailboxes:
+        shared = [_Copy(scan.verdict, people)] if people or not others else []
+        return shared + ([_Copy(scan.verdict, others, True)] if others else [])
+    mailboxes = {recipients[place] for place in people}
+    verdicts = mailbox_verdicts(service, scan, arrival.envelope, mailboxes, arrival.addressed_to)
+    groups: defaultdict[Verdict, list[int]] = defaultdict(list)
+    for place in people:
+        groups[verdicts[recipients[place]]].append(place)
+    copies = []
+    for verdict, places in groups.items():
+        # A file for each, since Dovecot may take a release for one and refuse it for another.
+        parts = [[place] for place in places] if verdict.action == "quarantine" else [places]
+        copies += [_Copy(verdict, part) for part in parts]
+    return copies + [_Copy(scan.verdict, [place], True) for place in others]
+
+
+async def _hold(service: Service, arrival: Arrival, copy: _Copy) -> Outcome:
+    """Store the copy, with its envelope, on disk."""
+    await asyncio.sleep(0)  # The milter starts the pipeline outside a task, and now makes one.
+    config, envelope, options = service.config, arrival.envelope, arrival.recipient_options
+    store = (Quarantine.of_traps if copy.is_for_traps else Quarantine)(config.state_dir)
+    recipients = tuple(envelope.recipients[place] for place in copy.places)
+    stored = StoredEnvelope(
+        envelope.sender,
+        recipients,
+        envelope.client,
+        envelope.queue_id,
+        copy.verdict.probability,
+        arrival.mail_options,
+        tuple((each, options[each]) for each in recipients if options.get(each)),
+        arrival.received() if arrival.received else None,
+        arrival.is_for_mailboxes,
+    )
+    # Its subject is left alone, so that it can be released with DKIM intact.
+    verdict = dataclasses.replace(copy.verdict, action="quarantine")
+    seconds = min(_DISK_SECONDS, config.proxy.relay_timeout)
+    try:
+        async with asyncio.timeout(seconds):
+            name = await write_message(
+                store.folder,
+                lambda: store.store(actions.stamp(config, verdict, arrival.raw), stored),
+            )
+    except OSError as error:
+        problem = str(error) or f"the disk did not answer within {seconds:g} s"
+        service.report_error("quarantine", f"cannot write to {store.folder}: {problem}")
+        return _TRY_AGAIN
     # The reply may reach the sender, who is not told that the message looks like spam.
-    return Outcome("withheld", b"250 2.0.0 Ok: queued as " + stored_as.encode(), stored_as)
+    return Outcome("withheld", b"250 2.0.0 Ok: queued as " + name.encode(), name)
 
 
-def _tag_at_most(scan: Scan) -> Scan:
-    """So that the log and the metrics claim no action that was not taken."""
-    verdict = scan.verdict
-    if verdict.category != "spam":
+def _as_treated(scan: Scan, verdicts: Sequence[Verdict]) -> Scan:
+    """So that the log and the metrics claim no action that was not taken for every copy."""
+    if scan.verdict.category != "spam":
         return scan
-    tagged = dataclasses.replace(verdict, action="tag", withheld=None)
-    return dataclasses.replace(scan, verdict=tagged)
+    is_held = {verdict.action for verdict in verdicts} == {"quarantine"}
+    would_be_held = {verdict.withheld for verdict in verdicts} == {"quarantine"}
+    verdict = dataclasses.replace(
+        scan.verdict,
+        action="quarantine" if is_held else "tag",
+        withheld="quarantine" if would_be_held else None,
+    )
+    return dataclasses.replace(scan, verdict=verdict)

@@ -1,7 +1,8 @@
 """Postfix's own Received field (RFC 5321 4.4). No sockets.
 
 Postfix hides it from a milter, so we write one for mail that the milter takes into the quarantine.
-It shows it to the proxy and to LMTP, for which it is the only word of a SASL login.
+It shows it to the proxy and to LMTP, for which it is the only word of a SASL login. The field also
+tells whether the message has been in the queue, since it has an id only then.
 """
 
 import itertools
@@ -15,6 +16,8 @@ from nbmilter.policy import Envelope
 
 _MAX_NAME = 255
 _BY_POSTFIX = re.compile(rb"\n\tby \S+ \([^()\n]*\) with (\w+) id (\w+)")
+_RECEIVED = re.compile(rb"(?mi)^Received:.*(?:\n[ \t].*)*")
+_WITHOUT_ID = re.compile(rb"\n\tby \S+ \([^()\n]*\) with \w+(?:;|\r\n\tfor )")
 _HOPS_SEARCHED = 3
 
 
@@ -53,6 +56,22 @@ def was_sent_with_sasl(raw: bytes, queue_id: str | None) -> bool:
         if hop[2].decode() == queue_id:
             return hop[1].endswith((b"SMTPA", b"SMTPSA"))
     return False
+
+
+def topmost_received(raw: bytes) -> bytes | None:
+    found = _RECEIVED.search(raw, 0, header_end(raw))
+    return found[0] if found else None
+
+
+def is_from_before_the_queue(received: bytes) -> bool:
+    """Whether Postfix wrote the field for `smtpd_proxy_filter`."""
+    return bool(_WITHOUT_ID.search(received))
+
+
+def was_queued_by(server_name: str, raw: bytes) -> bool:
+    """Whether one of the last hops was through this server's queue."""
+    hops = itertools.islice(_BY_POSTFIX.finditer(raw, 0, header_end(raw)), _HOPS_SEARCHED)
+    return any(hop[0].split()[1] == server_name.encode() for hop in hops)
 
 
 def _word(text: str) -> str:

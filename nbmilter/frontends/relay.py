@@ -18,7 +18,6 @@ from nbmilter.frontends.smtp_codec import (
     Reply,
     encode_data,
     with_offered_parameters,
-    without_dsn,
     xforward_commands,
 )
 from nbmilter.mail import maildir
@@ -52,7 +51,7 @@ class Relay:
     def __init__(self) -> None:
         self._idle: dict[SmtpClient, asyncio.TimerHandle] = {}
 
-    def begin(self, address: RelayAddress) -> Transaction:
+    def begin(self, address: RelayAddress | ListenAddress) -> Transaction:
         if isinstance(address, MaildirAddress):
             return _MaildirTransaction(address.path)
         return _SmtpTransaction(self, address)
@@ -128,8 +127,8 @@ class _SmtpTransaction:
 
     @staticmethod
     def _suited_to(client: SmtpClient, command: bytes) -> bytes:
-        """We offer DSN before we know the next hop. Its 555 would be a bounce of our making."""
-        return command if b"DSN" in client.extensions else without_dsn(command)
+        """We offer extensions before we know the next hop, whose 555 would be of our making."""
+        return with_offered_parameters(command, client.extensions)
 
 
 class LmtpDelivery(_SmtpTransaction):
@@ -155,11 +154,6 @@ class LmtpDelivery(_SmtpTransaction):
             self._relay.keep(self._client)
             self._client = None
         return reply
-
-    @staticmethod
-    def _suited_to(client: SmtpClient, command: bytes) -> bytes:
-        """Dovecot stores any size and any bytes, but refuses a parameter that it did not offer."""
-        return with_offered_parameters(command, client.extensions)
 
 
 async def _invitation(client: SmtpClient) -> Reply:

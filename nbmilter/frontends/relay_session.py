@@ -1,24 +1,120 @@
-"""The dialogue that the proxy and LMTP share: all but the greeting and the replies to DATA."""
+"""What the proxy and LMTP share: the whole dialogue but for the greeting and the replies to DATA.
 
+MAIL and RCPT go to the next hop as they come, so that the client gets its answers.
+"""
+
+import asyncio
+import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import ClassVar, Generic, TypeVar
 
-from nbmilter.frontends import smtp_codec
+from nbmilter.config.schema import LmtpSettings, ProxySettings
 from nbmilter.frontends.capacity import Capacity, LimitReached
 from nbmilter.frontends.listener import Connection, Listener
-from nbmilter.frontends.relay import Relay
-from nbmilter.frontends.service import Service
+from nbmilter.frontends.pipeline import silenced
+from nbmilter.frontends.received import was_sent_with_sasl
+from nbmilter.frontends.relay import Relay, Transaction
+from nbmilter.frontends.service import FrontendName, Service
+from nbmilter.frontends.smtp_codec import (
+    XFORWARD_ATTRIBUTES,
+    Mailbox,
+    Reply,
+    bare_ip_address,
+    forwarded_value,
+    read_mailbox,
+    read_xforward,
+)
 from nbmilter.frontends.smtp_server import SmtpSession, as_typed
-from nbmilter.frontends.transaction import RelayedTransaction
+from nbmilter.policy import Envelope
+
+NEXT_HOP_FAILED = Reply(451, b"451 4.4.1 The filter's next hop is not available, try again later")
+_OK = b"250 2.0.0 Ok"
+# Worded as Postfix words it, so that nothing marks the address as a trap.
+_TRAP_ACCEPTED = Reply(250, b"250 2.1.5 Ok")
+
+
+class RelayedTransaction:
+    name: ClassVar[FrontendName]
+    _next_hop: Transaction
+
+    def __init__(self, service: Service, sender: Mailbox, xforward: Mapping[bytes, bytes]) -> None:
+        self.recipients: list[str] = []
+        """Those that the next hop has accepted, and the traps, of which it is not told."""
+        self.has_failed = False
+        """The next hop is lost, so no further step may be taken."""
+        self._service = service
+        self._sender = sender
+        self._xforward = xforward
+        self._traps: set[str] = set()
+        self._recipient_options: dict[str, tuple[str, ...]] = {}
+        self._address = self._settings.relay
+        client = forwarded_value(xforward, b"ADDR")
+        self._origin = Envelope(
+            sender.address,
+            client=client and bare_ip_address(client),
+            queue_id=forwarded_value(xforward, b"IDENT"),
+        )
+
+    async def mail(self, command: bytes) -> Reply:
+        return await self._ask(self._next_hop.mail(command, self._xforward))
+
+    async def rcpt(self, command: bytes, recipient: Mailbox) -> Reply:
+        alone = dataclasses.replace(self._origin, recipients=(recipient.address,))
+        if silenced(self._service.config, alone):
+            self._traps.add(recipient.address)
+            reply = _TRAP_ACCEPTED
+        else:
+            reply = await self._ask(self._next_hop.rcpt(command))
+        if reply.is_positive:
+            self.recipients.append(recipient.address)
+            self._recipient_options[recipient.address] = recipient.parameters
+        return reply
+
+    def close(self) -> None:
+        self._next_hop.close()
+
+    @property
+    def _settings(self) -> ProxySettings | LmtpSettings:
+        settings: ProxySettings | LmtpSettings = getattr(self._service.config, self.name)
+        return settings
+
+    @property
+    def _looks_for_logins(self) -> bool:
+        return True
+
+    def _envelope(self, raw: bytes) -> Envelope:
+        # A login that shows only now must not turn a trap, which RCPT has settled, into a person.
+        may_have_login = self._looks_for_logins and not self._traps
+        is_authenticated = may_have_login and was_sent_with_sasl(raw, self._origin.queue_id)
+        return dataclasses.replace(
+            self._origin, recipients=tuple(self.recipients), authenticated=is_authenticated
+        )
+
+    async def _ask(self, step: Awaitable[Reply]) -> Reply:
+        seconds = self._settings.relay_timeout
+        try:
+            async with asyncio.timeout(seconds):
+                return await step
+        except OSError as error:
+            self.has_failed = True
+            self._next_hop.close()
+            self._report(
+                str(error) or f"no answer within {self.name}.relay_timeout ({seconds:g} s)"
+            )
+            return NEXT_HOP_FAILED
+
+    def _report(self, problem: str) -> None:
+        queue_id = self._origin.queue_id or "NOQUEUE"
+        self._service.report_error("relay", f"{queue_id}: next hop {self._address}: {problem}")
+
 
 T = TypeVar("T", bound=RelayedTransaction)
-_OK = b"250 2.0.0 Ok"
 
 
 def hello_reply(*extensions: bytes) -> bytes:
     lines = [b"250-%s\r\n" % line for line in (b"localhost", *extensions, b"ENHANCEDSTATUSCODES")]
-    return b"".join(lines) + b"250 XFORWARD " + b" ".join(smtp_codec.XFORWARD_ATTRIBUTES)
+    return b"".join(lines) + b"250 XFORWARD " + b" ".join(XFORWARD_ATTRIBUTES)
 
 
 class RelayFrontend(Listener):
@@ -52,7 +148,7 @@ class RelaySession(SmtpSession, Generic[T]):
         frontend: RelayFrontend,
         connection: Connection,
         greeting: str,
-        begin: Callable[[Service, Relay, smtp_codec.Mailbox, Mapping[bytes, bytes]], T],
+        begin: Callable[[Service, Relay, Mailbox, Mapping[bytes, bytes]], T],
     ) -> None:
         super().__init__(frontend, connection, greeting)
         self._frontend = frontend
@@ -72,7 +168,7 @@ class RelaySession(SmtpSession, Generic[T]):
     async def smtp_XFORWARD(self, arg: str | None) -> None:
         if self._transaction is not None:
             return await self.push(b"503 5.5.1 XFORWARD comes before MAIL")
-        self._xforward |= smtp_codec.read_xforward(as_typed(arg))
+        self._xforward |= read_xforward(as_typed(arg))
         return await self.push(_OK)
 
     async def smtp_MAIL(self, arg: str | None) -> None:
@@ -114,7 +210,7 @@ class RelaySession(SmtpSession, Generic[T]):
         await self.push(reply)
 
     async def _mail(self, argument: bytes) -> bytes:
-        frontend, sender = self._frontend, smtp_codec.read_mailbox(argument[5:])
+        frontend, sender = self._frontend, read_mailbox(argument[5:])
         self.setback = None
         try:
             frontend.capacity.check_size(sender.declared_size)
@@ -135,7 +231,7 @@ class RelaySession(SmtpSession, Generic[T]):
         except LimitReached as limit:
             return self.refusal(limit)
         self.connection.expect_silence(math.inf)
-        reply = await transaction.rcpt(b"RCPT " + argument, smtp_codec.read_mailbox(argument[3:]))
+        reply = await transaction.rcpt(b"RCPT " + argument, read_mailbox(argument[3:]))
         return reply.text
 
     async def _answer(self, reply: bytes) -> None:

@@ -108,11 +108,6 @@ def read_mailbox(argument: bytes) -> Mailbox:
     return Mailbox(address.decode(errors="surrogateescape"), tuple(parameters))
 
 
-def without_dsn(command: bytes) -> bytes:
-    """MAIL or RCPT for a next hop that does not offer DSN (RFC 3461 5.2.2)."""
-    return with_offered_parameters(command, _PARAMETERS_OF.keys() - {b"DSN"})
-
-
 def with_offered_parameters(command: bytes, extensions: Collection[bytes]) -> bytes:
     """MAIL or RCPT without the parameters of other extensions."""
     path = _PATH.match(command, command.find(b":") + 1)
@@ -163,6 +158,12 @@ class Reply(NamedTuple):
     @property
     def is_positive(self) -> bool:
         return self.code // 100 == 2
+
+    def as_temporary(self) -> "Reply":
+        """A 5xx as the 451 that keeps a message in the client's queue. Any other as it is."""
+        if self.code < 500:
+            return self
+        return Reply(451, b"451 4.3.5 The filter's next hop answered: " + str(self).encode()[:400])
 
     def __str__(self) -> str:
         return self.text.replace(b"\r\n", b" ").decode(errors="replace")

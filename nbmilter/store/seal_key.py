@@ -34,11 +34,18 @@ def make_seal_key(config: Config) -> None:
 
 
 def seal_fields(
-    config: Config, raw: bytes, rule: str, recipients: tuple[str, ...], is_tagged: bool = False
+    config: Config,
+    raw: bytes,
+    rule: str,
+    recipients: tuple[str, ...],
+    is_tagged: bool = False,
+    names_recipients: bool = False,
 ) -> list[tuple[str, str]]:
-    """The seal as a header field; none without a key."""
-    key = seal_key(config)
-    return [Seal.make(key, raw, rule, recipients, has_subject_tag=is_tagged).field] if key else []
+    """The seal as header fields; none without a key."""
+    if not (key := seal_key(config)):
+        return []
+    seal = Seal.make(key, raw, rule, recipients, has_subject_tag=is_tagged)
+    return [seal.field, *(seal.recipient_fields(key, recipients) if names_recipients else ())]
 
 
 @functools.cache  # So that mail does not wait for the disk. A failure is not cached.

@@ -8,8 +8,8 @@ import pytest
 
 from nbmilter.config.values import TcpAddress
 from nbmilter.doctor.examination import examine
+from nbmilter.frontends.release import hand_over
 from nbmilter.store.quarantine import Quarantine
-from nbmilter.store.release import hand_over
 from tests.support.daemon import free_port, wait_until
 from tests.support.frontends import SPAM, Frontends
 from tests.support.postfix import INBOUND_SETTINGS, OUTBOUND_SETTINGS, Postfix

@@ -233,3 +233,57 @@ def test_the_door_takes_no_notice_of_its_own_earlier_seal(frontends, sink, port)
     sealed = through_the_door(frontends, sink, SPAM, "abuse@example.org")
     send_lmtp(port, through_the_door(frontends, sink, sealed), ANN)
     assert flagged(sink) == {ANN}
+
+
+# Behind an alias
+
+SALES, PEST = "sales@example.org", "<pest@pest.example>"
+
+
+def through_alias(frontends, sink, port, message, addressed, mailboxes, sender="<a@example.net>"):
+    recipients = [f"<{each}>" for each in addressed]
+    send(frontends.ports["proxy"], message, sender, recipients)
+    sealed = sink.deliveries.pop().data
+    assert codes(send_lmtp(port, sealed, *mailboxes, sender=sender)) == [250] * len(mailboxes)
+    return sealed
+
+
+@pytest.fixture
+def sales(frontends, port):
+    policy = {"thresholds": {"quarantine": "off"}, "block": {"senders": ["pest.example"]}}
+    frontends.configure(recipients={SALES: policy})
+
+
+@pytest.mark.parametrize("scope", [None, "example.org", ANN])
+def test_an_alias_that_has_no_quarantine_has_none_behind_it(frontends, sink, port, sales, scope):
+    on = {"thresholds": {"quarantine": 0.95}}
+    frontends.configure(recipients={LAX: {"thresholds": {"quarantine": "off"}}})
+    frontends.configure(**({"recipients": {scope: on}} if scope else on))
+    through_alias(frontends, sink, port, SPAM, ["Sales+eu@example.org"], [ANN, BOB])
+    assert flagged(sink) == {ANN, BOB}
+
+
+def test_an_alias_blocks_for_its_mailboxes_and_no_others(frontends, sink, port, sales):
+    sealed = through_alias(frontends, sink, port, HAM, [SALES, BOB], [ANN, BOB], PEST)
+    assert flagged(sink) == {ANN} and b"rule=blocked" in copies(sink)[ANN]
+    assert b"sales" not in sealed and b"Seal" not in copies(sink)[ANN]
+
+
+def test_of_two_aliases_the_milder_holds(frontends, sink, port, sales):
+    through_alias(frontends, sink, port, HAM, [SALES, "team@example.org"], [ANN], PEST)
+    assert (set(copies(sink)), flagged(sink)) == ({ANN}, set())
+
+
+@pytest.mark.parametrize("alias", [SALES, "team@example.org", "team@elsewhere.example"])
+def test_where_an_alias_makes_no_difference_each_has_their_own_verdict(
+    frontends, sink, port, sales, alias
+):
+    through_alias(frontends, sink, port, SPAM, [alias], [ANN, LAX])
+    assert (set(copies(sink)), flagged(sink)) == ({ANN, LAX}, {ANN})
+
+
+def test_the_names_of_one_seal_do_not_fit_another(frontends, sink, port, sales):
+    names = re.compile(rb"X-Spam-Seal-To: .*\n")
+    to_sales, to_team = (through_the_door(frontends, sink, HAM, to) for to in (SALES, "t@x.org"))
+    send_lmtp(port, names.sub(names.search(to_sales)[0], to_team), ANN, sender=PEST)
+    assert (set(copies(sink)), flagged(sink)) == ({ANN}, set())

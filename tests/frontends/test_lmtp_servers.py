@@ -19,7 +19,10 @@ pytestmark = pytest.mark.xdist_group("lmtp")
 USERS = dict.fromkeys(["ann", "lax", "careful", "bob", "cy"], "") | {
     "full": "userdb_quota_rule=*:bytes=1"
 }
-ALIASES = "inline:{ {team@example.org = ann@example.org, lax@example.org} }"
+ALIASES = (
+    "inline:{ {team@example.org = ann@example.org, lax@example.org},"
+    " {sales@example.org = ann@example.org, careful@example.org} }"
+)
 QUOTA = """\
 mail_plugins = quota
 recipient_delimiter = +
@@ -43,6 +46,10 @@ class Site:
             policy={"subject_tag": "[SPAM]", "leave_outbound": True},
             recipients={
                 "lax@example.org": {"allow": {"senders": ["example.net"]}},
+                "sales@example.org": {
+                    "thresholds": {"quarantine": "off"},
+                    "block": {"senders": ["example.net"]},
+                },
                 "bob@example.org": {"thresholds": {"tag": 1}},
                 "careful@example.org": {
                     "thresholds": {"quarantine": 0.9},
@@ -130,6 +137,12 @@ def test_behind_an_alias_or_in_copy_each_has_their_own_verdict(site, route, spam
     assert copies["bob", "INBOX"].endswith(spam.replace(b"\r\n", b"\n"))
     assert all(copy.count(b"X-Spam-Status") == 1 for copy in copies.values())
     assert [site.daemon.metric(name) for name in names] == [before[0] + 1, before[1] + 3]
+
+
+def test_an_alias_keeps_its_block_list_and_its_lack_of_a_quarantine(site):
+    message = make_message(next(_numbers), is_spam=False)
+    site.send("after the milter", message, "sales")
+    assert set(site.copies(message, b"rule=blocked")) == {("ann", "Junk"), ("careful", "Junk")}
 
 
 def test_a_full_mailbox_and_an_unknown_user_bounce_alone(site, spam):

@@ -14,8 +14,8 @@ import pytest
 
 from nbmilter.config.values import TcpAddress
 from nbmilter.frontends.milter import MilterFrontend
+from nbmilter.frontends.release import hand_over
 from nbmilter.store.quarantine import Quarantine
-from nbmilter.store.release import hand_over
 from tests.support.daemon import free_port, wait_until
 from tests.support.frontends import HAM, SPAM, Frontends
 from tests.support.postfix import MODES, Postfix
@@ -210,13 +210,13 @@ def test_subject_tag(site, subject, expected):
     assert parsed(delivery).get_all("Subject") == [expected]
 
 
-def test_reject_reaches_the_client_or_after_the_queue_bounces(site):
+def test_reject_reaches_the_sender_and_after_the_queue_becomes_a_tag(site):
     site.frontends.configure(thresholds={"reject": 0.99}, policy={"reject_text": "100% spam"})
     with Client(site.postfix.port) as client:
         reply = client.send(SPAM)
         if site.postfix.mode == "after-queue":
-            (bounce,) = site.sink.wait_for(1)
-            assert bounce.mail.startswith(b"MAIL FROM:<>") and b"100% spam" in bounce.data
+            (tagged,) = site.sink.wait_for(1)
+            assert (as_sent(tagged.data), parsed(tagged)["X-Spam-Flag"]) == (SPAM, "YES")
         else:
             assert reply == b"550 5.7.1 100% spam"
         site.sink.deliveries.clear()

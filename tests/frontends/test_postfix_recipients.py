@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from nbmilter.config.values import TcpAddress
+from nbmilter.frontends.release import hand_over
 from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
 from nbmilter.store.quarantine import Quarantine
-from nbmilter.store.release import hand_over
 from tests.support.frontends import HAM, SPAM, Frontends
 from tests.support.postfix import MODES, Postfix
 from tests.support.smtp import Client, Sink, send

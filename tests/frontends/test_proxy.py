@@ -105,7 +105,7 @@ def test_envelope_is_relayed_as_typed(frontends, client, sink, sender, recipient
 
 
 def test_dsn_parameters_are_kept_from_a_next_hop_without_dsn(client, sink):
-    sink.extensions = ()
+    sink.extensions = (b"8BITMIME",)
     client.command("XFORWARD ADDR=192.0.2.1")
     client.send(HAM, '<"a RET=b"@x> RET=FULL BODY=7BIT', ["<u@x> NOTIFY=NEVER ORCPT=rfc822;u@x"])
     assert sink.commands[1:3] == [b'MAIL FROM:<"a RET=b"@x> BODY=7BIT', b"RCPT TO:<u@x>"]

@@ -44,11 +44,19 @@ def test_the_others_get_the_message(frontends, receivers):
 
 
 @pytest.mark.parametrize("strongest", ["tag", "quarantine", "reject"])
-def test_mail_to_traps_alone_is_accepted_recorded_and_kept_nowhere(frontends, receivers, strongest):
+def test_mail_to_traps_alone_is_accepted_recorded_and_kept_apart(frontends, receivers, strongest):
     frontends.configure(thresholds={strongest: 0.99})
     assert receivers(SPAM, TRAP) == []
     assert (len(frontends.scanned), recorded(frontends)) == (1, [(TRAP,)])
-    assert not frontends.config.state_dir.exists()
+    (held,), _ = Quarantine.of_traps(frontends.config.state_dir).held()
+    assert held.envelope.recipients == (TRAP,) and held.read().endswith(SPAM)
+    assert Quarantine(frontends.config.state_dir).held() == ([], [])
+
+
+def test_a_disk_that_cannot_keep_the_traps_copy_does_not_delay_the_others(frontends, receivers):
+    frontends.config.state_dir.touch()
+    assert receivers(HAM, TRAP, USER) == [USER]
+    assert frontends.error_kinds == ["quarantine"]
 
 
 @pytest.mark.parametrize("recipients", [[TRAP], [TRAP, USER]])

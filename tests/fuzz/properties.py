@@ -65,8 +65,8 @@ def check_smtp_lines(data, sizes):
     mailbox = smtp_codec.read_mailbox(argument)
     assert mailbox.address.encode(errors="surrogateescape") in argument
     assert mailbox.declared_size >= 0
-    without_dsn = smtp_codec.without_dsn(b"RCPT TO:" + argument)
-    assert smtp_codec.read_mailbox(without_dsn[8:]).address == mailbox.address
+    bare = smtp_codec.with_offered_parameters(b"RCPT TO:" + argument, ())
+    assert smtp_codec.read_mailbox(bare[8:]).address == mailbox.address
     attributes = smtp_codec.read_xforward(argument)
     commands = smtp_codec.xforward_commands(attributes, smtp_codec.XFORWARD_ATTRIBUTES)
     assert smtp_codec.read_xforward(b" ".join(commands)) == attributes

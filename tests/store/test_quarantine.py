@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from nbmilter.cli import nbmilter
 from nbmilter.errors import UserError
 from nbmilter.store.quarantine import Quarantine, StoredEnvelope
+from tests.support.clock import Machine
 from tests.support.daemon import Daemon, free_port
 from tests.support.frontends import SPAM, Frontends, without_our_headers
 from tests.support.milter import MilterClient
@@ -276,3 +277,28 @@ def test_the_folder_is_not_read_again_for_each_id(site, monkeypatch):
     monkeypatch.setattr(Quarantine, "_files", lambda *a: listings.append(a) or listdir(*a))
     assert site.run("release", *names[:5], "Q5", "Q6", "Q7", "Q8", "Q9").exit_code == 0
     assert len(listings) == 2
+
+
+def test_mail_for_an_address_that_was_a_trap_by_mistake_can_be_released(site, sink):
+    site.quarantine = Quarantine.of_traps(site.daemon.state_dir)
+    name = site.hold()
+    assert (site.ids(), site.ids("--trapped")) == ([], [name])
+    assert site.run("release", "--trapped", name).exit_code == 0
+    assert (without_our_headers(sink.deliveries[0].data), site.ids("--trapped")) == (AS_SENT, [])
+
+
+def test_minutes_or_months_purge_nothing(site):
+    site.daemon.configure(quarantine={"keep": "6m"})
+    name = site.hold(days_ago=1000)
+    for arguments in ([], ["--older-than", "6M"]):
+        result = site.run("purge", *arguments)
+        assert result.exit_code != 0 and "6mo or 6min" in result.stderr
+    assert site.ids() == [name]
+
+
+def test_a_purge_under_a_fast_clock_keeps_what_is_young_and_says_why(site, monkeypatch):
+    machine, name = Machine(monkeypatch), site.hold()
+    site.run("purge")
+    machine.move_clock(60)
+    assert "Kept 1 more: the clock has jumped" in site.run("purge", "--older-than", "7d").stdout
+    assert site.ids() == [name]
