@@ -100,7 +100,7 @@ def _mistakes(title: str, mistakes: Sequence[Mistake]) -> list[str]:
 
 
 def _mistake(mistake: Mistake) -> str:
-    source, document, _, *_ = mistake.sample
+    source, document = mistake.sample.source, mistake.sample.document
     excerpt = document.text[:_EXCERPT] + "…" * (len(document.text) > _EXCERPT)
     probability = spam_probability(np.array(mistake.log_odds))
     rows = [[piece.feature, piece.field, f"{piece.weight:+.2f}"] for piece in mistake.evidence]

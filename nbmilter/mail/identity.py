@@ -56,11 +56,12 @@ def other_identities(raw: bytes) -> list[bytes]:
 
 
 def _tag_ends(subject: str, has_own_mark: bool) -> list[int]:
-    """Where only the subject tells messages apart, a first word such as "Re" is no tag."""
-    if subject[:1].isalnum() and not has_own_mark:
-        return []
-    ends = (found.end() for found in _POSSIBLE_TAG_END.finditer(subject))
-    return list(itertools.islice(ends, _MOST_TAG_ENDS))
+    """Where only subjects tell messages apart, a tag starts with a sign and leaves a subject."""
+    found = itertools.islice(_POSSIBLE_TAG_END.finditer(subject), _MOST_TAG_ENDS)
+    ends = [each.end() for each in found]
+    if has_own_mark:
+        return ends
+    return [] if subject[:1].isalnum() else [end for end in ends if end < len(subject)]
 
 
 def _normal_forms(subject: str) -> Iterator[str]:
@@ -68,7 +69,7 @@ def _normal_forms(subject: str) -> Iterator[str]:
     not know. New characters come in runs, so each page of 256 is tried as known and as unknown.
     """
     recent = sorted(each for each in set(subject) if unicodedata.ucd_3_2_0.category(each) == "Cn")
-    pages = list(dict.fromkeys(ord(each) >> 8 for each in recent if _is_rewritten(each)))
+    pages = list(dict.fromkeys(ord(each) >> 8 for each in recent if _may_change(each)))
     for unknown in itertools.product(*((None, page) for page in pages[-_MOST_NEW_PAGES:])):
         shown = dict(enumerate((ord(c) for c in recent if ord(c) >> 8 in unknown), _PRIVATE_USE))
         hidden = {code: stand_in for stand_in, code in shown.items()}
@@ -76,11 +77,10 @@ def _normal_forms(subject: str) -> Iterator[str]:
         yield normalise(known, MAX_VALUE_BYTES).translate(shown)
 
 
-def _is_rewritten(character: str) -> bool:
-    is_newer = ord(character) in _NEWER_LETTERS
-    return bool(
-        is_newer or unicodedata.decomposition(character) or unicodedata.combining(character)
-    )
+def _may_change(character: str) -> bool:
+    """Letters and marks can compose. Most other new characters are emoji, which stay."""
+    is_listed = ord(character) in _NEWER_LETTERS or bool(unicodedata.decomposition(character))
+    return is_listed or unicodedata.category(character)[0] in "LM"
 
 
 def _digest(header: Header, subject: str, body: Iterable[bytes | memoryview]) -> bytes:

@@ -69,8 +69,9 @@ def test_every_python_knows_how_unicode_14_15_and_16_read_a_subject(read):
         (message("Offer"), message("[SPAM] Offer", body="Buy later.")),
         (message("Offer"), message("[SPAM] Offer", HEADER.replace("<1", "<2"))),
         (message("lunch", header=""), message("Re: lunch", header="")),
+        (message("", header="", body=""), message("- free laptop !", header="", body="")),
     ],
-    ids=["subject", "body", "id", "only a subject"],
+    ids=["subject", "body", "id", "only a subject", "no subject"],
 )
 def test_a_similar_message_is_another_lesson(tmp_path, first, second):
     site = Learner(tmp_path)
