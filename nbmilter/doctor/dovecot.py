@@ -17,8 +17,11 @@ class Dovecot:
 
     @property
     def base_dir(self) -> Path:
-        """2.4 leaves it out of the full listing."""
-        return Path(run("doveconf", "-c", self.file, "-h", "base_dir").strip())
+        return Path(self.value("base_dir"))
+
+    def value(self, name: str) -> str:
+        """Also of a setting that 2.4 leaves out of the full listing."""
+        return run("doveconf", "-c", self.file, "-h", name).strip()
 
     def words(self, name: str) -> list[str]:
         """A list, which 2.3 writes on a line and 2.4 as a block of `word = yes`."""

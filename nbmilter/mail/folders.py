@@ -1,4 +1,7 @@
-"""What a mail folder is for, from its special-use flag (RFC 6154) or its usual name."""
+"""What a mail folder is for, from its special-use flag (RFC 6154) or its usual name.
+
+`setup/sieve.py` puts the same rules into Sieve, so the patterns here are POSIX ones too.
+"""
 
 import contextlib
 import enum
@@ -31,7 +34,7 @@ SPECIAL_USES = {
     "\\important": Role.OTHER,
 }
 
-_NAMES = {
+_LISTED_NAMES = {
     Role.JUNK: """junk, junk mail, junk e-mail, spam, spams, spam mail, bulk mail, caughtspam,
         spamverdacht, unerwünscht, unerwünschte e-mails, courrier indésirable, indésirables,
         indésirable, éléments indésirables, pourriel, pourriels, correo no deseado, no deseado,
@@ -40,7 +43,7 @@ _NAMES = {
         skräppost, skräp, uønsket e-mail, uønsket post, uønsket e-post, uønsket, søppelpost,
         roskaposti, wiadomości-śmieci, niechciane, nevyžádaná pošta, nevyžádaná,
         nevyžiadaná pošta, levélszemét, kéretlen, e-mail nedorit, neželjena pošta, gereksiz,
-        gereksiz e-posta, önemsiz, önemsiz e-posta, istenmeyen, спам, нежелательная почта,
+        gereksiz e-posta, önemsiz, önemsiz e-posta, İstenmeyen, спам, нежелательная почта,
         небажана пошта, нежелана поща, ανεπιθύμητα, ανεπιθύμητη αλληλογραφία, דואר זבל,
         البريد العشوائي, غير هام, 迷惑メール, 垃圾邮件, 垃圾郵件, 스팸, 스팸함, 스팸메일함,
         정크 메일, thư rác, อีเมลขยะ""",
@@ -52,7 +55,8 @@ _NAMES = {
         borttagna objekt, papirkurv, slettet post, slettede elementer, roskakori, poistetut, kosz,
         elementy usunięte, koš, odstraněná pošta, odstránené položky, kuka, lomtár,
         törölt elemek, coș de gunoi, elemente șterse, smeće, çöp, çöp kutusu, silinmiş öğeler,
-        корзина, удаленные, кошик, видалені, кошче, κάδος, κάδος απορριμμάτων, διαγραμμένα, אשפה,
+        корзина, удалённые, удалённые элементы,
+        кошик, видалені, кошче, κάδος, κάδος απορριμμάτων, διαγραμμένα, אשפה,
         פריטים שנמחקו, المهملات, سلة المهملات, العناصر المحذوفة, ゴミ箱, ごみ箱, 削除済みアイテム,
         已删除, 已删除邮件, 垃圾箱, 废件箱, 垃圾桶, 刪除的郵件, 휴지통, 지운 편지함, thùng rác,
         ถังขยะ""",
@@ -76,33 +80,41 @@ _NAMES = {
         all mail, virtual, notes, notizen, calendar, kalender, contacts, kontakte, tasks, journal,
         sync issues, rss feeds, chats, conversation history""",
 }
-_MENTIONS_SPAM = re.compile(r"spam|junk|quarant|phish|virus|спам")
-_DENIES_SPAM = re.compile(r"\b(?:ham|not?|non|kein|pas|false|good)\b|(?:not?|non)(?:spam|junk)")
+NAMES = {role: re.split(r",\s+", names) for role, names in _LISTED_NAMES.items()}
+MENTIONS_OF_SPAM = ("spam", "junk", "quarant", "phish", "virus", "спам")
+DENIES_SPAM = "(^|[^a-z])(ham|not?|non|kein|pas|false|good)([^a-z]|$)|(not?|non)(spam|junk)"
+_DOUBTS = {Role.KEPT: "|".join(MENTIONS_OF_SPAM), Role.JUNK: DENIES_SPAM}
 _MODIFIED_UTF7 = re.compile(r"&([A-Za-z0-9+,]*)-")
 _FILE_ENDINGS = re.compile(r"(?:\.(?:mbox|mbx|sbd|gz|bz2|xz|zst|lz4))+$", re.IGNORECASE)
 
 
+def without_accents(name: str) -> str:
+    letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    return unicodedata.normalize("NFC", "".join(letters))
+
+
 def _plain(name: str) -> str:
     """Without case, accents, spaces or punctuation, in which mail programs differ."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold())))
+    return "".join(filter(str.isalnum, without_accents(name.casefold())))
 
 
-_ROLES = {_plain(name): role for role, names in _NAMES.items() for name in names.split(",")}
+_ROLES = {_plain(name): role for role, names in NAMES.items() for name in names}
 
 
 def role_of(levels: Sequence[str], declared: Mapping[str, Role] | None = None) -> Role:
-    """`levels` name a folder from the top down. A subfolder has the role of the one above it.
+    """`levels` name a folder from the top down. A subfolder has the role of the one above it,
+    unless its name says otherwise, as in Junk/Deleted or Junk/Not spam.
 
     `declared` is by `folder_key`, and beats any name.
     """
     role = Role.KEPT
     for depth, name in enumerate(levels, start=1):
+        named = _ROLES.get(_plain(name))
         if declared and (given := declared.get(folder_key(levels[:depth]))):
             role = given
-        elif role in (Role.KEPT, Role.UNCLEAR):
-            unknown = Role.UNCLEAR if _MENTIONS_SPAM.search(name.lower()) else role
-            role = _ROLES.get(_plain(name), unknown)
-        elif role is Role.JUNK and _DENIES_SPAM.search(name.lower().replace("_", " ")):
+        elif named and role in (Role.KEPT, Role.UNCLEAR, Role.JUNK):
+            role = named
+        elif role in _DOUBTS and re.search(_DOUBTS[role], name.lower()):
             role = Role.UNCLEAR
     return role
 

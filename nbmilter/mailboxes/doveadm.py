@@ -26,9 +26,11 @@ _RECORD_START = re.compile(rb"uid: (\d+)\nsize\.physical: (\d+)\ntext:\n")
 _BETWEEN_RECORDS = b"\f\n"
 _USERS_ERROR = re.compile(r"^doveadm\(([^)]+)\)\S*: (?:Error|Fatal|Panic): (.*)", re.MULTILINE)
 _NAMESPACE = re.compile(r'^namespace "?(.*?)"? ?\{\n(.*?)^\}', re.MULTILINE | re.DOTALL)
-_MAILBOX = re.compile(r'^  mailbox "?(.*?)"? \{\n(.*?)^  \}', re.MULTILINE | re.DOTALL)
+_MAILBOX = re.compile(r'^( *)mailbox "?([^\n]*?)"? \{\n(.*?)^\1\}', re.MULTILINE | re.DOTALL)
+_PREFIX = re.compile(r'^  (?:namespace_)?prefix = "?([^"%$\n]*)', re.MULTILINE)
 _NOT_PERSONAL = re.compile(
-    r"^  (?:type = (?:shared|public)|(?:location|mail_driver) = virtual)", re.MULTILINE
+    r"^  (?:(?:namespace_)?type = (?:shared|public)|(?:location|mail_driver) = virtual)",
+    re.MULTILINE,
 )
 
 
@@ -36,22 +38,29 @@ _NOT_PERSONAL = re.compile(
 class Layout:
     """What Dovecot's configuration says about folders."""
 
-    roles: dict[str, Role] = field(default_factory=dict)
+    folders: dict[str, Role] = field(default_factory=dict)
+    """By the name that users see."""
     foreign_namespaces: list[str] = field(default_factory=list)
     """Those whose mail is shared, or is a view of other folders."""
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        return {folder_key(levels_of(name)): role for name, role in self.folders.items()}
 
 
 def parse_layout(configuration: str) -> Layout:
     layout = Layout()
+    for_every_namespace = _NAMESPACE.sub("", configuration)  # Dovecot 2.4 allows that.
     for name, settings in _NAMESPACE.findall(configuration):
+        prefix = "".join(_PREFIX.findall(settings))
         if _NOT_PERSONAL.search(settings):
             layout.foreign_namespaces.append(name)
+            layout.folders |= {prefix: Role.SHARED} if prefix else {}
             continue
-        prefix = "".join(re.findall(r"^  prefix = (.*)", settings, re.MULTILINE))
-        for mailbox, its_settings in _MAILBOX.findall(settings):
+        for _, mailbox, its_settings in _MAILBOX.findall(for_every_namespace + settings):
             for use in re.findall(r"\\\w+", its_settings.lower()):
                 if use in SPECIAL_USES:
-                    layout.roles[folder_key(levels_of(prefix + mailbox))] = SPECIAL_USES[use]
+                    layout.folders[prefix + mailbox] = SPECIAL_USES[use]
     return layout
 
 

@@ -97,10 +97,15 @@ class Dovecot:
         (folder / "home").mkdir()
         shutil.chown(folder / "home", "nobody")
         shipped = (SHIPPED / version / "95-nbmilter.conf").read_text()
+        shipped = shipped.replace("  extra_groups = nbmilter\n", "")
         (folder / "95-nbmilter.conf").write_text(shipped.replace("/etc/dovecot", str(folder)))
         scripts = shutil.copytree(SHIPPED / "sieve", folder / "nbmilter")
         teach = scripts / "nbmilter-teach"
-        teach.write_text(teach.read_text().replace("783", str(daemon.ports["spamd"])))
+        text = teach.read_text().replace("/usr/bin/nbmilter", str(self.config))
+        text = text.replace('--socket "$socket"', f"--dest 127.0.0.1 -p {daemon.ports['spamd']}")
+        (folder / "tmp").mkdir()
+        (folder / "tmp").chmod(0o1777)
+        teach.write_text(text.replace("notes=/tmp", f"notes={folder}/tmp"))
         # Dovecot compiles a script again unless the binary is the newer file.
         for script in scripts.glob("*.sieve"):
             os.utime(script, (1, 1))
