@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from nbmilter.cli.common import config_path_option
-from nbmilter.config.loader import load_config
-from nbmilter.daemon.checks import check_runnable
+from nbmilter.daemon import logs, systemd
+from nbmilter.daemon.config_watcher import ConfigWatcher
 
 
 @click.command("serve")
@@ -22,5 +22,7 @@ def serve_command(config_path: Path | None) -> None:
 @config_path_option
 def check_config_command(config_path: Path | None) -> None:
     """Check the config file."""
-    check_runnable(load_config(config_path))
+    if systemd.is_journal(logs.STDERR):  # As under `systemctl reload`.
+        logs.unblock_stderr()
+    ConfigWatcher(config_path).read(is_requested=True)
     click.echo(f"{config_path}: OK" if config_path else "No config file: the defaults apply.")

@@ -38,7 +38,7 @@ class Child:
         table: Table,
         row: int,
         listeners: Mapping[str, socket.socket],
-        suspects: Suspects | None = None,
+        suspects: Suspects,
     ) -> None:
         self.role = role
         self.row = table.rows[row]
@@ -48,7 +48,7 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._link: socket.socket | None = None
         self._started = float("-inf")
-        self._suspects = suspects or Suspects()
+        self._suspects = suspects
         self._hang_detector = HangDetector()
         self._last_sent: dict[str, tuple[int, float]] = {}
 

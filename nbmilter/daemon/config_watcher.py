@@ -1,10 +1,16 @@
-"""Notices an edited config file, and decides whether it is fit to go live."""
+"""Notices an edited config file, and decides whether it is fit to go live.
+
+`check-config` asks the same question here, so it and a reload cannot disagree.
+"""
 
 import dataclasses
+import importlib.util
+import re
 import time
 from pathlib import Path
 from typing import Any
 
+from nbmilter.classifiers import registry
 from nbmilter.config.loader import (
     ConfigError,
     parse_config,
@@ -13,6 +19,7 @@ from nbmilter.config.loader import (
     written_keys,
 )
 from nbmilter.config.schema import Config
+from nbmilter.errors import UserError
 from nbmilter.store.files import FileState, file_state
 
 _SETTLE_SECONDS = 0.3
@@ -45,15 +52,22 @@ class ConfigWatcher:
         """The file has just changed, and may still be being written."""
         return self._read_at is not None
 
-    def read(self, *, is_requested: bool) -> tuple[Config, list[str]]:
-        """The config, and the keys that went back to their defaults. Raises ConfigError."""
+    def read(self, *, is_requested: bool, is_start: bool = False) -> tuple[Config, list[str]]:
+        """The config, and the keys that went back to their defaults. Raises UserError.
+
+        At the start there is no earlier config to fall back on, so one with `doubts` is taken.
+        """
         if self.path is None:
             return Config(), []
         self._seen, self._read_at = file_state(self.path), None
         text = read_config_text(self.path)
         config, keys = parse_config(text, self.path), written_keys(text, self.path)
-        if self._keys and not keys and "{}" not in text:
-            raise ConfigError(f"{self.path}: the file is empty; write {{}} to ask for the defaults")
+        if not keys and not re.search(r"(?m)^[^#\n]*\{\s*\}", text):
+            doubt = f"{self.path}: the file is empty; write {{}} to ask for the defaults"
+            config = dataclasses.replace(config, doubts=(doubt,))
+        if config.doubts and not is_start:
+            raise ConfigError("; ".join(config.doubts))
+        _check_runnable(config)
         inode = self._seen[0] if self._seen else None
         if not is_requested:
             self._check_whole(text, keys, is_in_place=inode == self._inode)
@@ -78,6 +92,15 @@ class ConfigWatcher:
                 f"{', '.join(sorted(lost))}; "
                 f"it goes live in {_PATIENCE_SECONDS} seconds unless it changes"
             )
+
+
+def _check_runnable(config: Config) -> None:
+    """What a valid config also needs from this installation."""
+    registry.check_available(config.model)
+    if config.shadow.sample:
+        registry.check_available(config.shadow)
+    if config.cluster.url and importlib.util.find_spec("redis") is None:
+        raise UserError("cluster.url needs the redis package; install nbmilter's `redis` extra")
 
 
 def keep_fixed_keys(running: Config, edited: Config) -> tuple[Config, list[str]]:

@@ -1,21 +1,33 @@
 """One line per event on standard error, as `key=value` text or as JSON.
 
 Values may come from a message. They are quoted and escaped, so they cannot forge a line or a field.
-A line that standard error will not take is dropped and counted: see `stderr.py`.
+
+Mail never waits for the log, be it a pipe that nobody reads or a file on a hung disk. Standard
+error is shared with whoever started us, so it cannot be made non-blocking. A pipe of our own, which
+is, takes its place in every process, and so covers tracebacks and libraries too. One thread of the
+supervisor copies from there, and only that thread ever waits. A line that finds the pipe full is
+dropped and counted.
 """
 
+import atexit
 import functools
 import json
 import os
 import re
 import select
+import threading
 import time
+from collections.abc import Callable
 
 from nbmilter.config.schema import LogSettings
+from nbmilter.daemon import systemd
 from nbmilter.daemon.counters import LOG_LINES_DROPPED, Row
-from nbmilter.daemon.stderr import STDERR
 
-_LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 3}
+STDERR = 2
+_PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
+"""Syslog's, by level."""
+_level_of = re.compile(rb'(?:\S+Z |\{"time": "\S+", "level": ")(debug|info|warning)\b').match
+_FLUSH_SECONDS = 2
 _needs_no_quotes = re.compile(r"[!#-<>-\[\]-~]+").fullmatch
 _LONGEST_VALUE = 1000
 
@@ -39,7 +51,7 @@ class Log:
             self._row.count(LOG_LINES_DROPPED)
 
     def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
-        if _LEVELS[level] < _LEVELS[self.settings.level]:
+        if _PRIORITIES[level] > _PRIORITIES[self.settings.level]:
             return
         # A pipe takes a write of this size whole or not at all, so lines are never cut or mixed.
         longest = _LONGEST_VALUE
@@ -71,3 +83,53 @@ class Log:
 @functools.lru_cache(maxsize=1)
 def _timestamp(second: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+
+
+def fill_closed_streams() -> None:
+    """Otherwise the next file opened would become standard error, and get the log."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= STDERR:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def unblock_stderr(count_dropped: Callable[[], None] = lambda: None) -> None:
+    """For the rest of this process's life. Lines for systemd's journal also get their priority."""
+    outside, is_journal = os.dup(STDERR), systemd.is_journal(STDERR)
+    source, inlet = os.pipe()
+    os.set_blocking(inlet, False)
+    _replace_stderr(inlet)
+
+    def copy_lines() -> None:
+        with os.fdopen(source, "rb") as lines:
+            for line in lines:
+                try:
+                    _write_all(outside, _with_priority(line) if is_journal else line)
+                except OSError:
+                    count_dropped()
+
+    def flush() -> None:
+        _replace_stderr(os.open(os.devnull, os.O_WRONLY))
+        copier.join(_FLUSH_SECONDS)
+
+    copier = threading.Thread(target=copy_lines, daemon=True)
+    copier.start()
+    atexit.register(flush)
+
+
+def _with_priority(line: bytes) -> bytes:
+    """The journal takes the prefix off. A line that is no event, as in a traceback, is an error."""
+    level = _level_of(line)
+    return b"<%d>%s" % (_PRIORITIES[level[1].decode() if level else "error"], line)
+
+
+def _replace_stderr(descriptor: int) -> None:
+    os.dup2(descriptor, STDERR)
+    os.close(descriptor)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:  # Another of its owners made it non-blocking.
+            select.select([], [descriptor], [])

@@ -4,7 +4,6 @@ import dataclasses
 import os
 import time
 
-from nbmilter.daemon.checks import check_runnable
 from nbmilter.daemon.config_watcher import ConfigWatcher, MaybeUnfinished, keep_fixed_keys
 from nbmilter.daemon.counters import RELOADS, Row
 from nbmilter.daemon.link import Subject
@@ -91,7 +90,6 @@ class Reloader:
         condition = self._condition
         try:
             edited, dropped = self._watcher.read(is_requested=is_requested)
-            check_runnable(edited)
             config, waiting = keep_fixed_keys(condition.config, edited)
             self._rollout.put("config", config, self._note_config)
         except MaybeUnfinished as doubt:

@@ -10,22 +10,21 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from nbmilter.config.schema import LISTENERS, Config, Listener
+from nbmilter.config.schema import LISTENERS, Config, Listener, LogSettings
 from nbmilter.daemon import systemd
-from nbmilter.daemon.checks import check_runnable
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher
 from nbmilter.daemon.counters import ERRORS, Table
 from nbmilter.daemon.listeners import listening
-from nbmilter.daemon.logs import Log
+from nbmilter.daemon.logs import Log, fill_closed_streams, unblock_stderr
 from nbmilter.daemon.monitoring import Condition, serve_monitoring
 from nbmilter.daemon.reloading import Reloader
 from nbmilter.daemon.rollout import Rollout
-from nbmilter.daemon.stderr import fill_closed_streams, unblock_stderr
 from nbmilter.daemon.suspects import Suspects
 from nbmilter.daemon.worker import DRAIN_SECONDS
 from nbmilter.errors import UserError
 from nbmilter.learning.recipe import starter_snapshot
+from nbmilter.store.clock import Clock
 from nbmilter.store.files import announcing_daemon, make_state_dir
 from nbmilter.store.journal import Journal
 
@@ -34,23 +33,25 @@ _WATCHDOG_SECONDS = 1
 _RELOAD_SECONDS = 2
 _REPAIR_SECONDS = 15
 _STARTUP_SECONDS = 60
+_SAVE_SECONDS = 2
 
 
 class Supervisor:
     def __init__(self, config_path: Path | None) -> None:
         fill_closed_streams()
+        self._log = Log(LogSettings())
+        unblock_stderr(lambda: self._log.count_dropped())
         self._must_stop = self._must_reload = False
         self._next_watchdog = 0.0
         watcher = ConfigWatcher(config_path)
-        config, _ = watcher.read(is_requested=True)
-        check_runnable(config)
+        config, _ = watcher.read(is_requested=True, is_start=True)
         self._table = Table.create(rows=config.workers + 2)
         self._row = self._table.rows[0]
         self._log = Log(config.log, self._row)
         self._listeners: dict[str, socket.socket] = {}
-        self._suspects = Suspects()
-        self._harmful_as_sent = self._suspects.harmful
-        self._trainer = Child("trainer", self._table, 1, {})
+        self._suspects = Suspects(config.state_dir, self._report_store_fault)
+        self._harmful_as_sent: frozenset[int] = frozenset()
+        self._trainer = Child("trainer", self._table, 1, {}, self._suspects)
         self._workers = [
             Child("worker", self._table, 2 + index, self._listeners, self._suspects)
             for index in range(config.workers)
@@ -67,7 +68,6 @@ class Supervisor:
         return self._condition.config
 
     def run(self) -> None:
-        unblock_stderr(self._log.count_dropped)
         signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_must_reload", True))
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_must_stop", True))
@@ -95,6 +95,12 @@ class Supervisor:
                     self._listeners[f"{name} {address}"] = listener
 
     def _start(self) -> None:
+        if doubts := self._config.doubts:
+            self._condition.reload_is_good["config"] = False
+            detail = f"{'; '.join(doubts)}. Until then, mail is filtered and nothing is deleted"
+            self._log.error("reload_failed", what="config", detail=detail)
+        self._warn_of_harmful_messages()
+        Clock.read(self._config.state_dir)  # Before anything is stamped with this time.
         self._trainer.start(self._rollout.updates_for(self._trainer))
         self._await_site_model()
         for worker in self._workers:
@@ -164,6 +170,10 @@ class Supervisor:
             self._row.count(ERRORS, "worker")
             self._log.error("fault", kind="worker", detail=fate)
 
+    def _report_store_fault(self, detail: str) -> None:
+        self._row.count(ERRORS, "store")
+        self._log.error("fault", kind="store", detail=detail)
+
     def _stop(self) -> None:
         self._condition.is_serving = False
         systemd.notify("STOPPING=1")
@@ -179,6 +189,7 @@ class Supervisor:
             time.sleep(0.02)
         for child in children:
             child.kill()
+        self._suspects.wait_until_saved(_SAVE_SECONDS)
         self._log.info("stopped")
 
     def _wait_for(self, condition: Callable[[], bool], seconds: float) -> None:

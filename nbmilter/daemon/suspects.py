@@ -1,9 +1,22 @@
-"""Remembers the messages that workers died of, so that their retries are delivered unscored."""
+"""Remembers the messages that workers died of, so that their retries are delivered unscored.
 
+The list is kept on disk, since a sender retries for days. Another release starts a new one, as it
+may have mended the fault.
+"""
+
+import contextlib
+import json
 import re
+import threading
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
 
 import xxhash
 
+from nbmilter.store.files import give_to_owner, replacing
+
+FILE_NAME = "suspects.json"
 _MOST_REMEMBERED = 1000
 _header_end = re.compile(rb"\n\r?\n").search
 _STABLE_FIELDS = (b"\nFrom:", b"\nSubject:")
@@ -20,8 +33,14 @@ def fingerprint(raw: bytes) -> int:
 
 
 class Suspects:
-    def __init__(self) -> None:
+    def __init__(self, state_dir: Path, on_fault: Callable[[str], None]) -> None:
+        self._path, self._release = state_dir / FILE_NAME, version("nbmilter")
+        self._on_fault = on_fault
+        self._saver: threading.Thread | None = None
         self._is_harmful: dict[int, bool] = {}
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            saved = json.loads(self._path.read_bytes())[self._release]
+            self._is_harmful = {int(message): bool(is_harmful) for message, is_harmful in saved}
 
     def accuse(self, message: int, *, may_be_chance: bool) -> None:
         """What may be chance must happen twice, or any `kill -9` would let a spam through."""
@@ -29,6 +48,24 @@ class Suspects:
         self._is_harmful[message] = is_repeat or not may_be_chance
         if len(self._is_harmful) > _MOST_REMEMBERED:
             del self._is_harmful[next(iter(self._is_harmful))]
+        # In a thread, because a hung disk may be what the worker died of.
+        content = json.dumps({self._release: list(self._is_harmful.items())}).encode()
+        self._saver = threading.Thread(target=self._save, args=(self._saver, content), daemon=True)
+        self._saver.start()
+
+    def wait_until_saved(self, seconds: float) -> None:
+        if self._saver:
+            self._saver.join(seconds)
+
+    def _save(self, earlier: threading.Thread | None, content: bytes) -> None:
+        if earlier:
+            earlier.join()
+        try:
+            with replacing(self._path) as file:
+                give_to_owner(Path(file.name), self._path.parent)
+                file.write(content)
+        except OSError as error:
+            self._on_fault(f"harmful messages will be forgotten at a restart: {error}")
 
     @property
     def harmful(self) -> frozenset[int]:

@@ -90,6 +90,26 @@ def test_a_message_that_ends_a_worker_is_then_delivered_unscored(daemon, effect,
     assert b"verdict=error" not in delivered(daemon, make_message(2, False))
 
 
+def test_a_message_that_ends_a_worker_is_remembered_across_a_restart(tmp_path):
+    daemon, message = Daemon(tmp_path), sabotaging("exit", 6)
+    try:
+        assert delivered(daemon.start(env=SABOTAGED), message) is None
+        wait_until(lambda: daemon.metric("nbmilter_errors_total", kind="worker"))
+        daemon.stop()
+        assert b"verdict=error" in delivered(daemon.start(env=SABOTAGED), message)
+    finally:
+        daemon.kill()
+
+
+def test_a_log_file_that_takes_no_writes_holds_up_no_mail(tmp_path):
+    daemon = Daemon(tmp_path).start(env=SABOTAGED | {"HUNG_DISK": "1"})
+    try:
+        fill_log(daemon)
+        assert delivered(daemon, make_message(7, False)) and daemon.log() == ""
+    finally:
+        daemon.kill()
+
+
 def test_a_worker_with_many_slow_messages_at_once_is_left_to_finish(daemon):
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(Client(daemon.ports["proxy"])) for _ in range(8)]

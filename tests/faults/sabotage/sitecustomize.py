@@ -1,21 +1,32 @@
 """Python imports this at start when its folder is on PYTHONPATH. It breaks a daemon from within.
 
 There is no `os.memfd_create`, the supervisor has less patience, and a message's X-Sabotage field
-says what scoring it does.
+says what scoring it does. With HUNG_DISK set, a write to the file `log` never returns.
 """
 
 import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 vars(os).pop("memfd_create", None)
 
+if "HUNG_DISK" in os.environ:
+    _write = os.write
+
+    def _hanging(descriptor, data):
+        if Path(f"/proc/self/fd/{descriptor}").readlink().name == "log":
+            time.sleep(3600)
+        return _write(descriptor, data)
+
+    os.write = _hanging
+
 if "serve" in sys.orig_argv:
-    from nbmilter.daemon import children, rollout, stderr
+    from nbmilter.daemon import children, logs, rollout
 
     children._HUNG_SECONDS["worker"] = 2
-    rollout._OVERDUE_SECONDS = stderr._FLUSH_SECONDS = 0.3
+    rollout._OVERDUE_SECONDS = logs._FLUSH_SECONDS = 0.3
 
 if "nbmilter.daemon.worker" in sys.orig_argv:
     from nbmilter.scanner import Scanner
