@@ -178,12 +178,16 @@ def _learn_as_ham(config: Config, quarantine: Quarantine, names: tuple[str, ...]
     # Slow to import, and only this option needs them.
     from nbmilter.cli.training import current_author, open_keeper
     from nbmilter.learning.teaching import Submission, learn
+    from nbmilter.mail.sources import NotMail
 
     def lessons() -> Iterator[Submission]:
         catalogue = quarantine.catalogue()
         for name in dict.fromkeys(names):
             with contextlib.suppress(UserError, FileNotFoundError):
-                yield Submission(catalogue.find(name).read(), False)
+                try:
+                    yield Submission(catalogue.find(name).read(), False)
+                except NotMail as error:  # It is still released.
+                    click.echo(f"{name}: {error}", err=True)
 
     with open_keeper(config) as keeper:
         summary = learn(keeper, lessons(), current_author(), force=True)

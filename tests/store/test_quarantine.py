@@ -136,6 +136,13 @@ def test_release_as_ham_teaches_those_that_exist(site, sink):
     assert site.daemon.json("status")["ham_messages"] == len(sink.deliveries) == 1
 
 
+def test_what_is_not_mail_is_released_but_not_learned(site, sink):
+    name = site.hold(b"X-Spam-Flag: YES\r\n\r\nNo header of its own.\r\n")
+    result = site.run("release", "--ham", name)
+    assert f"{name}: nothing was learned, because this is not mail" in result.stderr
+    assert (site.daemon.json("status")["ham_messages"], len(sink.deliveries)) == (0, 1)
+
+
 def test_released_mail_is_not_judged_again_unless_it_is_changed_or_readdressed(site, sink):
     site.run("release", site.hold(SPAM, recipients=("one@example.org",)))
     released = sink.deliveries.pop().data
