@@ -48,9 +48,8 @@ thresholds:
   unsure: 0.5
   tag: 0.9
   quarantine: off
-  # WARNING: as an after-queue content_filter, rejecting makes Postfix send a bounce to the
-  # sender's address, which spam forges. Reject only from the milter or the before-queue
-  # smtpd_proxy_filter. After-queue, quarantine instead.
+  # Only the milter and the before-queue proxy reject. After the queue that would cause a bounce,
+  # so such mail is quarantined, or tagged if the quarantine is off.
   reject: off
 
 # An address beats its domain, and a domain beats the thresholds above.
@@ -94,7 +93,7 @@ policy:
     recipients: []
 
 quarantine:
-  keep: 30d                 # six months is 6mo; 6m is six minutes
+  keep: 30d                 # six months is 6mo
 
 # Self-teaching and traps store the text of mail that nobody chose to teach, in state_dir.
 learning:

@@ -24,11 +24,15 @@ class Capacity:
     def has_room_for_connection(self) -> bool:
         return self.connections < self._service.config.limits.connections
 
-    def check_size(self, size: int) -> None:
-        limit = self._service.config.limits.message_size
+    def check_size(self, size: int, *, is_queued: bool = False) -> None:
+        """A queued message would be deferred until it bounced, so it may take all the room."""
+        limits = self._service.config.limits
+        name, limit = (
+            ("memory", limits.memory) if is_queued else ("message_size", limits.message_size)
+        )
         if size > limit:
             raise LimitReached(
-                b"452 4.3.4 Message too large for the filter", "limits.message_size", limit
+                b"452 4.3.4 Message too large for the filter", f"limits.{name}", limit
             )
 
     def check_recipients(self, count: int) -> None:

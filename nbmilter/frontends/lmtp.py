@@ -132,7 +132,7 @@ class _Session(RelaySession[LmtpTransaction]):
         """Each reply goes as soon as those before it have, so that a crash repeats few copies."""
         self._owes_replies = True
         try:
-            raw = await self.read_message()
+            raw = await self.read_message(is_queued=self.has_queue_id)
         except LimitReached as limit:
             self.send_now([self.refusal(limit)] * len(transaction.recipients))
         else:

@@ -125,7 +125,7 @@ class _Session(RelaySession[ProxyTransaction]):
 
     async def _data(self, transaction: ProxyTransaction) -> bytes:
         try:
-            raw = await self.read_message()
+            raw = await self.read_message(is_queued=self.has_queue_id)
         except LimitReached as limit:
             return self.refusal(limit)
         self.connection.expect_silence(math.inf)

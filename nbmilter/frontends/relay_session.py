@@ -156,6 +156,10 @@ class RelaySession(SmtpSession, Generic[T]):
         self._xforward: dict[bytes, bytes] = {}
         self._transaction: T | None = None
 
+    @property
+    def has_queue_id(self) -> bool:
+        return forwarded_value(self._xforward, b"IDENT") is not None
+
     async def take_message(self, transaction: T) -> None:
         """Read the content, answer it, and `reset`."""
         raise NotImplementedError
@@ -213,7 +217,7 @@ class RelaySession(SmtpSession, Generic[T]):
         frontend, sender = self._frontend, read_mailbox(argument[5:])
         self.setback = None
         try:
-            frontend.capacity.check_size(sender.declared_size)
+            frontend.capacity.check_size(sender.declared_size, is_queued=self.has_queue_id)
         except LimitReached as limit:
             self._end_transaction()
             return self.refusal(limit)

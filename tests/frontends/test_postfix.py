@@ -246,7 +246,12 @@ def test_failed_quarantine_only_delays(site):
 def test_message_over_our_limit_is_delayed_and_not_bounced(site):
     site.frontends.configure(limits={"message_size": "10K"})
     message = HAM + b"0123456789\r\n" * 20_000
-    site.expect_delay(message, lambda: site.frontends.configure(limits={"message_size": "1M"}))
+    if site.postfix.mode == "after-queue":  # Where a delay would end in a bounce.
+        assert as_sent(site.deliver(message).data) == message
+        site.sink.deliveries.clear()
+        site.frontends.configure(limits={"memory": "10K"})
+    enough = {"message_size": "1M", "memory": "1M"}
+    site.expect_delay(message, lambda: site.frontends.configure(limits=enough))
 
 
 def test_filter_that_turns_postfix_away_only_delays(site):
