@@ -54,6 +54,28 @@ def _page(layout: str, media_type: str = "text/html") -> Trick:
     )
 
 
+def _multipart(kind: str, *parts: bytes) -> bytes:
+    body = b"".join(b"--%b\n%b\n" % (kind.encode(), part) for part in parts)
+    header = f"Content-Type: multipart/{kind}; boundary={kind}\n\n"
+    return header.encode() + body + f"--{kind}--\n".encode()
+
+
+def _alternatives(count: int) -> Trick:
+    return lambda text, filler: _multipart(
+        "alternative", *[_plain(filler)] * count, _page("<p>TEXT")(text, filler)
+    )
+
+
+def _nested_alternatives(text: str, filler: str) -> bytes:
+    page = _page("<p>TEXT")
+    return _multipart(
+        "alternative",
+        _multipart("mixed", _plain(filler), page(filler, "")),
+        _multipart("related", page(text, ""), _plain(filler)),
+        _plain(filler),
+    )
+
+
 def _invitation(text: str, _filler: str) -> bytes:
     line = "DESCRIPTION:" + re.sub(r"([\\,;])", r"\\\1", text).replace("\n", "\\n")
     folded = "\r\n ".join(line[at : at + 70] for at in range(0, len(line), 70))
@@ -88,6 +110,16 @@ _WRAPPINGS: dict[str, Trick] = {
     "Filler in the background's colour": _page(
         '<body bgcolor=navy text=red><p style="color:#000080">FILLER</p>TEXT'
     ),
+    "HTML, with no trick": _page("<p>TEXT"),
+    "Filler hidden by an attribute": _page("<style>p[x]{display:none}</style><p x>FILLER</p>TEXT"),
+    "Filler hidden by its sibling, on any screen": _page(
+        "<style>@media (min-width:1px){hr+p{font-size:0}}</style><hr><p>FILLER</p>TEXT"
+    ),
+    "Filler hidden within 5,000 elements": _page(f"{'<div>' * 5000}<p hidden>FILLER</p>TEXT"),
+    "Filler in a comment": _page("<!-- FILLER --><p>TEXT"),
+    "Filler as a plain alternative": _alternatives(1),
+    "Filler as 40 plain alternatives": _alternatives(40),
+    "Filler in nested alternatives": _nested_alternatives,
     "HTML as application/octet-stream": _page("<p>TEXT", "application/octet-stream; name=a.htm"),
     "SVG": _page("<svg><text>TEXT</text></svg>", "image/svg+xml"),
     "An invitation": _invitation,

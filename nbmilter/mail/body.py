@@ -1,17 +1,20 @@
 """The text, markup, links and attachment names of a message's parts, within the scan budget."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from nbmilter.mail import delivery, formats
+from nbmilter.mail.alternatives import shown_parts
 from nbmilter.mail.decoding import decode_text, decode_transfer
-from nbmilter.mail.disguise import as_seen
+from nbmilter.mail.disguise import MARKUP, as_seen
 from nbmilter.mail.formats import Format
 from nbmilter.mail.header import message_header
-from nbmilter.mail.html import read_html
+from nbmilter.mail.html import Page, read_html
 from nbmilter.mail.links import find_addresses, find_addresses_in_markup, list_addresses
-from nbmilter.mail.mime import FlowedPart, Part, find_parts, forwarded
+from nbmilter.mail.mime import Part, find_parts, forwarded
 from nbmilter.mail.text import fair_share, first_and_last, normalise
+from nbmilter.mail.visibility import Budget
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 
@@ -25,6 +28,8 @@ MAX_PART_NAMES = 600
 
 _HUGE_MESSAGE = 30 * 10**6
 _THRIFT = 8
+_THRIFT_OF_EACH_TRY = (1, 4, 8)
+_LETTER = re.compile(r"[^\W_]")
 
 # For attached messages that must be decoded before their parts can be found.
 _MAX_DEPTH = 3
@@ -48,30 +53,24 @@ class _Source(NamedTuple):
     format: Format | None
 
 
+class _Reading(NamedTuple):
+    page: Page
+    addresses: list[str]
+
+
 def read_body(raw: bytes, parts: list[Part], disguises: Iterable[str] = ()) -> Body:
     """`disguises` are those found elsewhere in the message, to be named with the body's own."""
     thrift = thrift_for(raw)
     sources = _with_messages_opened(_sources(raw, parts), MAX_DECODED_BYTES // thrift)
-    readable = first_and_last([source for source in sources if source.format], MAX_READ_PARTS)
-    share = fair_share(
-        [part.end - part.start for _, part, _ in readable], MAX_DECODED_BYTES // thrift
-    )
-    pages = thrift * sum([source.format != "plain" for source in readable])
-    texts, hidden, markup, addresses = [], "", "", []
-    for source in readable:
-        text, html = _wording(source, share)
-        addresses += find_addresses(text)
-        if html:
-            addresses += find_addresses_in_markup(html, pages)
-            page = read_html(html, pages)
-            # If all seems hidden, it is likelier that a style was misjudged.
-            text += page.text if page.text.strip() else page.hidden_text
-            hidden += page.hidden_text
-            markup += page.markup
-        texts.append(text)
+    budget = Budget(thrift)
+    readings = _read_shown(sources, thrift, budget)
+    texts = [each.page.text for each in readings]
+    hidden = "".join([each.page.hidden_text for each in readings])
+    markup = "".join([each.page.markup for each in readings])
+    addresses = [address for each in readings for address in each.addresses]
 
     seen = as_seen(texts, MAX_TEXT)
-    names = sorted({*disguises, *seen.disguises})
+    names = sorted({*disguises, *seen.disguises, *[MARKUP] * budget.is_spent})
     if len(sources) > 1 or parts[0].name:
         for _, part, _ in first_and_last(sources, MAX_READ_PARTS):
             names.append(f"{part.media_type.decode()} {part.name}")
@@ -82,6 +81,37 @@ def read_body(raw: bytes, parts: list[Part], disguises: Iterable[str] = ()) -> B
         normalise(" ".join(names), MAX_PART_NAMES) if names else "",
         any(GTUBE in text for text in texts),
     )
+
+
+def _read_shown(sources: list[_Source], thrift: int, budget: Budget) -> list[_Reading]:
+    """Where the alternative that is shown has no words, the next best is read as well."""
+    parts = [source.part for source in sources]
+    kinds = [source.format for source in sources]
+    readings: dict[int, _Reading] = {}
+    for divisor in _THRIFT_OF_EACH_TRY:
+        shown = [at for at in shown_parts(parts, kinds) if at not in readings]
+        shown = first_and_last(shown, MAX_READ_PARTS // divisor)
+        sizes = [parts[at].end - parts[at].start for at in shown]
+        share = fair_share(sizes, MAX_DECODED_BYTES // thrift // divisor)
+        for at in shown:
+            readings[at] = _read(sources[at], share, thrift * divisor * len(shown), budget)
+        wordless = [at for at in shown if not _LETTER.search(readings[at].page.text)]
+        if not wordless:
+            break
+        for at in wordless:
+            kinds[at] = None
+    return [readings[at] for at in sorted(readings)]
+
+
+def _read(source: _Source, share: int, pages: int, budget: Budget) -> _Reading:
+    text, html = _wording(source, share)
+    addresses = find_addresses(text)
+    if not html:
+        return _Reading(Page(text, "", ""), addresses)
+    page = read_html(html, budget, pages)
+    # If all seems hidden, it is likelier that a style was misjudged.
+    text += page.text if page.text.strip() else page.hidden_text
+    return _Reading(page._replace(text=text), addresses + find_addresses_in_markup(html, pages))
 
 
 def thrift_for(raw: bytes) -> int:
@@ -117,7 +147,8 @@ def _with_messages_opened(sources: list[_Source], budget: int) -> list[_Source]:
             raw = _content(sources[at], share)
             header = message_header(raw, limit=_MAX_MESSAGE_HEADER)
             parts = find_parts(raw, header, _MAX_PARTS_A_LEVEL // len(messages))
-            container = forwarded(sources[at].part.media_type, header)
+            container = forwarded(sources[at].part, header)
+            parts = [part._replace(depth=container.depth + 1 + part.depth) for part in parts]
             sources[at : at + 1] = _sources(raw, [container, *parts])
     return sources
 
@@ -133,7 +164,7 @@ def _wording(source: _Source, share: int) -> tuple[str, str]:
         return "", text
     if source.format == "calendar":
         return formats.calendar_wording(text)
-    return formats.join_flowed(text) if isinstance(source.part, FlowedPart) else text, ""
+    return formats.join_flowed(text) if source.part.is_flowed else text, ""
 
 
 def _content(source: _Source, share: int) -> bytes:

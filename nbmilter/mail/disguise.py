@@ -13,8 +13,8 @@ from typing import NamedTuple
 from nbmilter.mail.blanks import beyond_ascii, without_fillers
 from nbmilter.mail.text import clip_lines, compose
 
-CAPITALS, LOOKALIKES, MARKS, FILLERS = (
-    f"disguised_{kind}" for kind in ("capitals", "letters", "marks", "fillers")
+CAPITALS, LOOKALIKES, MARKS, FILLERS, MARKUP = (
+    f"disguised_{kind}" for kind in ("capitals", "letters", "marks", "fillers", "markup")
 )
 
 # A text is searched through its outline, which has one of these for each character.

@@ -1,11 +1,12 @@
 """The parts of a message, found in one pass over its bytes, with no recursion and no copy.
 
-Any boundary declared so far ends a part, so nesting costs nothing and a missing closing boundary
-does no harm. Lines may end in CRLF or LF.
+The boundary of any container that is still open ends a part, so a missing closing boundary does no
+harm. Lines may end in CRLF or LF.
 """
 
 import functools
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
@@ -48,113 +49,137 @@ class Part(NamedTuple):
     encoding: bytes = b""
     name: str = ""
     """The name of an attachment, or the subject of a forwarded message."""
+    is_attachment: bool = False
+    """Its disposition says so."""
+    is_flowed: bool = False
+    """Text with format=flowed and delsp=yes, whose lines may break inside a word."""
+    parameters: Mapping[bytes, bytes] = {}
+    """Those of its Content-Type."""
+    content_id: bytes = b""
+    depth: int = 0
+    """How many containers it lies in."""
     start: int = 0
     end: int = 0
     """The content is raw[start:end]. A container has none of its own."""
 
 
-class FlowedPart(Part):
-    """Text with format=flowed and delsp=yes, whose lines may break inside a word."""
-
-    __slots__ = ()
-
-
-def find_parts(raw: bytes, header: Header, limit: int = MAX_PARTS) -> list[Part]:
+def find_parts(
+    raw: bytes, header: Header, limit: int = MAX_PARTS, *, opens_messages: bool = True
+) -> list[Part]:
     """Every part, containers included, in the order written. `header` is the message's own.
 
-    A forwarded message that is itself encoded is one part, with content.
+    A forwarded message is one part, with content, if it is encoded or `opens_messages` is false.
     """
     parts: list[Part] = []
     boundaries = _Boundaries(raw, limit)
     header_bytes_left = max(limit * _HEADER_BYTES, _MAX_FIELD)
-    default_type = b"text/plain"
+    default_type, depth = b"text/plain", 0
     while len(parts) < limit and header_bytes_left > 0:
         header_bytes_left -= len(header.block) if parts else 0
         start = header.body_start
-        content = _content_fields(
+        described = _described(
             header.get_exact(b"content-type")[:_MAX_FIELD],
             header.get_exact(b"content-disposition")[:_MAX_FIELD],
             header.get(b"content-transfer-encoding")[:_MAX_FIELD],
+            default_type,
         )
-        media_type, encoding = content.media_type or default_type, content.encoding
-        if media_type in MESSAGE_TYPES and encoding not in _ENCODINGS:
+        media_type = described.media_type
+        if opens_messages and media_type in MESSAGE_TYPES and described.encoding not in _ENCODINGS:
             header, default_type = message_header(raw, start, _MAX_PART_HEADER), b"text/plain"
-            parts.append(forwarded(media_type, header))
+            parts.append(forwarded(described._replace(depth=depth), header))
+            depth += 1
             continue
 
         is_multipart = media_type.startswith(b"multipart/")
         if is_multipart:
-            boundaries.declare(content.boundary, media_type)
-        end, next_start, default_type = boundaries.next_after(start)
-        if is_multipart and next_start is not None:
+            boundaries.open(described, depth)
+        end, following = boundaries.next_after(start)
+        if is_multipart and following and following.depth > depth:
             end = start  # No reader sees the preamble, unless no part follows it.
-        kind = FlowedPart if content.is_flowed else Part
-        parts.append(kind(media_type, content.charset, encoding, content.name, start, end))
-        if next_start is None:
+        content_id = header.get(b"content-id").strip() if depth else b""
+        parts.append(described._replace(content_id=content_id, depth=depth, start=start, end=end))
+        if following is None:
             return parts
-        header = Header(raw, next_start, _MAX_PART_HEADER)
+        header = Header(raw, following.start, _MAX_PART_HEADER)
+        default_type, depth = following.default_type, following.depth
     return [*parts, Part(b"text/plain", start=header.body_start, end=len(raw))]
 
 
-def forwarded(media_type: bytes, header: Header) -> Part:
-    """The container of the message that has this header."""
-    return Part(media_type, name=decode_header(header.get(b"subject")[:_MAX_NAME]))
-
-
-class _Content(NamedTuple):
-    media_type: bytes
-    boundary: bytes
-    charset: bytes
-    encoding: bytes
-    name: str
-    is_flowed: bool
+def forwarded(part: Part, header: Header) -> Part:
+    """The part as the container of the message that has this header."""
+    return part._replace(name=decode_header(header.get(b"subject")[:_MAX_NAME]), start=0, end=0)
 
 
 @functools.lru_cache(maxsize=256)
-def _content_fields(content_type: bytes, disposition: bytes, transfer_encoding: bytes) -> _Content:
+def _described(
+    content_type: bytes, disposition: bytes, transfer_encoding: bytes, default_type: bytes
+) -> Part:
     media_type, encoding = _MEDIA_TYPE.match(content_type), _TOKEN.match(transfer_encoding)
-    parameter = _parameters(content_type[media_type.end() if media_type else 0 :]).get
-    name = _parameters(disposition).get(b"filename") or parameter(b"name", b"")
-    return _Content(
-        b"/".join(media_type.groups()).lower() if media_type else b"",
-        parameter(b"boundary", b""),
-        parameter(b"charset", b""),
+    parameters = _parameters(content_type[media_type.end() if media_type else 0 :])
+    name = _parameters(disposition).get(b"filename") or parameters.get(b"name", b"")
+    flow = parameters.get(b"format", b"").lower(), parameters.get(b"delsp", b"").lower()
+    return Part(
+        b"/".join(media_type.groups()).lower() if media_type else default_type,
+        parameters.get(b"charset", b""),
         encoding[1].lower() if encoding else b"",
         decode_header(name)[-_MAX_NAME:],  # The end of a long name says how it is opened.
-        (parameter(b"format", b"").lower(), parameter(b"delsp", b"").lower())
-        == (b"flowed", b"yes"),
+        disposition.lstrip().lower().startswith(b"attachment"),
+        flow == (b"flowed", b"yes"),
+        parameters,
     )
+
+
+class _NextPart(NamedTuple):
+    start: int
+    depth: int
+    default_type: bytes
+
+
+class _Container(NamedTuple):
+    boundary: bytes
+    depth: int
+    is_digest: bool
 
 
 class _Boundaries:
     def __init__(self, raw: bytes, parts: int) -> None:
         self._raw = raw
-        self._default_types: dict[bytes, bytes] = {}
+        self._open: list[_Container] = []
+        self._places: dict[bytes, list[int]] = {}
+        """For each boundary, which of the open containers have it."""
         self._lines_left = parts * _BOUNDARY_LIKE_LINES
         self._bytes_left = parts * _SEARCHED_BYTES
         self._last_stretch = len(raw) - _SEARCHED_AT_THE_END * parts // MAX_PARTS
 
-    def declare(self, boundary: bytes, media_type: bytes) -> None:
-        if boundary:
-            # RFC 2046 5.1.5
-            default_type = MESSAGE_TYPES[0] if media_type == b"multipart/digest" else b"text/plain"
-            self._default_types[boundary.rstrip()[:_MAX_BOUNDARY]] = default_type
+    def open(self, part: Part, depth: int) -> None:
+        if boundary := part.parameters.get(b"boundary", b"").rstrip()[:_MAX_BOUNDARY]:
+            self._places.setdefault(boundary, []).append(len(self._open))
+            self._open.append(_Container(boundary, depth, part.media_type == b"multipart/digest"))
 
-    def next_after(self, start: int) -> tuple[int, int | None, bytes]:
-        """Where the content at `start` ends; where any next part begins, and its default type."""
-        raw, declared = self._raw, self._default_types
+    def next_after(self, start: int) -> tuple[int, _NextPart | None]:
+        """Where the content at `start` ends, and any part that follows it."""
+        raw = self._raw
         end = len(raw)
         position = max(0, start - 1)
-        while declared and (line_start := self._next_dashes(position)) >= 0:
+        while self._open and (line_start := self._next_dashes(position)) >= 0:
             position = raw.find(b"\n", line_start + 3)
             if position < 0:
                 position = len(raw)
             name = raw[line_start + 3 : min(position, line_start + 3 + _MAX_BOUNDARY)].rstrip()
-            if name in declared:
-                return max(start, min(end, line_start)), min(position + 1, len(raw)), declared[name]
-            if name.endswith(b"--") and name[:-2] in declared:
+            if places := self._places.get(name):
+                self._close_from(places[-1] + 1)
+                _, depth, is_digest = self._open[-1]
+                default_type = MESSAGE_TYPES[0] if is_digest else b"text/plain"  # RFC 2046 5.1.5
+                following = _NextPart(min(position + 1, len(raw)), depth + 1, default_type)
+                return max(start, min(end, line_start)), following
+            if name.endswith(b"--") and (places := self._places.get(name[:-2])):
+                self._close_from(places[-1])
                 end = min(end, line_start)
-        return max(start, end), None, b""
+        return max(start, end), None
+
+    def _close_from(self, place: int) -> None:
+        while len(self._open) > place:
+            self._places[self._open.pop().boundary].pop()
 
     def _next_dashes(self, position: int) -> int:
         """The LF before the next line that starts with two dashes, or -1."""

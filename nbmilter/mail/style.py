@@ -1,82 +1,104 @@
-"""What the declarations that apply to an element come to, once the last of each kind has won.
+"""What CSS declarations mean for whether text is seen. A value not understood hides nothing.
 
-A rule that applies only on some screens or in some states can show an element, but never hide it.
+A declaration sets one or two *aspects*, such as "removed" or "font size". An element's *style* is
+the value that won for each aspect, and its *look* is what its style makes of its parent's look.
 """
 
 import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from nbmilter.mail.css_values import (
-    CURRENT,
-    UNKNOWN,
-    USUAL_FONT_SIZE,
-    Colour,
-    Declaration,
-    read_declaration,
-)
+Colour = tuple[float, ...]
+"""Red, green, blue and opacity, from 0 to 1."""
+UNKNOWN: Colour = ()
+WHITE: Colour = (1, 1, 1, 1)
+TRANSPARENT: Colour = (0, 0, 0, 0)
+CURRENT: Colour = (0,)
+"""Stands for the colour of the element's text."""
+USUAL_FONT_SIZE = 16.0
+_SMALLEST_FONT = 3
 
-Block = tuple[tuple[str, ...], bool]
-"""Some declarations as written, and whether they surely apply."""
-
+_Tokens = Sequence[Any]
+_PIXELS = {
+    "px": 1,
+    "pt": 4 / 3,
+    "pc": 16,
+    "in": 96,
+    "cm": 38,
+    "mm": 3.8,
+    "rem": 16,
+    "vw": 8,
+    "vh": 8,
+}
+_SHARES = {"em": 1, "ex": 0.5, "ch": 0.5, "%": 0.01}
+_PLAIN_COLOUR = re.compile(r"(background-)?color: ?#([0-9a-f]{6})")
+_INHERITING = ("inherit", "unset")
+_LEAST_CONTRAST = 0.04
+_FAINTEST = 0.05
+_OFF_SCREEN = -999
+_MOST_BACKGROUNDS = 30
 _REVEALING = {"colour": UNKNOWN, "background": UNKNOWN, "font size": (USUAL_FONT_SIZE, 0)}
 _REVEALING_WHEN_SET = ("image", "outlined", "inline")
 _REMOVING = frozenset(
-    ["removed", "faint", "pulled away", "floating", "shrunk", "outdented", "cropped"]
+    {"removed", "faint", "pulled away", "far left", "far up", "clipped", "shrunk", "outdented"}
+    | {"no height", "no max-height", "no width", "no max-width"}
 )
 
+Style = dict[str, Any]
 
-class Style(NamedTuple):
-    """None leaves an aspect as the parent has it."""
 
-    is_removed: bool = False
-    is_invisible: bool | None = None
-    font_size: tuple[float, float] | None = None
-    colour: Colour | None = None
-    background: Colour | None = None
-    is_floating: bool = False
-    has_image: bool = False
+class Declaration(NamedTuple):
+    aspect: str
+    value: Any
+    """None leaves the aspect as the parent has it."""
+    is_important: bool = False
+
+
+class Look(NamedTuple):
+    is_invisible: bool = False
     is_outlined: bool = False
+    font_size: float = USUAL_FONT_SIZE
+    colour: Colour = UNKNOWN
+    background: Colour = WHITE
+
+    def hides_text(self) -> bool:
+        is_blended = not self.is_outlined and blends_in(self.colour, self.background)
+        return self.is_invisible or self.font_size < _SMALLEST_FONT or is_blended
+
+    def under(self, style: Style) -> "Look":
+        """The look of a child that has this style."""
+        if not style:
+            return self
+        is_invisible, is_outlined, font_size, colour, background = self
+        if style.get("invisible") is not None:
+            is_invisible = style["invisible"]
+        if size := style.get("font size"):
+            font_size = size[0] + size[1] * font_size
+        if style.get("colour") not in (None, CURRENT):
+            colour = style["colour"]
+        if style.get("floating"):
+            background = UNKNOWN  # It may lie over anything.
+        if (own := style.get("background")) is not None:
+            background = _painted(colour if own == CURRENT else own, background)
+        if style.get("image"):
+            background = UNKNOWN
+            # Text that is clear itself may show the picture.
+            is_outlined = is_outlined or bool(colour and not colour[3])
+        is_outlined = is_outlined or bool(style.get("outlined"))
+        return Look(is_invisible, is_outlined, font_size, colour, background)
 
 
-_NO_EFFECT = Style()
+def style_of(declarations: Iterable[Declaration]) -> Style:
+    """They are given in the order of the cascade, the weakest first."""
+    ranked = sorted(declarations, key=attrgetter("is_important"))
+    return {aspect: value for aspect, value, _ in ranked}
 
 
-@functools.lru_cache(maxsize=2048)
-def style_of(defaults: tuple[Declaration, ...], blocks: tuple[Block, ...]) -> Style | None:
-    """`blocks` are in the order of the cascade. None if they change nothing that matters."""
-    declarations = list(defaults)
-    for texts, is_sure in blocks:
-        for read in map(read_declaration, texts):
-            declarations += read if is_sure else filter(None, map(_revealing, read))
-    declarations.sort(key=attrgetter("is_important"))
-    aspects = {aspect: value for aspect, value, _ in declarations}
-    get = aspects.get
-    style = Style(
-        _removes(aspects),
-        get("invisible"),
-        get("font size"),
-        None if get("colour") == CURRENT else get("colour"),
-        get("background"),
-        bool(get("floating")),
-        bool(get("image")),
-        bool(get("outlined")),
-    )
-    return None if style == _NO_EFFECT else style
-
-
-def _revealing(declaration: Declaration) -> Declaration | None:
-    """What is left of a declaration that may or may not apply."""
-    aspect, value, is_important = declaration
-    if aspect in _REVEALING:
-        return Declaration(aspect, _REVEALING[aspect], is_important)
-    return declaration if bool(value) == (aspect in _REVEALING_WHEN_SET) else None
-
-
-def _removes(aspects: dict[str, Any]) -> bool:
-    if _REMOVING.isdisjoint(aspects):
-        return False
-    get = aspects.get
+def removes(style: Style) -> bool:
+    """Whether the element is out of sight with all that it holds."""
+    get = style.get
     if get("removed") or get("faint") or get("pulled away"):
         return True
     if (get("far left") or get("far up")) and (get("floating") or get("shifted")):
@@ -87,3 +109,204 @@ def _removes(aspects: dict[str, Any]) -> bool:
         return False
     is_flat = get("no height") or get("no max-height") or get("no width") or get("no max-width")
     return bool(get("shrunk") or get("outdented") or (is_flat and get("cropped")))
+
+
+def is_relative(aspect: str, value: Any) -> bool:
+    """Whether the value depends on the parent's."""
+    return value in (None, CURRENT) or (aspect == "font size" and bool(value[1]))
+
+
+def only_revealing(declarations: Iterable[Declaration]) -> list[Declaration]:
+    """What is left of declarations that may or may not apply: they can show text, not hide it."""
+    return [
+        Declaration(aspect, _REVEALING.get(aspect, value), is_important)
+        for aspect, value, is_important in declarations
+        if aspect in _REVEALING or bool(value) == (aspect in _REVEALING_WHEN_SET)
+    ]
+
+
+def could_hide(texts: Iterable[str]) -> dict[str, Declaration]:
+    """Those of a page's declarations that could hide text there, as written and as read."""
+    read = [(text, each) for text in texts for each in read_declaration(text) if each.value]
+    backgrounds = {WHITE} | {each.value for _, each in read if each.aspect == "background"}
+    # A background that is mixed with another, or is that of the text, may be of any colour.
+    is_any = len(backgrounds) > _MOST_BACKGROUNDS or any(
+        each == CURRENT or 0 < each[3] < 1 for each in backgrounds
+    )
+    suspects = {}
+    for text, declaration in read:
+        aspect, value, _ = declaration
+        if aspect == "colour" and value != CURRENT:
+            is_suspect = is_any or any(blends_in(value, each) for each in backgrounds if each[3])
+        elif aspect == "font size":
+            is_suspect = value[0] < _SMALLEST_FONT and value[1] < 1
+        else:
+            is_suspect = aspect == "invisible" or aspect in _REMOVING
+        if is_suspect:
+            suspects[text] = declaration
+    return suspects
+
+
+@functools.lru_cache(maxsize=8192)
+def read_declaration(text: str) -> tuple[Declaration, ...]:
+    if plain := _PLAIN_COLOUR.fullmatch(text):  # The commonest by far, and the most varied.
+        colour = (*[byte / 255 for byte in bytes.fromhex(plain[2])], 1)
+        return (Declaration("background" if plain[1] else "colour", colour),)
+
+    import tinycss2  # Plain text never needs it.
+
+    parsed = tinycss2.parse_one_declaration(text, skip_comments=True)
+    if parsed.type != "declaration" or parsed.lower_name not in PROPERTIES:
+        return ()
+    tokens = [token for token in parsed.value if token.type != "whitespace"]
+    is_inheriting = _keyword(tokens) in _INHERITING
+    return tuple(
+        Declaration(aspect, None if is_inheriting else read(tokens), parsed.important)
+        for aspect, read in PROPERTIES[parsed.lower_name].items()
+        if tokens
+    )
+
+
+def _keyword(tokens: _Tokens) -> str:
+    return tokens[0].lower_value if len(tokens) == 1 and tokens[0].type == "ident" else ""
+
+
+def _is(*keywords: str) -> Callable[[_Tokens], bool]:
+    return lambda tokens: _keyword(tokens) in keywords
+
+
+def _size(tokens: _Tokens) -> tuple[float, float] | None:
+    """So many pixels, and such a share of the parent's font size."""
+    if len(tokens) != 1 or tokens[0].type not in ("number", "dimension", "percentage"):
+        return None
+    token = tokens[0]
+    unit = "%" if token.type == "percentage" else getattr(token, "lower_unit", "")
+    if token.value and unit not in _PIXELS and unit not in _SHARES:
+        return None
+    return token.value * _PIXELS.get(unit, 0), token.value * _SHARES.get(unit, 0)
+
+
+def _pixels(tokens: _Tokens) -> float:
+    pixels, share = _size(tokens) or (USUAL_FONT_SIZE, 0)
+    return pixels + share * USUAL_FONT_SIZE
+
+
+def _font_size(tokens: _Tokens) -> tuple[float, float]:
+    size = _size(tokens)
+    return size if size and min(size) >= 0 else (USUAL_FONT_SIZE, 0)
+
+
+def _size_in_font(tokens: _Tokens) -> tuple[float, float]:
+    """The size comes before the line height and the family; a bare number there is a weight."""
+    for token in tokens[:-1]:
+        if token == "/":
+            break
+        if _size([token]):
+            return _font_size([token])
+    return USUAL_FONT_SIZE, 0
+
+
+def _colour(tokens: _Tokens) -> Colour:
+    from tinycss2.color4 import parse_color
+
+    try:
+        colour = parse_color(tokens[0]) if len(tokens) == 1 else None
+        if colour is None or isinstance(colour, str):
+            return CURRENT if colour else UNKNOWN
+        return (*colour.to("srgb").coordinates, colour.alpha)
+    except (NotImplementedError, ArithmeticError, ValueError):
+        return UNKNOWN
+
+
+def _colour_in_background(tokens: _Tokens) -> Colour:
+    return next(filter(None, [_colour([token]) for token in tokens]), TRANSPARENT)
+
+
+def _has_image(tokens: _Tokens) -> bool:
+    return any(token.type in ("url", "function") and not _colour([token]) for token in tokens)
+
+
+def _is_faint(tokens: _Tokens) -> bool:
+    if len(tokens) != 1 or tokens[0].type not in ("number", "percentage"):
+        return False
+    return bool(tokens[0].value <= _FAINTEST * (100 if tokens[0].type == "percentage" else 1))
+
+
+def _is_off_screen(tokens: _Tokens) -> bool:
+    return _pixels(tokens) <= _OFF_SCREEN and tokens[0].type != "percentage"
+
+
+def _is_flat(tokens: _Tokens) -> bool:
+    return 0 <= _pixels(tokens) <= 1 and (tokens[0].type != "percentage" or not tokens[0].value)
+
+
+def _shrinks_to_nothing(tokens: _Tokens) -> bool:
+    """`scale(0)` or `rect(0, 0, 0, 0)`."""
+    if len(tokens) != 1 or tokens[0].type != "function":
+        return False
+    name = tokens[0].lower_name
+    sizes = [
+        _pixels([each]) for each in tokens[0].arguments if each.type != "whitespace" and each != ","
+    ]
+    if name == "rect":
+        return len(sizes) == 4 and max(sizes) <= 1
+    return name in ("scale", "scalex", "scaley") and 0 in sizes
+
+
+def _is_drawn(tokens: _Tokens) -> bool:
+    return _keyword(tokens) != "none"
+
+
+PROPERTIES: dict[str, dict[str, Callable[[_Tokens], Any]]] = {
+    "display": {"removed": _is("none"), "inline": _is("inline", "table-cell")},
+    "visibility": {"invisible": _is("hidden", "collapse")},
+    "opacity": {"faint": _is_faint},
+    "transform": {"shrunk": _shrinks_to_nothing},
+    "text-indent": {"outdented": _is_off_screen},
+    "margin-left": {"pulled away": _is_off_screen},
+    "position": {"floating": _is("absolute", "fixed"), "shifted": _is("relative")},
+    "left": {"far left": _is_off_screen},
+    "top": {"far up": _is_off_screen},
+    "clip": {"clipped": _shrinks_to_nothing},
+    "overflow": {"cropped": _is("hidden", "clip")},
+    "height": {"no height": _is_flat},
+    "max-height": {"no max-height": _is_flat},
+    "width": {"no width": _is_flat},
+    "max-width": {"no max-width": _is_flat},
+    "font-size": {"font size": _font_size},
+    "font": {"font size": _size_in_font},
+    "color": {"colour": _colour},
+    "background-color": {"background": _colour},
+    "background-image": {"image": _has_image},
+    "background": {"background": _colour_in_background, "image": _has_image},
+    "text-shadow": {"outlined": _is_drawn},
+    "-webkit-text-stroke": {"outlined": _is_drawn},
+}
+"""For each property that matters, the aspects that it sets and how to read them."""
+
+
+def is_opaque(colour: Colour) -> bool:
+    return colour[3:] == (1,)
+
+
+def _painted(colour: Colour, behind: Colour) -> Colour:
+    if not colour or colour[3] == 1:
+        return colour
+    if not behind:
+        return UNKNOWN
+    opacity = colour[3]
+    return (*[opacity * colour[n] + (1 - opacity) * behind[n] for n in range(3)], 1)
+
+
+def blends_in(colour: Colour, background: Colour) -> bool:
+    if not colour or colour[3] <= _LEAST_CONTRAST:
+        return bool(colour)
+    if not background:
+        return False
+    red, green, blue, opacity = colour
+    least = _LEAST_CONTRAST / opacity
+    return (
+        abs(red - background[0]) <= least
+        and abs(green - background[1]) <= least
+        and abs(blue - background[2]) <= least
+    )

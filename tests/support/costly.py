@@ -68,6 +68,30 @@ _SHAPES = {
     "comments in a style sheet": lambda: _HTML + b"<style>%b</style>x" % (b"/**/''" * 75_000),
     "braces in a style sheet": lambda: _HTML + b"<p hidden><style>%b</style>x" % (b"}" * 450_000),
     "a tag of attributes": lambda: _HTML + b"<p hidden %b>x" % (b"a " * 220_000),
+    "distinct attributes": lambda: _HTML + b"<p %b>x" % _numbered(b"a#N ", 100_000),
+    "attributes of many bodies": lambda: _HTML + _numbered(b"<body a#N b#N c#N d#N>", 25_000),
+    "formatting that is opened again": lambda: (
+        _HTML + b"<p>" + _numbered(b"<b id=#N>", 1000) + b"<p>x" * 1000
+    ),
+    "formatting in a page that is parsed whole": lambda: (
+        _HTML + b"<p>" + _numbered(b"<b hidden id=#N>", 330) + b"<p>x" * 330
+    ),
+    "nesting in a page that is parsed whole": lambda: _HTML + b"<div hidden>x" * 3300,
+    "a long link that is opened again": lambda: (
+        _HTML + b"<p><a href=%b>" % (b"x" * 90_000) + b"<p>x" * 2000
+    ),
+    "text between a table's rows": lambda: _HTML + b"<table>" + (b"x" * 40 + b"<tr a=b>") * 20_000,
+    "selectors within selectors": lambda: (
+        _HTML + b"<style>:not(i b b b b b),:has(:has(:has(i))){opacity:0}</style>" + b"<b>x" * 200
+    ),
+    "selectors that count siblings": lambda: (
+        _HTML + b"<style>%b</style>" % _numbered(b"p:nth-child(#N){opacity:0}", 500) + b"<p>x" * 900
+    ),
+    "selectors that search a long attribute": lambda: (
+        _HTML
+        + b"<style>%b</style>" % _numbered(b"[x*=" + b"a" * 200 + b"#N i]{opacity:0}", 100)
+        + b"<p x=%b>x" % (b"a" * 900_000)
+    ),
     "short references": lambda: _HTML + b"&lt" * _MEGA,
     "distinct references": lambda: _HTML + _numbered(b"&abcdefghijklmnopqrstuvwx#N", 100_000),
     "short links": lambda: _HTML + _numbered(b"://#N ", 200_000),
