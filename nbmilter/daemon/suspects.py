@@ -6,7 +6,6 @@ may have mended the fault.
 
 import contextlib
 import json
-import re
 import threading
 from collections.abc import Callable
 from importlib.metadata import version
@@ -14,17 +13,17 @@ from pathlib import Path
 
 import xxhash
 
+from nbmilter.mail.header import header_end
 from nbmilter.store.files import give_to_owner, replacing
 
 FILE_NAME = "suspects.json"
 _MOST_REMEMBERED = 1000
-_header_end = re.compile(rb"\n\r?\n").search
 _STABLE_FIELDS = (b"\nFrom:", b"\nSubject:")
 
 
 def fingerprint(raw: bytes) -> int:
     """The same on every retry, though each has new trace fields. Never 0, and exact as a float."""
-    body_at = found.end() if (found := _header_end(raw)) else len(raw)
+    body_at = header_end(raw)
     digest = xxhash.xxh3_64(memoryview(raw)[body_at:])
     for name in _STABLE_FIELDS:
         if (start := raw.find(name, 0, body_at)) >= 0:

@@ -30,10 +30,6 @@ _LABEL_IN_MARKUP = re.compile(
 )
 _MARKUP_SEARCHED = 8192
 _NEEDS_A_CHARSET = bytes([code >= 128 or code == 0x1B for code in range(256)])
-# Those that mailers use. With all that chardet knows, short texts come out as EBCDIC or DOS.
-_LIKELY_NAMES = """utf-8 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 koi8-r
-    iso8859-2 gb18030 big5 cp932 euc-jp cp949 iso2022_jp_2 iso2022_jp_ext"""
-_LIKELY_CODECS = _LIKELY_NAMES.split()
 _SAMPLE_BYTES = 400
 _SAMPLE_LEAD = 30
 
@@ -56,7 +52,6 @@ _WIDER_CODECS = {
     "euc-kr": "cp949",
     "gbk": "gb18030",
     "iso-2022-jp": "iso2022_jp_ext",
-    "iso2022_jp_2": "iso2022_jp_ext",
     "replacement": None,
     "shift_jis": "cp932",
     "x-user-defined": None,
@@ -93,7 +88,9 @@ def decode_text(content: bytes, charset: bytes, *, is_markup: bool = False) -> s
         return marked
     codec = _codec(charset[:_MAX_LABEL])
     if not codec and (not content.isascii() or b"\x1b" in content):
-        codec = (is_markup and _codec_in_markup(content)) or _detected_codec(content)
+        codec = _codec_in_markup(content) if is_markup else None
+        if not codec:
+            return _decode_detected(content)
     return content.decode(codec or "ascii", "replace")
 
 
@@ -117,22 +114,17 @@ def _codec_in_markup(content: bytes) -> str | None:
     return "utf-8" if codec and codec.startswith("utf-16") else codec
 
 
-def _detected_codec(content: bytes) -> str:
-    first = content.translate(_NEEDS_A_CHARSET).find(1)
-    return _codec_of_sample(content[max(0, first - _SAMPLE_LEAD) : first + _SAMPLE_BYTES])
-
-
-@functools.lru_cache(maxsize=256)
-def _codec_of_sample(sample: bytes) -> str:
-    """Cached, since mail that lacks a label is mostly sent in bulk."""
+def _decode_detected(content: bytes) -> str:
     import chardet  # Slow to import, and most mail declares its charset.
 
+    first = content.translate(_NEEDS_A_CHARSET).find(1)
+    sample = content[max(0, first - _SAMPLE_LEAD) : first + _SAMPLE_BYTES]
+    era = chardet.EncodingEra.MODERN_WEB
     try:
-        detected = chardet.detect(sample, include_encodings=_LIKELY_CODECS, compat_names=False)
+        found = chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)
+        return content.decode(found["encoding"] or "utf-8", "replace")
     except RuntimeError:  # Python's iso2022_jp_2 codec fails so on some escapes.
-        return "utf-8"
-    name = detected["encoding"] or "utf-8"
-    return _WIDER_CODECS.get(name) or name
+        return content.decode("utf-8", "replace")
 
 
 @functools.lru_cache(maxsize=256)

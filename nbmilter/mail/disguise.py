@@ -10,7 +10,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from nbmilter.mail.blanks import beyond_ascii, without_fillers
+from nbmilter.mail.fillers import beyond_ascii, without_fillers
 from nbmilter.mail.text import clip_lines, compose
 
 CAPITALS, LOOKALIKES, MARKS, FILLERS, MARKUP = (

@@ -8,8 +8,9 @@ import base64
 import re
 from collections.abc import Iterable, Iterator
 
-from nbmilter.mail import bulk
+from nbmilter.mail import huge_header
 from nbmilter.mail.decoding import decode_header
+from nbmilter.mail.header import header_end
 from nbmilter.mail.text import normalise
 
 # RFC 5322 4.5: white space may come before the colon.
@@ -18,26 +19,11 @@ _VALUE = rb".*+(?:\n[ \t].*+)*+"
 _VERDICT_FIELD = re.compile(rb"(?im)^(x-spam(?:-[^\s:]*+)?)" + _COLON + _VALUE + rb"\n?")
 _VERDICT_NAME = re.compile(rb"\n(x-spam(?:-[^\s:]*+)?)" + _COLON)
 _SUBJECT_FIELD = re.compile(rb"(?im)^subject" + _COLON + rb"(" + _VALUE + rb")")
-_EMPTY_LINE = re.compile(rb"\n\r?\n")
 _MBOX_LINE = re.compile(rb"From (?![ \t]*:).*\n")
 _SUBJECT_START = 4000
 _MAX_LINE = 998
 # RFC 2047 2: a word has at most 75 characters, which holds 11 of any script.
 _CHARACTERS_PER_WORD = 11
-
-
-def header_end(raw: bytes) -> int:
-    """Where the empty line after the header starts; the message's length if there is none."""
-    if raw.startswith((b"\n", b"\r\n")):
-        return 0
-    if empty_line := _EMPTY_LINE.search(raw, 0, bulk.LARGE):
-        return empty_line.start() + 1
-    end = len(raw)
-    for needle in (b"\n\r\n", b"\n\n") if end > bulk.LARGE else ():
-        for start, _ in bulk.stretches_with(raw, needle, end):
-            end = start + 1
-            break
-    return end
 
 
 def split_mbox_line(raw: bytes) -> tuple[bytes, bytes]:
@@ -70,7 +56,7 @@ def replace_verdict(
 
 
 def _without_verdicts(header: bytes) -> bytes:
-    if len(header) <= bulk.LARGE:
+    if len(header) <= huge_header.LARGE:
         return _VERDICT_FIELD.sub(b"", header) if b"x-spam" in header.lower() else header
     kept: list[bytes | memoryview] = []
     view, done = memoryview(header), 0
@@ -84,12 +70,12 @@ def _without_verdicts(header: bytes) -> bytes:
 def _lines_starting(header: bytes, word: bytes) -> Iterator[tuple[int, int]]:
     """The first and last such line of each stretch of a large header. The top line may be one."""
     yield 0, 0
-    for first, last in bulk.stretches_with(header, b"\n" + word, len(header)):
+    for first, last in huge_header.stretches_with(header, b"\n" + word, len(header)):
         yield first + 1, last + 1
 
 
 def _subject_field(header: bytes) -> re.Match[bytes] | None:
-    if len(header) <= bulk.LARGE:
+    if len(header) <= huge_header.LARGE:
         return _SUBJECT_FIELD.search(header)
     for first, last in _lines_starting(header, b"subject"):
         field = _SUBJECT_FIELD.search(header, first, last) or _SUBJECT_FIELD.match(header, last)

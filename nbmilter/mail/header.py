@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from nbmilter.mail import bulk
+from nbmilter.mail import huge_header
 from nbmilter.mail.delivery import restore_lines
 
 MAX_HEADER_BYTES = 16 * 2**20
@@ -15,7 +15,8 @@ _MAIL_FIELDS = (b"from", b"received", b"subject", b"message-id", b"return-path")
 # Like Postfix, take the first line that is no header field as the start of the body.
 _NAME = rb"[!-9;-~]{1,200}+[ \t]{0,20}+:"
 _FIELD_START = re.compile(_NAME)
-_HEADER_END = re.compile(rb"\n(?![ \t]|%b)" % _NAME)
+_END_OF_FIELDS = re.compile(rb"\n(?![ \t]|%b)" % _NAME)
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
 _FIELD_END = re.compile(rb"\n(?![ \t])")
 _MBOX_LINE = re.compile(rb">?From (?![ \t]*:)[^\n]*\n")
 
@@ -28,7 +29,7 @@ class Header:
         self._written = restore_lines(raw[start:end])
         self.body_start = end + raw.startswith(b"\n", end) + 2 * raw.startswith(b"\r\n", end)
         # RFC 5322 4.5 allows a space before the colon, and Postfix removes it.
-        has_gaps = bulk.may_hold(self._written, b" :")
+        has_gaps = huge_header.may_hold(self._written, b" :")
         self.block = self._written.replace(b" :", b":") if has_gaps else self._written
         self._lowered = b"\n" + self.block.lower()
 
@@ -57,17 +58,34 @@ class Header:
         return value.replace(b"\n", b"")
 
 
+def header_end(raw: bytes) -> int:
+    """Where the empty line after the header starts; the message's length if there is none.
+
+    Mail readers look this far for a field. Postfix, and so `Header`, may end the header earlier.
+    """
+    if raw.startswith((b"\n", b"\r\n")):
+        return 0
+    if empty_line := _EMPTY_LINE.search(raw, 0, huge_header.LARGE):
+        return empty_line.start() + 1
+    end = len(raw)
+    for needle in (b"\n\r\n", b"\n\n") if end > huge_header.LARGE else ():
+        for start, _ in huge_header.stretches_with(raw, needle, end):
+            end = start + 1
+            break
+    return end
+
+
 def fields_pattern(names: Iterable[bytes]) -> re.Pattern[bytes]:
     """Finds many fields in one pass."""
     return re.compile(rb"\n(%b):(.*+(?:\n[ \t].*+)*+)" % b"|".join(names))
 
 
 def _end_of_fields(raw: bytes, start: int, stop: int) -> int:
-    found = _HEADER_END.search(raw, start, min(stop, start + 2 * bulk.LARGE))
-    if found and found.end() - start <= bulk.LARGE:
+    found = _END_OF_FIELDS.search(raw, start, min(stop, start + 2 * huge_header.LARGE))
+    if found and found.end() - start <= huge_header.LARGE:
         return found.end()
     stop = min(stop, len(raw))
-    return bulk.end_of_fields(raw, start, stop) if stop - start > bulk.LARGE else stop
+    return huge_header.end_of_fields(raw, start, stop) if stop - start > huge_header.LARGE else stop
 
 
 def _value_at(block: bytes, start: int) -> bytes:

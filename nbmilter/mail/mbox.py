@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from nbmilter.mail.header import header_end
+
 FIRST_POSTMARK = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*From (?![ \t]*:)[^\n]*\n")
 # Not every mbox writer quotes "From " in a body, so a separator must look like one (RFC 4155)
 # and have a header after it.
@@ -16,7 +18,6 @@ _NEXT_POSTMARK = re.compile(
 )
 _LONGEST_POSTMARK = 1024
 _QUOTED_FROM = re.compile(rb"\n>(>*From )")
-_HEADER_END = re.compile(rb"\n\r?\n")
 _CONTENT_LENGTH = re.compile(rb"\nContent-Length:[ \t]*(\d{1,8})[ \t]*\r?\n", re.IGNORECASE)
 
 
@@ -60,9 +61,9 @@ def _declared_end(pending: bytearray, postmark: int, blocks: Iterator[bytes]) ->
 
     Senders write this field too, so it counts only if a separator or the file's end is just there.
     """
-    header = _HEADER_END.search(pending, 0, postmark)
-    length = header and _CONTENT_LENGTH.search(pending, 0, header.end())
-    if not header or not length or (end := header.end() + int(length[1])) <= postmark:
+    body = pending.find(b"\n", header_end(bytes(pending[:postmark])), postmark) + 1
+    length = _CONTENT_LENGTH.search(pending, 0, body)
+    if not length or (end := body + int(length[1])) <= postmark:
         return None
     while len(pending) < end + _LONGEST_POSTMARK and (block := next(blocks, b"")):
         pending += block

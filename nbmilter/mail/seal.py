@@ -15,8 +15,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nbmilter.mail.editing import header_end
-from nbmilter.mail.header import message_header
+from nbmilter.mail.header import header_end, message_header
 from nbmilter.mail.identity import identity_of
 
 FIELD_NAME = "X-Spam-Seal"

@@ -4,7 +4,7 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbmilter.mail.blanks import without_fillers
+from nbmilter.mail.fillers import without_fillers
 from nbmilter.mail.text import clip, clip_lines, fair_share, normalise
 
 

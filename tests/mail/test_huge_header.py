@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from nbmilter.mail import bulk, editing
+from nbmilter.mail import editing, huge_header
 from nbmilter.mail.header import Header
 
 HEADER_END = re.compile(rb"\n(?![ \t]|[!-9;-~]{1,200}[ \t]{0,20}:)")
@@ -24,8 +24,8 @@ def shrink(request, monkeypatch):
     """Call it to make nearly every header count as large, and cross many windows."""
 
     def apply():
-        monkeypatch.setattr(bulk, "LARGE", 0)
-        monkeypatch.setattr(bulk, "_WINDOW", request.param * 8)
+        monkeypatch.setattr(huge_header, "LARGE", 0)
+        monkeypatch.setattr(huge_header, "_WINDOW", request.param * 8)
 
     return apply
 
@@ -35,7 +35,7 @@ def test_fields_end_where_the_pattern_says(shrink):
     for raw in messages(FIELDS * 20 + OTHER_LINES):
         for end in (len(raw), len(raw) // 2):
             found = HEADER_END.search(raw, 0, end)
-            assert bulk.end_of_fields(raw, 0, end) == (found.end() if found else end)
+            assert huge_header.end_of_fields(raw, 0, end) == (found.end() if found else end)
 
 
 def test_a_name_and_its_blanks_have_their_limits():
@@ -43,10 +43,12 @@ def test_a_name_and_its_blanks_have_their_limits():
         for blanks in (0, 1, 3, 7, 8, 12, 13, 19, 20, 21):
             raw = b"a:\n" + b"n" * letters + b" " * blanks + b":\n"
             is_field = letters <= 200 and blanks <= 20
-            assert bulk.end_of_fields(raw, 0, len(raw)) == (len(raw) if is_field else 3)
+            assert huge_header.end_of_fields(raw, 0, len(raw)) == (len(raw) if is_field else 3)
 
 
-@pytest.mark.parametrize("size", [bulk.LARGE - 1, bulk.LARGE + 1, 2 * bulk.LARGE - 2, 10**6])
+@pytest.mark.parametrize(
+    "size", [huge_header.LARGE - 1, huge_header.LARGE + 1, 2 * huge_header.LARGE - 2, 10**6]
+)
 def test_the_body_follows_a_large_header(size):
     raw = b"a:".ljust(size - 1) + b"\nLast: field\n\nbody"
     header = Header(raw, 0)
