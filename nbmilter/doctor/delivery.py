@@ -54,12 +54,23 @@ def check_delimiter(config: Config, postfix: Postfix, ours: list[Route]) -> Iter
 
 
 def check_dovecot(config: Config, ours: list[Route], file: Path | None) -> Iterator[Finding]:
-    if not is_delivering(ours) or not (file or find_program("doveconf")):
+    if not (file or find_program("doveconf")):
         return
     try:
         dovecot = read_dovecot(file)
     except UserError as error:
-        yield warning("dovecot-unreadable", str(error), "Run doctor as root, or mend that file.")
+        if is_delivering(ours):
+            yield warning(
+                "dovecot-unreadable", str(error), "Run doctor as root, or mend that file."
+            )
+        return
+    if dovecot.lets_anyone_teach:
+        yield warning(
+            "teaching-open",
+            "Any local user can teach under any name, through Dovecot's socket nbmilter-teach.",
+            "nbmilter setup dovecot",
+        )
+    if not is_delivering(ours):
         return
     if not file and not _serves(dovecot, config.lmtp.relay):
         return

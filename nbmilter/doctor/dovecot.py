@@ -19,6 +19,14 @@ class Dovecot:
     def base_dir(self) -> Path:
         return Path(self.value("base_dir"))
 
+    @property
+    def lets_anyone_teach(self) -> bool:
+        return any(
+            int(mode, 8) & 0o002
+            for key, mode in self.settings.items()
+            if re.fullmatch(r"service nbmilter-teach/unix_listener .*/mode", key)
+        )
+
     def value(self, name: str) -> str:
         """Also of a setting that 2.4 leaves out of the full listing."""
         return run("doveconf", "-c", self.file, "-h", name).strip()

@@ -281,6 +281,7 @@ def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry],
                 continue
             lesson, before = given[-1], labels.get(key)
             is_news = before != lesson.is_spam or _becomes_a_move(lesson, held.get(key))
+            is_news = is_news and not _yields_to_a_move(lesson, held.get(key))
             summary.unchanged += len(given) - is_news
             if is_news:
                 batch.append(lesson)
@@ -290,6 +291,12 @@ def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry],
     summary.spam = sum(bool(lesson.is_spam) for lesson in batch)
     summary.ham = len(batch) - summary.spam
     return batch, summary
+
+
+def _yields_to_a_move(lesson: Entry, held: Vote | None) -> bool:
+    """What a user said of a message outranks where a mailbox run finds it, or a copy of it."""
+    stands = held is not None and held.is_spam is not None and held.is_move and held.is_single
+    return stands and not lesson.is_move
 
 
 def _becomes_a_move(lesson: Entry, held: Vote | None) -> bool:

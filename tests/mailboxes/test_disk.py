@@ -178,6 +178,11 @@ def test_junk_is_a_move_only_if_it_is_known_to_have_been_elsewhere(server):
     assert (server.learn(), server.moves()) == ((1, 0), [True, True])
 
 
+def test_spam_that_a_user_reported_and_left_in_the_inbox_stays_spam(server):
+    server.run("learn", "--user", "cy@example.org", "--spam", server.file("cy", ""))
+    assert (server.learn(), server.counts()) == ((1, 1), (2, 1))
+
+
 def test_a_folder_that_changes_its_role_has_moved_nothing(server):
     server.file("cy", ".Caught", top=OUR_TAG)
     server.learn("--folder", "Caught=spam")

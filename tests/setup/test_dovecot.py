@@ -12,6 +12,7 @@ import types
 import pytest
 
 from nbmilter.doctor.dovecot import read_dovecot
+from nbmilter.doctor.examination import examine
 from nbmilter.frontends.spamd import SpamdFrontend
 from nbmilter.mail.folders import NAMES, Role, levels_of, role_of
 from nbmilter.mailboxes.doveadm import Doveadm
@@ -254,6 +255,16 @@ def test_no_other_local_user_can_reach_either_socket(site):
             check = ["/usr/bin/test", "-w", client.dovecot.folder / path]
             assert subprocess.run(check).returncode == 0
             assert subprocess.run(check, user="nobody", group="nogroup", extra_groups=[]).returncode
+
+
+def test_doctor_finds_a_socket_that_is_open_to_all(site):
+    with without_our_files(site) as dovecot:
+        serve_on_a_socket(site, dovecot)
+        assert "Any local user" not in set_up(site, dovecot)
+        ours = dovecot.config.with_name("conf.d") / "95-nbmilter.conf"
+        ours.write_text(ours.read_text().replace("0660", "0666"))
+        findings = examine(site.config, site.etc, dovecot.config).findings
+        assert "teaching-open" in [finding.code for finding in findings]
 
 
 def test_moves_log_no_error_once_nbmilter_is_gone(site, monkeypatch, tmp_path):
