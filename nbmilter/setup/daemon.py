@@ -61,8 +61,9 @@ class Settings:
             # No mail may reach the daemon while it still has the old next hop.
             has_new_hop = any(key.endswith(".relay") for key in self.changes)
             return Step(edits, act=lambda: time.sleep(_RELOAD_SECONDS if has_new_hop else 0))
-        listens = {key: value for key, value in self.changes.items() if key.endswith(".listen")}
-        by_hand = f"set {yaml_text.describe(listens)} there, " if listens else ""
+        spelled = yaml_text.spellings(self._edited)  # A list keeps the addresses that it had.
+        listens = [f"`{key}:{spelled[key]}`" for key in self.changes if key.endswith(".listen")]
+        by_hand = f"set {', '.join(listens)} there, " if listens else ""
         raise UserError(
             f"nothing was changed: nbmilter does not answer at {silent[0]}, and systemd does not "
             f"run it with {self.path}. "

@@ -281,7 +281,8 @@ def test_a_rerun_closes_what_an_earlier_release_left_open(site, monkeypatch):
         (scripts := dovecot.config.with_name("nbmilter")).mkdir()
         (scripts / "learn-ham.sieve").write_text("keep;")
         site.edit_config("allow_learn: false", "allow_learn: true")
-        assert f"unix:{setup_dovecot.SOCKET}" in set_up(site, dovecot, status=1)
+        both = f"[127.0.0.1:{site.frontends.ports['spamd']}, unix:{setup_dovecot.SOCKET}]"
+        assert both in set_up(site, dovecot, status=1)
 
         site.boot()
         (site.folder / "units").mkdir()
