@@ -13,7 +13,7 @@ import uvloop
 
 from nbmilter.daemon.filtering import FilterService
 from nbmilter.daemon.link import Parent
-from nbmilter.frontends.capacity import Capacity
+from nbmilter.frontends.listener import Capacity
 from nbmilter.frontends.lmtp import LmtpFrontend
 from nbmilter.frontends.milter import MilterFrontend
 from nbmilter.frontends.proxy import ProxyFrontend

@@ -13,8 +13,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from nbmilter.frontends import actions, handoff
-from nbmilter.frontends.capacity import LimitReached
-from nbmilter.frontends.listener import Connection
+from nbmilter.frontends.listener import Connection, LimitReached
 from nbmilter.frontends.pipeline import Arrival, Outcome, Outcomes, Places, outcomes
 from nbmilter.frontends.relay import LmtpDelivery, Relay
 from nbmilter.frontends.relay_session import (

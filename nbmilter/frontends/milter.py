@@ -10,18 +10,18 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-from nbmilter.frontends import handoff
+from nbmilter.config.schema import Config
+from nbmilter.frontends import actions, handoff
 from nbmilter.frontends import milter_codec as codec
-from nbmilter.frontends.capacity import LimitReached
-from nbmilter.frontends.listener import Connection, Listener
-from nbmilter.frontends.milter_answer import Editor, packets_for
-from nbmilter.frontends.pipeline import Arrival, filter_message
+from nbmilter.frontends.listener import Connection, LimitReached, Listener
+from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced
 from nbmilter.frontends.received import Hop, received_field, was_queued_by
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
 from nbmilter.mail import editing
 from nbmilter.mail.seal import FIELD_NAME
-from nbmilter.policy import Envelope, is_left_alone
+from nbmilter.policy import Envelope, Verdict, is_left_alone, verdict_headers
 
 # Postfix says nothing to us while a slow sender uploads a message.
 _UPLOAD_SECONDS = 2 * 3600
@@ -222,14 +222,14 @@ class _Session(asyncio.Protocol):
             dict(message.recipients),
             partial(received_field, self._hop, envelope),
         )
-        self._start(self._filter(arrival, Editor(config, self._options, arrival, header, forged)))
+        self._start(self._filter(arrival, _Editor(config, self._options, arrival, header, forged)))
 
-    async def _filter(self, arrival: Arrival, editor: Editor) -> None:
+    async def _filter(self, arrival: Arrival, editor: "_Editor") -> None:
         holds = editor.config.milter.quarantine == "hold"
         outcome = await filter_message(
             self._service, "milter", arrival, editor.deliver, client_holds=holds
         )
-        self._answer(packets_for(outcome))
+        self._answer(_packets_for(outcome))
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
         """Most mail waits for nothing, and is spared a task. A first wait must be `sleep(0)`."""
@@ -293,3 +293,42 @@ class _Session(asyncio.Protocol):
             self._service.report_error("protocol", f"milter: {error}")
         else:
             self._service.report_error("internal", f"milter: {error!r}")
+
+
+class _Editor(NamedTuple):
+    """Delivers by telling Postfix how to change its copy."""
+
+    config: Config
+    options: codec.Options
+    arrival: Arrival
+    header: bytes
+    forged: list[bytes]
+    """The name of each verdict field that the message came with."""
+
+    async def deliver(self, verdict: Verdict) -> Outcome:
+        config, options, arrival, _, forged = self
+        if is_left_alone(config, arrival.envelope):
+            return Outcome("delivered", codec.CONTINUE)
+        edits = [codec.delete_fields(forged)] if forged else []
+        if tag := actions.subject_tag(config, verdict):
+            edits.append(self._subject_edit(tag))
+        seal = handoff.seal_for_lmtp(config, verdict, arrival.raw, arrival.envelope)
+        for name, value in reversed(verdict_headers(verdict) + seal):
+            edits.append(codec.prepend_field(name.encode(), f" {value}".encode(), options))
+        edits += map(codec.delete_recipient, sorted(silenced(config, arrival.envelope)))
+        if verdict.action == "quarantine":
+            edits.append(codec.hold(b"nbmilter: spam"))
+        return Outcome("delivered", b"".join([*edits, codec.CONTINUE]))
+
+    def _subject_edit(self, tag: str) -> bytes:
+        subject = editing.subject_value(self.header)
+        tagged = editing.tag_subject(subject or b"", tag, b"\n")
+        if subject is None:
+            return codec.prepend_field(b"Subject", tagged, self.options)
+        return codec.change_field(b"Subject", tagged, self.options) if tagged != subject else b""
+
+
+def _packets_for(outcome: Outcome) -> bytes:
+    if outcome.fate == "delivered":
+        return outcome.reply
+    return codec.DISCARD if outcome.fate == "withheld" else codec.smtp_reply(outcome.reply)

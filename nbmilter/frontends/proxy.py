@@ -11,8 +11,7 @@ import math
 from collections.abc import Mapping
 
 from nbmilter.frontends import actions, handoff
-from nbmilter.frontends.capacity import LimitReached
-from nbmilter.frontends.listener import Connection
+from nbmilter.frontends.listener import Connection, LimitReached
 from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced
 from nbmilter.frontends.received import is_from_before_the_queue, topmost_received
 from nbmilter.frontends.relay import Relay, queue_id_in

@@ -10,8 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import ClassVar, Generic, TypeVar
 
 from nbmilter.config.schema import LmtpSettings, ProxySettings
-from nbmilter.frontends.capacity import Capacity, LimitReached
-from nbmilter.frontends.listener import Connection, Listener
+from nbmilter.frontends.listener import Capacity, Connection, LimitReached, Listener
 from nbmilter.frontends.pipeline import silenced
 from nbmilter.frontends.received import was_sent_with_sasl
 from nbmilter.frontends.relay import Relay, Transaction

@@ -15,8 +15,7 @@ from typing import ClassVar
 from aiosmtpd.smtp import SMTP
 
 from nbmilter.frontends import actions, smtp_codec
-from nbmilter.frontends.capacity import LimitReached
-from nbmilter.frontends.listener import Connection, Listener
+from nbmilter.frontends.listener import Connection, LimitReached, Listener
 
 _MAX_UNSENT_REPLIES = 16
 _WHOLE_BUFFER = 2**30

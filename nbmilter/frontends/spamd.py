@@ -9,8 +9,7 @@ from collections.abc import Coroutine
 
 from nbmilter.frontends import actions
 from nbmilter.frontends import spamd_codec as codec
-from nbmilter.frontends.capacity import LimitReached
-from nbmilter.frontends.listener import Connection, Listener, is_within, last_words
+from nbmilter.frontends.listener import Connection, LimitReached, Listener, is_within, last_words
 from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message
 from nbmilter.mail import editing
 from nbmilter.mail.sources import NotMail

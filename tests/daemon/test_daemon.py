@@ -165,7 +165,7 @@ def test_explain_shows_a_verdict_as_it_was_at_delivery(daemon, sink):
         past = daemon.json("explain", identifier)
         assert (past["log_odds"], past["model"]) == (then["log_odds"], then["model"])
         assert past["evidence"][0]["feature"] == then["evidence"][0]["feature"]
-    assert "queue_id=4F1A2B3C" in daemon.log()
+    wait_until(lambda: "queue_id=4F1A2B3C" in daemon.log())
     daemon.run("forget", "-", stdin=message)
     assert (
         b"".join(path.read_bytes() for path in daemon.state_dir.glob("lookback*")).count(

@@ -87,6 +87,10 @@ def test_a_message_is_rejected_only_if_every_recipient_says_so(site):
 
 def test_quarantine_and_release(site):
     message, recipients = spam(), ["a@careful.example", "b@strict.example"]
+    if site.postfix.mode == "after-queue":  # There strict.example, with no quarantine, only tags.
+        assert site.deliver(spam(), *recipients)["X-Spam-Flag"] == "YES"
+        site.sink.deliveries.clear()
+        recipients[1] = "b@careful.example"
     assert site.send(message, *recipients, xclient="ADDR=192.0.2.9").startswith(b"250")
     site.postfix.wait_until_empty()
     [held] = site.daemon.json("quarantine", "list")
@@ -118,14 +122,18 @@ def test_lists_and_the_subject_tag(site):
 
 def test_a_dry_run_delivers_logs_and_counts(site):
     site.daemon.configure(policy={"dry_run": True})
+    is_queued = site.postfix.mode == "after-queue"
+    action, to = (
+        ("quarantine", "a@careful.example") if is_queued else ("reject", "a@strict.example")
+    )
 
     def counted():
-        return site.daemon.metric("nbmilter_dry_run_total", action="reject")
+        return site.daemon.metric("nbmilter_dry_run_total", action=action)
 
     before = counted()
-    assert "dry_run=reject" in site.deliver(spam(), "a@strict.example")["X-Spam-Status"]
+    assert f"dry_run={action}" in site.deliver(spam(), to)["X-Spam-Status"]
     wait_until(lambda: counted() == before + 1, "the count")
-    assert "dry_run=reject" in site.daemon.log()
+    wait_until(lambda: f"dry_run={action}" in site.daemon.log(), "the log line")
 
 
 def test_only_the_milter_can_skip_authenticated_senders(site):

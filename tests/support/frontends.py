@@ -10,7 +10,7 @@ import yaml
 
 from nbmilter import policy
 from nbmilter.config.loader import parse_config
-from nbmilter.frontends.capacity import Capacity
+from nbmilter.frontends.listener import Capacity
 from nbmilter.frontends.lmtp import LmtpFrontend
 from nbmilter.frontends.milter import MilterFrontend
 from nbmilter.frontends.proxy import ProxyFrontend
