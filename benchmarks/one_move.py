@@ -13,7 +13,6 @@ import subprocess
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 import click
 import numpy as np
@@ -28,12 +27,14 @@ from nbmilter.config.schema import Config
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.teaching import Submission, learn
 from nbmilter.learning.undo import undo_user
+from nbmilter.mail.document import Document, Sender
 from nbmilter.mail.header import message_header
-from nbmilter.mail.origin import read_origin
+from nbmilter.mail.sender import read_sender
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scanner, ServedModel
-from nbmilter.scoring.memory import MOVES, USER_VOTES, taught_array, vote_key
-from nbmilter.senders.moves import Move, move_key, move_numbers
+from nbmilter.scoring import orders, taste
+from nbmilter.scoring.memory import Memory
+from nbmilter.store.filings import Filing, pile_of
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.snapshot import SNAPSHOT_NAME, Snapshot, load_snapshot, publish_snapshot
 from tests.support.daemon import Daemon, wait_until
@@ -65,21 +66,21 @@ class _Trial:
 
 
 def _trial(corpus: Corpus, to_junk: bool, taught_as_spam: bool | None) -> _Trial:
-    origins = {each: read_origin(message_header(each.path.read_bytes())) for each in corpus.entries}
+    senders = {each: read_sender(message_header(each.path.read_bytes())) for each in corpus.entries}
     earlier, later = corpus.entries[:_TAUGHT], corpus.entries[_TAUGHT:]
     by_author = defaultdict(list)
     for entry in later:
-        by_author[origins[entry].author].append(entry)
+        by_author[senders[entry].address].append(entry)
     newsletters = {
         author: [Entry(issues[0].path, to_junk), *issues[1:]]
         for author, issues in by_author.items()
         if len(issues) >= _FEWEST_ISSUES
-        if not any(e.is_spam or origins[e].answers or origins[e].list_address for e in issues)
+        if not any(e.is_spam or senders[e].answers or senders[e].list_address for e in issues)
     }
-    labels = (taught_as_spam if origins[e].author in newsletters else e.is_spam for e in earlier)
+    labels = (taught_as_spam if senders[e].address in newsletters else e.is_spam for e in earlier)
     pairs = zip(earlier, labels, strict=True)
     earlier = [Entry(entry.path, label) for entry, label in pairs if label is not None]
-    others = [each for each in later if origins[each].author not in newsletters]
+    others = [each for each in later if senders[each].address not in newsletters]
     return _Trial(earlier, list(newsletters.values()), others[:: len(others) // _OTHER_MAIL or 1])
 
 
@@ -157,18 +158,16 @@ def _seconds_until_live(daemons: list[Daemon], number: int) -> list[float]:
 
 
 def _with_many_moves(snapshot: Snapshot) -> Snapshot:
-    """Their numbers alone. Half are rescues without authentication, which take the most room."""
-    kinds = Move(True, "unknown"), Move(False, "unknown", b"many")
-
-    def moves() -> Iterator[tuple[str, int]]:
-        return ((f"u{u}@example.org", n) for u in range(_USERS) for n in range(_MOVES_EACH))
-
-    numbers = (move_numbers(move_key(user, str(n)), [kinds[n % 2].packed]) for user, n in moves())
-    arrays = {
-        MOVES: taught_array(number for each in numbers for number in each),
-        USER_VOTES: taught_array(vote_key(bytes([n]), user, n % 2 == 0) for user, n in moves()),
-    }
-    return dataclasses.replace(snapshot, arrays={**snapshot.arrays, **arrays})
+    """Their facts alone. None is authenticated, which takes the most room."""
+    memory, route = Memory(snapshot.arrays), ("192.0.0.0/16", "mailer.example")
+    for number, each in itertools.product(range(_USERS), range(_MOVES_EACH)):
+        user, sender = f"u{number}@example.org", Sender(f"a@{each}.example", route=route)
+        details = taste.conclusions([Filing(each % 2 == 0, 0.0, sender, Document())], [])
+        facts = [(pile_of(user, sender), detail) for detail in details]
+        memory.facts.note(
+            [*facts, orders.fact_of_vote(bytes([each]), user, True), orders.ANY_VOTE], +1
+        )
+    return dataclasses.replace(snapshot, arrays={**snapshot.arrays, **memory.arrays()})
 
 
 def _scan_seconds(snapshots: list[Snapshot], corpus: Corpus) -> list[float]:

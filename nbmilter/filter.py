@@ -35,7 +35,7 @@ class Result:
     verdict: Category
     action: Action
     evidence: list[Evidence]
-    """Strongest first."""
+    """Strongest first, and last the `rest`, with which they add up to `log_odds`."""
     score: float
     """Points, on SpamAssassin's scale."""
     rule: str | None
@@ -160,7 +160,7 @@ def result_of(scan: Scan, evidence: int) -> Result:
         log_odds=verdict.log_odds,
         verdict=verdict.category,
         action=verdict.action,
-        evidence=scan.evidence(evidence) if evidence else [],
+        evidence=scan.explanation(max(evidence, _EVIDENCE))[:evidence] if evidence else [],
         score=verdict.score,
         rule=verdict.rule,
         model=verdict.model,

@@ -16,13 +16,14 @@ from nbmilter.cli.common import config_option, json_option, local_time, print_js
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
-from nbmilter.learning.settled import find_move
+from nbmilter.learning.choices import latest_move
 from nbmilter.mail.links import hosts
 from nbmilter.mail.reader import load_tables
 from nbmilter.mail.sources import RawMessage, read_source
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, Verdict
-from nbmilter.scanner import Scan, Scanner
+from nbmilter.scanner import Scan, Scanner, adding_up
+from nbmilter.scoring.taste import MOVE
 from nbmilter.store.files import file_state
 from nbmilter.store.journal import Journal
 from nbmilter.store.lookback import Lookback
@@ -119,25 +120,27 @@ def _explain_file(source: str, user: str | None, config: Config) -> dict[str, An
         raise UserError(f"{source} holds {'several messages' if messages else 'no message'}")
     with _scanner(config) as scanner:
         scan = scanner.scan(unwrap_report(messages[0].raw), Envelope(user=user))
-        move = _deciding_move(scanner, scan, user) if user else None
+        move = _deciding_move(config, scan, user) if user else None
     assert scan.message is not None
     return _result(source, scan.verdict) | {
         "rule": scan.verdict.rule,
-        "from": scan.message.origin.author,
-        "authentication": scan.message.origin.proof,
+        "from": scan.message.sender.address,
+        "authentication": scan.message.sender.proof,
+        "route": scan.message.sender.route,
         "move": move,
         "subject": scan.message.document.subject,
         "text": scan.message.document.text,
         "links": hosts(scan.message.document.links),
-        "evidence": scan.evidence(_EVIDENCE_SHOWN),
+        "evidence": scan.explanation(_EVIDENCE_SHOWN),
     }
 
 
-def _deciding_move(scanner: Scanner, scan: Scan, user: str) -> dict[str, Any] | None:
-    if not (settled := scanner.deciding_move(scan, user)):
+def _deciding_move(config: Config, scan: Scan, user: str) -> dict[str, Any] | None:
+    shifts = scan.assessment.shifts if scan.assessment else []
+    if not (scan.message and any(each.field == MOVE for each in shifts)):
         return None
-    with Journal(scanner.config.state_dir) as journal:
-        move = find_move(journal, settled)
+    with Journal(config.state_dir) as journal:
+        move = latest_move(config, journal, user, scan.message.sender)
     return move._asdict() if move else None
 
 
@@ -150,7 +153,7 @@ def _look_back(identifier: str, config: Config) -> dict[str, Any]:
         kept = config.lookback.messages
         where = f"among the last {kept} verdicts" if kept else "on record, as lookback is off"
         raise UserError(f"{identifier} is not a file, nor a queue id or Message-ID {where}")
-    evidence = [Evidence(*each) for each in found[0]["evidence"]]
+    evidence = adding_up([Evidence(*each) for each in found[0]["evidence"]], found[0]["log_odds"])
     return {"source": identifier, **found[0], "evidence": evidence, "matches": len(found)}
 
 
@@ -162,6 +165,7 @@ def _print_explanation(result: dict[str, Any]) -> None:
         "Note": result.get("matches", 1) > 1 and f"the latest of {result['matches']} matches",
         "From": result.get("from"),
         "Identity": _PROOFS.get(result.get("authentication", "")),
+        "Route": ", ".join(result.get("route", ())),
         "Subject": result.get("subject"),
         "Text": result.get("text", "")[:_TEXT_SHOWN].replace("\n", " "),
         "Links": " ".join(result.get("links", ())),

@@ -1,23 +1,85 @@
-"""`nbmilter senders list|forget`."""
+"""`nbmilter senders allow|block|list|forget`."""
 
 import click
 
 from nbmilter.cli.common import config_option, json_option, local_time, print_json, printable
+from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.learning.keeper import Keeper
-from nbmilter.learning.settled import forget_senders, settled_senders
+from nbmilter.filter import Filter
+from nbmilter.learning.choices import Choice, choices_of, choose, forget_senders
+from nbmilter.mail.addresses import addresses_in, plain_address
 from nbmilter.policy import user_key
 from nbmilter.store.journal import Author, Journal
 
 _SUBJECT_SHOWN = 50
 
-_user_option = click.option("--user", required=True, metavar="NAME", help="A login or an address.")
+
+def _user(_context: click.Context, _option: click.Parameter, name: str) -> str:
+    if not name.strip(" \t<>."):
+        raise click.BadParameter("the name is empty")
+    return name
+
+
+def _sender(typed: str) -> str:
+    """Also as it is pasted from a header: `Shop <news@shop.example>` or `<talk.example.org>`."""
+    pasted = addresses_in(typed.encode(errors="replace")) if "<" in typed else []
+    try:
+        return values.address_or_domain(pasted[0] if len(pasted) == 1 else typed.strip())
+    except ValueError as error:
+        reason = str(error).removesuffix("; list it under clients")
+        raise UserError(f"{reason}. A SENDER is an address, a domain or a List-Id") from None
+
+
+_user_option = click.option(
+    "--user", required=True, metavar="NAME", callback=_user, help="A login or an address."
+)
+_senders_argument = click.argument("senders", nargs=-1, required=True, metavar="SENDER...")
 
 
 @click.group("senders")
 def senders_command() -> None:
-    """What a user's moves into and out of Junk have settled for that user."""
+    """What a user has chosen about senders, outright or by moves into and out of Junk."""
+
+
+@senders_command.command("allow")
+@_senders_argument
+@_user_option
+@json_option
+@config_option
+def allow_command(senders: tuple[str, ...], user: str, as_json: bool, config: Config) -> None:
+    """Never tag mail from these senders for this user, unless it is forged.
+
+    A SENDER is an address, a domain with its subdomains, or a List-Id.
+    """
+    _choose(config, user, senders, as_json, is_spam=False)
+
+
+@senders_command.command("block")
+@_senders_argument
+@_user_option
+@json_option
+@config_option
+def block_command(senders: tuple[str, ...], user: str, as_json: bool, config: Config) -> None:
+    """Always tag mail from these senders for this user.
+
+    A SENDER is an address, a domain with its subdomains, or a List-Id.
+    """
+    _choose(config, user, senders, as_json, is_spam=True)
+
+
+def _choose(
+    config: Config, user: str, typed: tuple[str, ...], as_json: bool, *, is_spam: bool
+) -> None:
+    senders, name = list(map(_sender, typed)), user_key(config, user)
+    with Filter(config) as site, site.keeper() as keeper:
+        changed = choose(keeper, user, senders, is_spam=is_spam)
+    done = "blocked" if is_spam else "allowed"
+    if as_json:
+        print_json({"user": name, done: senders, "changed": changed})
+    else:
+        state = "now" if changed else "already"
+        click.echo(printable(f"For {name}, mail from {', '.join(senders)} is {state} {done}."))
 
 
 @senders_command.command("list")
@@ -25,24 +87,28 @@ def senders_command() -> None:
 @json_option
 @config_option
 def list_command(user: str, as_json: bool, config: Config) -> None:
-    """List the senders, each with the latest move, the latest first."""
-    moves = []
+    """List the senders, each with the latest choice or move, the latest first."""
+    choices = []
     if _has_journal(config):
         with Journal(config.state_dir) as journal:
-            moves = settled_senders(config, journal, user)
+            choices = choices_of(config, journal, user)
     if as_json:
-        print_json([move._asdict() for move in moves])
-    elif not moves:
-        click.echo(f"{printable(user_key(config, user))} has settled no sender.")
+        print_json([each._asdict() for each in choices])
+    elif not choices:
+        click.echo(f"{printable(user_key(config, user))} has chosen or moved no sender.")
     else:
-        width = max(len(printable(move.sender)) for move in moves)
-        click.echo(f"{'MOVED':19}  {'TO':7}  {'SENDER':{width}}  SUBJECT")
-        for move in moves:
-            verdict = move.verdict + ("" if move.authenticated or move.verdict == "spam" else "*")
-            sender, subject = printable(move.sender), printable(move.subject[:_SUBJECT_SHOWN])
-            click.echo(f"{local_time(move.time)}  {verdict:7}  {sender:{width}}  {subject}")
-        if any(move.verdict == "ham" and not move.authenticated for move in moves):
-            click.echo("\n* Not authenticated, so only mail that resembles it gains.")
+        width = max(len("SENDER"), *(len(printable(each.sender)) for each in choices))
+        click.echo(f"{'WHEN':19}  {'AS':4}  {'BY':8}  {'SENDER':{width}}  SUBJECT")
+        for each in choices:
+            sender, subject = printable(each.sender), printable(each.subject[:_SUBJECT_SHOWN])
+            row = f"{each.verdict:4}  {_means(each):8}  {sender:{width}}  {subject}"
+            click.echo(f"{local_time(each.time)}  {row}".rstrip())
+
+
+def _means(choice: Choice) -> str:
+    if not choice.moves:
+        return "block" if choice.verdict == "spam" else "allow"
+    return "1 move" if choice.moves == 1 else f"{choice.moves} moves"
 
 
 @senders_command.command("forget")
@@ -54,7 +120,7 @@ def list_command(user: str, as_json: bool, config: Config) -> None:
 def forget_command(
     senders: tuple[str, ...], user: str, is_all: bool, as_json: bool, config: Config
 ) -> None:
-    """Withdraw a user's moves on these senders, and with them what the site learned.
+    """Withdraw a user's choices and moves on these senders, and what the site learned from them.
 
     A SENDER is an address, a domain with its subdomains, or a List-Id.
     """
@@ -62,15 +128,28 @@ def forget_command(
         raise click.UsageError("name the senders to forget, or give --all")
     name, withdrawn = user_key(config, user), 0
     if _has_journal(config):
-        with Journal(config.state_dir) as journal:
+        wanted = [spelling for each in senders for spelling in _spellings(each)]
+        with Filter(config) as site, site.keeper() as keeper:
             author = Author("cli", name, is_user=True)
-            withdrawn = forget_senders(Keeper(config, journal), user, senders or None, author)
+            withdrawn = forget_senders(keeper, user, wanted if senders else None, author)
     if senders and not withdrawn:
-        raise UserError(f"{name} has moved no mail from {', '.join(senders)}; see `senders list`")
+        raise UserError(
+            f"{name} has moved no mail from {', '.join(senders)}, and chosen nothing about it; "
+            "see `senders list`"
+        )
     if as_json:
         print_json({"user": name, "forgotten": withdrawn})
     else:
-        click.echo(f"Withdrew {withdrawn} {'move' if withdrawn == 1 else 'moves'} of {name}.")
+        what = "move or choice" if withdrawn == 1 else "moves or choices"
+        click.echo(f"Withdrew {withdrawn} {what} of {printable(name)}.")
+
+
+def _spellings(typed: str) -> list[str]:
+    """As `senders list` shows it, or as `allow` takes it."""
+    try:
+        return [typed.strip().lower(), plain_address(_sender(typed))]
+    except UserError:
+        return [typed.strip().lower()]
 
 
 def _has_journal(config: Config) -> bool:

@@ -6,6 +6,7 @@ YAML's own typing is not used: it reads `0660` as 432, `10025:25` as 601525 and 
 import difflib
 import ipaddress
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -232,6 +233,20 @@ def network(text: str) -> Network:
         raise ValueError(f"{text!r} is not a network; write 192.0.2.0/24, say") from None
 
 
+def in_ascii(name: str) -> str:
+    """An address or a domain, with the domain in its `xn--` spelling, which is the one compared."""
+    local, at, host = name.rpartition("@")
+    if host.isascii():
+        return name
+    # Python's own `idna` codec follows the rules of 2003, under which straße is strasse.
+    labels = unicodedata.normalize("NFKC", host).lower().split(".")
+    spelt = [
+        each if each.isascii() else f"xn--{each[:63].encode('punycode').decode()}"
+        for each in labels
+    ]
+    return local + at + ".".join(spelt)
+
+
 def address_or_domain(text: str) -> str:
     """Lower-cased `user@example.org`, or `example.org` for a whole domain."""
     pattern = text.lower().strip("<>").removeprefix("*@").removeprefix("@").rstrip(".")
@@ -242,7 +257,7 @@ def address_or_domain(text: str) -> str:
         raise ValueError(f"{text!r} is an IP address; list it under clients")
     if "." not in host and host != "localhost":
         raise ValueError(f"{text!r} would never match; write user@example.org or example.org")
-    return pattern
+    return in_ascii(pattern)
 
 
 def domain(text: str) -> str:

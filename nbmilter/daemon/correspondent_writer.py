@@ -4,7 +4,7 @@ from nbmilter.daemon.deferred_writer import DeferredWriter
 from nbmilter.daemon.link import Parent
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan
-from nbmilter.scanner.identification import outbound_facts
+from nbmilter.scoring.correspondence import outbound_facts
 from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
 

@@ -1,10 +1,10 @@
 """A worker's model, which follows the patches that the supervisor appends in shared memory."""
 
 import threading
-from typing import Any
 
-from nbmilter.classifiers.protocol import Assessment
+from nbmilter.mail.document import Message
 from nbmilter.scanner import ServedModel
+from nbmilter.scoring.score import Score
 from nbmilter.store.snapshot import SnapshotError, read_patches, read_whole
 
 
@@ -32,10 +32,6 @@ class LiveModel(ServedModel):
                 raise SnapshotError("no memory to finish a change to the model") from error
         return True
 
-    def assess(self, *arguments: Any, **options: Any) -> Assessment:
+    def assess(self, message: Message) -> Score:
         with self._turn:
-            return super().assess(*arguments, **options)
-
-    def assess_all(self, *arguments: Any, **options: Any) -> list[Assessment]:
-        with self._turn:
-            return super().assess_all(*arguments, **options)
+            return super().assess(message)

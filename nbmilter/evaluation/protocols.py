@@ -7,6 +7,7 @@ a model that has learned it, or that selected features from it.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,9 +18,8 @@ from nbmilter.classifiers.protocol import Evidence, Model
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.evaluation.measures import Labels, Scores, ranking_error
 from nbmilter.evaluation.samples import Progress, Sample, replay_order
+from nbmilter.evaluation.with_history import SenderHistory
 from nbmilter.learning import ahead
-from nbmilter.mail.document import Example
-from nbmilter.scoring.history import WithHistory
 
 _MISTAKES_PER_CLASS = 10
 _PIECES_OF_EVIDENCE = 8
@@ -55,6 +55,10 @@ class Run:
     _labels: list[bool] = field(default_factory=list)
     _scores: list[float] = field(default_factory=list)
 
+    @cached_property
+    def history(self) -> SenderHistory:
+        return SenderHistory(self.settings)
+
     @property
     def is_spam(self) -> Labels:
         return np.array(self._labels, dtype=bool)
@@ -64,7 +68,7 @@ class Run:
         return np.array(self._scores, dtype=np.float64)
 
     def test(self, model: Model, sample: Sample) -> None:
-        log_odds, evidence = model.assess(sample.document)
+        log_odds, evidence = self.history.assess(model, sample)
         self._labels.append(sample.is_spam)
         self._scores.append(log_odds)
         if (log_odds >= 0) == sample.is_spam:
@@ -80,11 +84,9 @@ def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Pr
     """Score each message, then learn it."""
     run = Run("online", settings)
     if learner := registry.empty_learner(settings):
-        model = _with_history(settings, learner, ())
         for done, sample in enumerate(_prepared(settings, samples), start=1):
-            run.test(model, sample)
-            if isinstance(model, WithHistory):
-                model.note(sample.document, sample.is_spam)
+            run.test(learner, sample)
+            run.history.note(sample)
             learner.learn(sample.document, sample.is_spam)
             run.trained = done
             progress("Scoring and learning", done, len(samples))
@@ -97,16 +99,6 @@ def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Pr
             "Use spam and ham from the same period, or eval holdout."
         )
     return run
-
-
-def _with_history(settings: ClassifierSettings, model: Model, taught: Sequence[Example]) -> Model:
-    """The comparison methods are measured as published, on content alone."""
-    if settings.classifier != "weighted":
-        return model
-    remembering = WithHistory(model)
-    for example in taught:
-        remembering.note(*example)
-    return remembering
 
 
 def _prepared(settings: ClassifierSettings, samples: Sequence[Sample]) -> Iterator[Sample]:
@@ -145,7 +137,9 @@ def holdout(
         )
     stage = f"Training on {len(taught):,}, then scoring"
     progress(stage, 0, len(tests))
-    model = _with_history(settings, ahead.train(settings, taught), taught)
+    model = ahead.train(settings, taught)
+    for sample in {each.identity: each for each in training}.values():
+        run.history.note(sample)
     for done, sample in enumerate(_prepared(settings, tests), start=1):
         run.test(model, sample)
         progress(stage, done, len(tests))

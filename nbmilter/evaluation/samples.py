@@ -13,7 +13,7 @@ from nbmilter import parallel
 from nbmilter.errors import UserError
 from nbmilter.learning import order
 from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.document import Document, Example, Message, Site
+from nbmilter.mail.document import Document, Example, Message, Sender, Site
 from nbmilter.mail.reader import arrival_time, read_messages
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.mail.tally import Taken
@@ -35,6 +35,7 @@ class Sample(NamedTuple):
     identity: bytes
     is_mail: bool
     """False for a text without a header, such as a table's row."""
+    sender: Sender
 
 
 def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
@@ -69,7 +70,13 @@ def _read_sample(taken: Taken, raw: bytes, message: Message) -> Sample:
     if arrived > time.time() + _DAY:
         arrived = 0.0
     return Sample(
-        taken.source, message.document, taken.is_spam, arrived, message.identity, message.is_mail
+        taken.source,
+        message.document,
+        taken.is_spam,
+        arrived,
+        message.identity,
+        message.is_mail,
+        message.sender,
     )
 
 

@@ -60,4 +60,4 @@ class SecondThoughts:
 
 
 def _sender(journal: Journal, vote: Vote) -> tuple[str, bool | None]:
-    return journal.text(vote).origin.author, vote.is_spam
+    return journal.text(vote).sender.address, vote.is_spam

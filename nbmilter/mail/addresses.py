@@ -2,11 +2,14 @@
 
 import re
 
+from nbmilter.config.values import in_ascii
 from nbmilter.mail.decoding import decode_header
+from nbmilter.mail.domains import is_mailbox_provider, organisation
 from nbmilter.mail.text import normalise
 
 MAX_NAME = 100
 
+_EXTENSION = re.compile(r"(?<=.)\+[^@]*")
 _DELIMITER = re.compile(r'\\.|["()]')
 _SYNTAX = re.compile(r"[\s;,=<>]")
 _ADDRESS = r"[^\s<>,;:@]{1,200}+@[^\s<>,;:@]{1,253}+"
@@ -36,15 +39,15 @@ def without_asides(value: str) -> str:
 
 
 def addresses_in(value: bytes) -> list[str]:
-    """In lower case. An address that stands in a display name is none of them."""
+    """In lower case, with domains in ASCII. An address in a display name is none of them."""
     if not value:
         return []
     text = value.decode(errors="replace").lower()
     if usual := _USUAL.fullmatch(text):
-        return [(usual[1] or usual[2]).rstrip(".")]
+        return [in_ascii((usual[1] or usual[2]).rstrip("."))]
     text = without_asides(text)
     found = (_BRACKETED.findall(each) or _BARE.findall(each) for each in text.split(","))
-    return [address.rstrip(".") for mailbox in found for address in mailbox]
+    return [in_ascii(address.rstrip(".")) for mailbox in found for address in mailbox]
 
 
 def display_name(value: bytes) -> str:
@@ -54,3 +57,13 @@ def display_name(value: bytes) -> str:
 
 def domain_of(address: str) -> str:
     return address.rpartition("@")[2]
+
+
+def plain_address(address: str) -> str:
+    return _EXTENSION.sub("", address) if "+" in address else address
+
+
+def party_of(address: str) -> str:
+    """Whose reputation it draws on: its organisation, or at a mailbox provider the address."""
+    domain = domain_of(address)
+    return plain_address(address) if is_mailbox_provider(domain) else organisation(domain)

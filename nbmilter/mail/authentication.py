@@ -1,14 +1,20 @@
 """What the site's own verifiers wrote in Authentication-Results (RFC 8601)."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
 from nbmilter.mail.addresses import domain_of, without_asides
-from nbmilter.mail.document import Proof
-from nbmilter.mail.domains import in_unicode, organisation
+from nbmilter.mail.domains import organisation
+
+Proof = Literal["unknown", "passed", "unproven", "failed"]
+"""Of the From address. `failed` is DMARC's word, and `unproven` any other check without a pass."""
 
 _MOST_SIGNERS = 4
+_TEMPORARY = ("temperror", "tempfail")
+_NO_POLICY = re.compile(
+    rb"(?i)dmarc\s*+=\s*+fail[^;]{0,300}\b(?:p|policy|policy\.dmarc)\s*+=\s*+none\b"
+)
 _ID_WITHIN = 500
 # In place of a pass that may be forged. It proves nothing, but the mail may well be genuine.
 _UNBELIEVED = "unbelieved"
@@ -24,16 +30,22 @@ class Authentication(NamedTuple):
     proof: Proof = "unknown"
     signers: tuple[str, ...] = ()
     """Other organisations that passed DKIM or SPF, such as a list's."""
+    is_failure_expected: bool = False
+    envelope_sender: str = ""
 
 
 class _Result(NamedTuple):
     method: str
     outcome: str
-    owner: str
+    identity: str
+
+    @property
+    def owner(self) -> str:
+        return _owner(self.identity)
 
 
 def authentication_of(
-    author: str, fields: Iterable[bytes], trusted: Container[str]
+    author: str, fields: Sequence[bytes], trusted: Container[str]
 ) -> Authentication:
     """`fields` are the values of Authentication-Results. Only the `trusted` ids are believed."""
     owner = _owner(author)
@@ -44,12 +56,18 @@ def authentication_of(
     proof: Proof = "unknown"
     if _has_passed(failing or results, owner):
         proof = "passed"
+    elif any(each.outcome in _TEMPORARY and each.owner in (owner, "") for each in results):
+        proof = "unknown"  # That check might have passed (RFC 7489, 6.6.2).
     elif failing:
         proof = "failed"
-    elif results and all(each.outcome not in ("temperror", _UNBELIEVED) for each in results):
+    elif results and all(each.outcome != _UNBELIEVED for each in results):
         proof = "unproven"
     signers = {each.owner for each in results if each.outcome == "pass"} - {owner, ""}
-    return Authentication(proof, tuple(sorted(signers)[:_MOST_SIGNERS]))
+    is_expected = proof == "failed" and _NO_POLICY.search(fields[by_field.index(failing or [])])
+    envelope_sender = next((each.identity for each in results if each.method == "spf"), "")
+    return Authentication(
+        proof, tuple(sorted(signers)[:_MOST_SIGNERS]), bool(is_expected), envelope_sender
+    )
 
 
 def is_believed(authserv_id: str, method: str, trusted: Container[str]) -> bool:
@@ -63,8 +81,9 @@ def _fails_dmarc(results: Iterable[_Result]) -> bool:
 
 def _has_passed(results: Iterable[_Result], owner: str) -> bool:
     return bool(owner) and any(
-        outcome == "pass" and (passed == owner or (method == "dmarc" and not passed))
-        for method, outcome, passed in results
+        each.owner == owner or (each.method == "dmarc" and not each.owner)
+        for each in results
+        if each.outcome == "pass"
     )
 
 
@@ -82,10 +101,12 @@ def _results(field: bytes, trusted: Container[str]) -> Iterator[_Result]:
             stated = dict(reversed(pairs))
             identity = next((stated[each] for each in names if each in stated), "")
             method, outcome = pairs[0]
+            if not identity and "smtp.helo" in stated:
+                outcome = "none"  # It is about the client's greeting, and not about any sender.
             if method in believed or outcome == "pass":
                 outcome = outcome if method in believed else _UNBELIEVED
-                yield _Result(method, outcome, _owner(identity))
+                yield _Result(method, outcome, identity)
 
 
 def _owner(identity: str) -> str:
-    return in_unicode(organisation(domain_of(identity)))
+    return organisation(domain_of(identity))

@@ -3,10 +3,10 @@
 import json
 import zlib
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
-Proof = Literal["unknown", "passed", "unproven", "failed"]
-"""Of the From address. `failed` is DMARC's word, and `unproven` any other check without a pass."""
+from nbmilter.mail.addresses import domain_of, party_of
+from nbmilter.mail.authentication import Proof
 
 
 class Document(NamedTuple):
@@ -36,33 +36,52 @@ class Document(NamedTuple):
         return cls(*(stored.get(name, "") for name in cls._fields))
 
 
-class Origin(NamedTuple):
-    """Who is writing. Addresses are in lower case. Lessons store it, so fields are only added."""
+class Sender(NamedTuple):
+    """Addresses are in lower case, with domains in ASCII. Lessons store it: only add fields."""
 
-    author: str = ""
-    """The From address."""
+    address: str = ""
+    """Of From."""
     name: str = ""
     proof: Proof = "unknown"
+    is_failure_expected: bool = False
+    """The domain's DMARC policy is `p=none`."""
+    route: tuple[str, ...] = ()
+    """Marks of the way it came. Two messages came the same way if they share one.
+
+    For an authenticated sender that is `direct`, or the forwarder. For any other, they are the last
+    outside hop and whoever else handled the message. It is empty if nothing shows the way.
+    """
+    is_forwarded: bool = False
+    """Anyone can claim that."""
     signers: tuple[str, ...] = ()
+    """Other organisations that passed DKIM or SPF, such as a list's."""
     reply_to: str = ""
     list_id: str = ""
     list_address: str = ""
     """Where members post. A newsletter has none."""
     is_bulk: bool = False
-    is_forwarded: bool = False
     is_automatic: bool = False
     """A bounce, a vacation reply or the like."""
-    recipients: tuple[str, ...] = ()
+    addressees: tuple[str, ...] = ()
     """The first few in To."""
     answers: tuple[str, ...] = ()
     """The Message-IDs that it refers to, the nearest first."""
 
     @property
     def domain(self) -> str:
-        return self.author.rpartition("@")[2]
+        return domain_of(self.address)
+
+    @property
+    def party(self) -> str:
+        return party_of(self.address)
+
+    @property
+    def group(self) -> str:
+        """The discussion list that it came through, or else its party."""
+        return self.list_id if self.list_address else self.party
 
 
-_NOBODY = Origin()
+_NOBODY = Sender()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +91,7 @@ class Message:
     """16 bytes, the same for the copy on the wire and the delivered one."""
     message_id: str
     is_gtube: bool
-    origin: Origin = _NOBODY
+    sender: Sender = _NOBODY
     is_mail: bool = True
     """Anything can be scored, but only mail is learned."""
 
@@ -85,6 +104,8 @@ class Site:
     subject_tag: str | None = None
     trusted: tuple[str, ...] = ()
     """The ids under which its verifiers write Authentication-Results."""
+    organisations: frozenset[str] = frozenset()
+    """Those of its own domains and hosts."""
 
 
 class Example(NamedTuple):

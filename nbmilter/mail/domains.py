@@ -4,6 +4,8 @@ import functools
 
 from publicsuffixlist import PublicSuffixList
 
+from nbmilter.config.values import in_ascii as in_ascii
+
 MAX_DOMAIN_LENGTH = 253
 
 # Anyone can have an address at these. The first have one name in many countries.
@@ -33,13 +35,24 @@ _PROVIDER_DOMAINS = frozenset(_PROVIDERS.split())
 def organisation(domain: str) -> str:
     """The part that its owner registered: `shop.co.uk` for `news.shop.co.uk`.
 
-    It is in lower case. A public suffix, or a name that is no domain, is its own organisation.
+    It is lower-case ASCII. A public suffix, or a name that is no domain, is its own organisation.
     """
-    domain = domain[-MAX_DOMAIN_LENGTH:].lower().rstrip(".")
+    domain = in_ascii(domain[-MAX_DOMAIN_LENGTH:].lower().rstrip("."))
     if domain.count(".") < 2:
         return domain
     registered = _suffixes().privatesuffix(in_unicode(domain))
     return ".".join(domain.split(".")[-registered.count(".") - 1 :]) if registered else domain
+
+
+@functools.lru_cache(maxsize=4)
+def organisations(domains: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(organisation, domains))
+
+
+def with_parents(domain: str) -> list[str]:
+    """`a.b.example`, `b.example` and `example`."""
+    labels = domain[-MAX_DOMAIN_LENGTH:].split(".")
+    return [".".join(labels[start:]) for start in range(len(labels))]
 
 
 @functools.lru_cache(maxsize=4096)

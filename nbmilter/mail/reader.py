@@ -12,14 +12,15 @@ from nbmilter.mail import delivery
 from nbmilter.mail.body import GTUBE, Body, read_body, thrift_for
 from nbmilter.mail.decoding import decode_header, decode_shown_header
 from nbmilter.mail.disguise import FILLERS, unmask
-from nbmilter.mail.document import Document, Message, Origin, Site
+from nbmilter.mail.document import Document, Message, Sender, Site
 from nbmilter.mail.domains import organisation
 from nbmilter.mail.fields import Fields, list_fields
 from nbmilter.mail.fillers import without_fillers
 from nbmilter.mail.header import MAX_VALUE_BYTES, Header, message_header
 from nbmilter.mail.identity import MAX_SUBJECT, identity_of
 from nbmilter.mail.mime import MAX_PARTS, Part, find_parts
-from nbmilter.mail.origin import read_origin
+from nbmilter.mail.route import Connection
+from nbmilter.mail.sender import read_sender
 from nbmilter.mail.text import normalise
 
 MAX_MESSAGE_ID = 250
@@ -37,19 +38,21 @@ class _Subjects(NamedTuple):
     disguises: list[str]
 
 
-def read_message(raw: bytes, site: Site) -> Message:
-    return read_messages([raw], site)[0]
+def read_message(raw: bytes, site: Site, connection: Connection | None = None) -> Message:
+    return read_messages([raw], site, connection)[0]
 
 
-def read_messages(raws: Sequence[bytes], site: Site) -> list[Message]:
+def read_messages(
+    raws: Sequence[bytes], site: Site, connection: Connection | None = None
+) -> list[Message]:
     """A seventh quicker than one at a time, as each step's code stays in the CPU's cache."""
     headers = list(map(message_header, raws))
     subjects = list(map(_subjects, headers, repeat(site)))
     fields = list(map(list_fields, headers, repeat(site)))
-    origins = list(map(read_origin, headers, repeat(site.trusted)))
+    senders = [read_sender(each, site.trusted, site.organisations, connection) for each in headers]
     parts = list(map(_parts, raws, headers))
     bodies = list(map(read_body, raws, parts, map(_DISGUISES, subjects)))
-    return list(map(_message, raws, headers, subjects, fields, origins, bodies))
+    return list(map(_message, raws, headers, subjects, fields, senders, bodies))
 
 
 def load_tables() -> None:
@@ -63,7 +66,7 @@ def _parts(raw: bytes, header: Header) -> list[Part]:
 
 
 def _message(
-    raw: bytes, header: Header, subjects: _Subjects, fields: Fields, origin: Origin, body: Body
+    raw: bytes, header: Header, subjects: _Subjects, fields: Fields, sender: Sender, body: Body
 ) -> Message:
     start = header.body_start
     return Message(
@@ -71,7 +74,7 @@ def _message(
         identity_of(raw, header, subjects.identifying),
         normalise(header.get(b"message-id").decode(errors="replace"), MAX_MESSAGE_ID),
         body.has_gtube or raw.find(_GTUBE, start, start + _SEARCHED_FOR_GTUBE) >= 0,
-        origin,
+        sender,
         header.is_of_mail(),
     )
 

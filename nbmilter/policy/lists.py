@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from nbmilter.config.lists import Networks, Patterns
 from nbmilter.config.schema import AccessList, Config, RecipientSettings, SenderList, Thresholds
+from nbmilter.mail.addresses import domain_of
+from nbmilter.mail.domains import in_ascii, organisation, organisations, with_parents
+from nbmilter.mail.route import original_sender
 from nbmilter.policy.envelope import Envelope, is_left_alone, is_outbound
 from nbmilter.policy.users import without_extension
 
 # Other sites' addresses do not follow our `recipient_delimiter`.
 _USUAL_DELIMITER = "+"
-_MAX_DOMAIN_LENGTH = 255
 
 
 class Author(NamedTuple):
@@ -59,7 +61,7 @@ def rules_by_recipient(
         return [(recipient, envelope.passed_as) for recipient in recipients]
     if policy.skip_authenticated and is_outbound(config, envelope):
         return [(recipient, "authenticated") for recipient in recipients]
-    authors, senders = _author_patterns(author.address), _patterns(envelope.sender)
+    authors, senders = _author_patterns(author.address), _patterns(_true_sender(config, envelope))
 
     def sender_rule(allow: AccessList | SenderList, block: AccessList | SenderList) -> str | None:
         allowed_authors = allow.from_ if author.is_authenticated else ()
@@ -80,16 +82,21 @@ def rules_by_recipient(
 
 def _patterns(address: str, delimiters: str | None = _USUAL_DELIMITER) -> tuple[str, str, str]:
     """What an entry for this address may look like, the most specific first."""
-    local, at, domain = address.lower().rstrip(".").rpartition("@")
+    local, at, domain = in_ascii(address.lower().rstrip(".")).rpartition("@")
     if not at:
         return "", "", ""
     return f"{local}@{domain}", f"{without_extension(local, delimiters)}@{domain}", domain
 
 
+def _true_sender(config: Config, envelope: Envelope) -> str:
+    own = organisations((*config.authentication.own_domains, *config.own_hosts))
+    theirs = [organisation(domain_of(each)) for each in envelope.recipients[:1]]
+    return original_sender(envelope.sender, own.union(theirs))
+
+
 def _author_patterns(address: str) -> list[str]:
     *addresses, domain = _patterns(address)
-    labels = domain[-_MAX_DOMAIN_LENGTH:].split(".")
-    return [*addresses, *(".".join(labels[start:]) for start in range(len(labels)))]
+    return [*addresses, *with_parents(domain)]
 
 
 def _entries_for(config: Config, recipient: str) -> list[RecipientSettings]:

@@ -4,6 +4,7 @@ import re
 
 from nbmilter.config.lists import Logins, Patterns
 from nbmilter.config.schema import Config
+from nbmilter.mail.domains import in_ascii
 
 
 def without_extension(local: str, delimiters: str | None) -> str:
@@ -24,6 +25,7 @@ def user_key(config: Config, name: str) -> str:
     """
     addresses = Logins(config.users.logins).addresses
     name = name.strip().strip("<>").lower().rstrip(".")
+    name = in_ascii(name) if "@" in name else name
     plain = _plain(config, name)
     if address := addresses.get(name) or addresses.get(plain):
         return _plain(config, address)

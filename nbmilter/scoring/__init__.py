@@ -1,1 +1,1 @@
-"""Content and all other evidence to one score."""
+"""Content and all other evidence to one score. Begin with `score.py`."""

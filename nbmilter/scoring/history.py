@@ -1,66 +1,86 @@
-"""How much spam and ham has come from a From address, and from its domain."""
+"""What the lessons show of each sender, by the route that their mail took.
 
-from collections import Counter
-from collections.abc import Callable
+A lesson is noted under each of its *ways*: its proof, together with one mark of its route. A
+message asks for the ways that it could share. A lesson from before the site had a verifier speaks
+for any proof but a failure, and one that shows no route speaks for any route.
+"""
 
-from nbmilter.classifiers.protocol import Arrays, Assessment, Evidence, Model
-from nbmilter.mail.document import Document, Origin
-from nbmilter.mail.domains import is_mailbox_provider, organisation
-from nbmilter.senders.numbers import NUMBER_BITS, digest
-from nbmilter.store.texts import origin_in
+from collections.abc import Iterable, Iterator
 
-_MOST_LOG_ODDS = (4.5, 1.5)
-"""Of the address, and of its domain."""
-_IMAGINED_LESSONS = 0.5
+from nbmilter.mail.addresses import plain_address
+from nbmilter.mail.document import Sender
+from nbmilter.scoring.case import Case, Finding, label, sign
+from nbmilter.scoring.facts import Fact, Facts
+from nbmilter.scoring.parameters import PARAMETERS
 
-
-def _names(origin: Origin) -> list[str]:
-    if not origin.author:
-        return []
-    if is_mailbox_provider(origin.domain):
-        return [origin.author]
-    return [origin.author, organisation(origin.domain)]
+_NAME = "sender"
+_NO_MARK, _ANY_MARK = "", "*"
 
 
-def _key(name: str, is_spam: bool) -> int:
-    return digest(f"{is_spam} {name}", NUMBER_BITS)
+def ways_of(sender: Sender) -> list[str]:
+    return [f"{sender.proof} {mark}" for mark in (*(sender.route or [_NO_MARK]), _ANY_MARK)]
 
 
-def history_numbers(origin: Origin, is_spam: bool) -> list[int]:
-    return [_key(name, is_spam) for name in _names(origin)]
+def ways_asked_by(sender: Sender) -> list[list[str]]:
+    """The closest first. The ways in one group may hold the same lesson, and no two groups do."""
+
+    def groups(proof: str, marks: tuple[str, ...]) -> list[list[str]]:
+        return [[f"{proof} {mark}" for mark in marks], [f"{proof} {_NO_MARK}"]]
+
+    anything_unchecked = [[f"unknown {_ANY_MARK}"]]
+    if sender.proof == "unknown":
+        return groups("unknown", sender.route) if sender.route else anything_unchecked
+    own = groups(sender.proof, sender.route)
+    if sender.proof == "passed":
+        return own + anything_unchecked
+    is_forged = sender.proof == "failed" and not sender.is_failure_expected
+    return own if is_forged else own + groups("unknown", sender.route)
 
 
-def history_of(origin: Origin, count: Callable[[int], int]) -> list[Evidence]:
-    found = []
-    for name, most in zip(_names(origin), _MOST_LOG_ODDS, strict=False):
-        ham, spam = count(_key(name, False)), count(_key(name, True))
+def names_of(sender: Sender) -> list[str]:
+    """The address, and then its organisation, unless strangers share that."""
+    names = dict.fromkeys([plain_address(sender.address), sender.party]) if sender.address else ()
+    return [f"{name} on {sender.list_id}" if sender.list_address else name for name in names]
+
+
+def facts_of(sender: Sender, is_spam: bool) -> Iterator[Fact]:
+    for name in names_of(sender):
+        yield f"from {name}", ""
+        yield from ((f"from {name}", f"{label(is_spam)} {way}") for way in ways_of(sender))
+
+
+def lessons_from(facts: Facts, name: str, sender: Sender) -> tuple[int, int]:
+    """The ham and the spam of this name that came the way that this sender's message did."""
+    if not facts.times(subject := f"from {name}"):
+        return 0, 0
+    groups = list(filter(None, ways_asked_by(sender)))
+    ham, spam = (
+        sum(max([facts.times(subject, f"{kind} {way}") for way in group]) for group in groups)
+        for kind in ("ham", "spam")
+    )
+    return ham, spam
+
+
+def ham_with_proof(facts: Facts, name: str, proof: str) -> int:
+    """By any route."""
+    return facts.times(f"from {name}", f"ham {proof} {_ANY_MARK}")
+
+
+def of_sender(case: Case) -> list[Finding]:
+    return signs_of(case.facts, case.sender)
+
+
+def signs_of(facts: Facts, sender: Sender) -> list[Finding]:
+    found, weights = [], (PARAMETERS.address_history, PARAMETERS.party_history)
+    for name, most in zip(names_of(sender), weights, strict=False):
+        ham, spam = lessons_from(facts, name, sender)
         if ham != spam:
-            log_odds = most * (spam - ham) / (spam + ham + _IMAGINED_LESSONS)
-            sentence = f"{name} is known from {ham} ham and {spam} spam"
-            found.append(Evidence("sender", sentence, log_odds))
+            weight = most * (spam - ham) / (spam + ham + PARAMETERS.imagined_lessons)
+            found.append(sign(_NAME, f"{name} is known from {ham} ham and {spam} spam", weight))
     return found
 
 
-def with_evidence(assessment: Assessment, pieces: list[Evidence]) -> Assessment:
-    def evidence(limit: int) -> list[Evidence]:
-        return sorted(pieces + assessment.evidence(limit), key=lambda e: -abs(e.weight))[:limit]
-
-    return Assessment(assessment.log_odds + sum(each.weight for each in pieces), evidence)
-
-
-class WithHistory:
-    """A classifier with the history of senders, for evaluations, which have no journal."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._counts: Counter[int] = Counter()
-
-    def note(self, document: Document, is_spam: bool) -> None:
-        self._counts.update(history_numbers(origin_in(document), is_spam))
-
-    def assess(self, document: Document) -> Assessment:
-        history = history_of(origin_in(document), self._counts.__getitem__)
-        return with_evidence(self._model.assess(document), history)
-
-    def arrays(self) -> Arrays:
-        return self._model.arrays()
+def log_odds_of(findings: Iterable[Finding]) -> float:
+    """What the history among these findings would add to the content on its own."""
+    total = sum(each.weight for each in findings if each.name == _NAME)
+    return max(-PARAMETERS.most_signs, min(PARAMETERS.most_signs, total))

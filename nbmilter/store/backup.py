@@ -16,7 +16,7 @@ from nbmilter.store.files import replacing
 from nbmilter.store.journal import Journal
 from nbmilter.store.records import Entry, Vote, entry_from_json, entry_to_json, vote_from_json
 
-FORMAT = 2
+FORMAT = 3
 _KIND = "nbmilter backup"
 _LONGEST_LINE = 2**22
 
@@ -95,6 +95,6 @@ def _read_header(line: bytes, path: Path) -> dict[str, Any]:
     if not line.startswith(json.dumps({"kind": _KIND}).encode()[:-1]):
         raise UserError(f"{path} is not a backup made by `nbmilter model export`")
     header: dict[str, Any] = json.loads(line)
-    if header.get("format") not in (1, FORMAT):
+    if header.get("format") not in range(1, FORMAT + 1):
         raise UserError(f"{path} was made by a newer nbmilter; upgrade this one to import it")
     return header

@@ -22,7 +22,7 @@ from nbmilter.store.correspondents import Correspondents, noted_from_json, noted
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.journal import Journal
 
-FORMAT = 2
+FORMAT = 3
 _EVENTS_PER_READ = 5
 _TIMEOUT_SECONDS = 10
 _SMALL_EVENT_BYTES = 1000

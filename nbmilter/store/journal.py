@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from nbmilter.mail.document import Document
 from nbmilter.store.database import Database, Migration
+from nbmilter.store.filings import replace_moves_table
 from nbmilter.store.format_1 import add_votes
 from nbmilter.store.records import (
     TEACHERS,
@@ -65,8 +66,8 @@ class Change(NamedTuple):
 
 class Journal(Database):
     FILE_NAME = "journal.sqlite3"
-    FORMAT = 2
-    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: add_votes}
+    FORMAT = 3
+    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: add_votes, 3: replace_moves_table}
     SYNCHRONOUS = "FULL"
     SCHEMA = """
         CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);

@@ -14,6 +14,8 @@ Teacher = Literal["admin", "user", "trap", "auto"]
 TEACHERS: tuple[Teacher, ...] = get_args(Teacher)
 PEOPLE: tuple[Teacher, ...] = ("admin", "user")
 NOT_ITSELF: tuple[Teacher, ...] = (*PEOPLE, "trap")
+CHOICE_PREFIX = b"choice of sender "
+"""With an address, a domain or a List-Id, it stands for a message's identity, which is shorter."""
 
 
 class Weighing(NamedTuple):
@@ -57,7 +59,12 @@ class Vote(NamedTuple):
     is_format_1: bool = False
     version: int = 0
     is_move: bool = False
-    """A user's own filing, which also settles the message's sender for that user."""
+    """A user's own filing, which also counts for the message's sender, for that user."""
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether it allows or blocks a sender, and is on no message."""
+        return self.identity.startswith(CHOICE_PREFIX)
 
     @property
     def key(self) -> tuple[bytes, Teacher, str]:

@@ -15,7 +15,7 @@ MOST_BACKERS = 3
 
 def lesson_from(votes: Iterable[Vote]) -> Entry | None:
     """It has no weights yet."""
-    standing = [vote for vote in votes if vote.is_spam is not None]
+    standing = [vote for vote in votes if vote.is_spam is not None and not vote.is_choice]
     if not standing:
         return None
     teacher = min((vote.teacher for vote in standing), key=TEACHERS.index)

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from nbmilter.store.moves import LATEST_FIRST, index_move
-from nbmilter.store.records import Teacher, Vote, voter_name
+from nbmilter.store import filings
+from nbmilter.store.filings import LATEST_FIRST
+from nbmilter.store.records import CHOICE_PREFIX, Teacher, Vote, voter_name
 
 _COLUMNS = ", ".join(Vote._fields)
 _INSERT = f"INSERT INTO votes ({_COLUMNS}) VALUES ({', '.join('?' * len(Vote._fields))})"
@@ -19,6 +20,7 @@ _BY_PEOPLE = "+superseded_by IS NULL AND +teacher IN ('admin', 'user')"
 _IS_OVERRULED = f"""EXISTS (
     SELECT 1 FROM votes AS theirs
     WHERE identity = votes.identity AND is_spam != votes.is_spam AND {_BY_PEOPLE})"""
+_IS_CHOICE = f"length(votes.identity) > {len(CHOICE_PREFIX)}"
 _AT_POSITIONS = "position IN (SELECT value FROM json_each(?))"
 
 
@@ -52,7 +54,8 @@ class Votes:
         tallies: Counter[tuple[int, bool | None]] = Counter()
         for vote in votes:
             position = self._sql.execute(_INSERT, vote).lastrowid or 0
-            index_move(self._sql, position, vote)
+            if vote.teacher == "user":
+                filings.index(self._sql, position)
             self._sql.execute(
                 f"UPDATE votes SET superseded_by = ? WHERE {_KEY}"
                 " AND +superseded_by IS NULL AND position < ?",
@@ -98,18 +101,20 @@ class Votes:
         query = f"SELECT identity, name, is_spam FROM votes WHERE {_STANDING} AND teacher = 'user'"
         return self._sql.execute(query)
 
-    def moves_of(self, names: Sequence[str]) -> list[Vote]:
-        """The standing moves of these users, the latest first."""
-        condition = f"{_STANDING} AND is_move AND name IN ({', '.join('?' * len(names))})"
-        return list(self.where(f"{condition} ORDER BY {LATEST_FIRST}", *names))
+    def moves_and_choices_of(self, names: Sequence[str]) -> list[Vote]:
+        """Those of these users that stand, the latest first."""
+        theirs = f"(is_move OR {_IS_CHOICE}) AND name IN ({', '.join('?' * len(names))})"
+        return list(self.where(f"{_STANDING} AND {theirs} ORDER BY {LATEST_FIRST}", *names))
 
-    def latest_move(self, key: int, move: int) -> Vote | None:
-        positions = "SELECT position FROM moves WHERE key = ? AND move = ?"
+    def moves_in(self, piles: Sequence[int]) -> list[Vote]:
+        """Those that stand, the latest first."""
+        slots = ", ".join("?" * len(piles))
+        positions = f"SELECT position FROM filings WHERE pile IN ({slots}) AND is_move"
         condition = f"position IN ({positions}) AND +superseded_by IS NULL ORDER BY {LATEST_FIRST}"
-        return next(self.where(condition, key, move), None)
+        return list(self.where(condition, *piles))
 
     def cast_before(self, time: float) -> list[Vote]:
-        return list(self.where(f"{_STANDING} AND taught < ?", time))
+        return list(self.where(f"{_STANDING} AND NOT {_IS_CHOICE} AND taught < ?", time))
 
     def count_automatic(self, is_spam: bool) -> int:
         query = f"SELECT count(*) FROM votes WHERE {_AUTOMATIC}"
@@ -158,6 +163,7 @@ class Votes:
             " sum(votes.is_spam IS NOT entries.is_spam), max(votes.taught)"
             " FROM votes LEFT JOIN entries"
             " ON entries.identity = votes.identity AND +entries.superseded_by IS NULL"
-            " WHERE votes.superseded_by IS NULL AND votes.is_spam IS NOT NULL GROUP BY 1, 2"
+            " WHERE votes.superseded_by IS NULL AND votes.is_spam IS NOT NULL"
+            f" AND NOT {_IS_CHOICE} GROUP BY 1, 2"
         )
         return list(map(TeacherRecord._make, rows))

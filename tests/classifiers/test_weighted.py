@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 from nbmilter.classifiers import weighted
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.classifiers.weighted_keys import hashed
+from nbmilter.config.schema import ClassifierSettings
 from nbmilter.evaluation.measures import ranking_error
+from nbmilter.evaluation.protocols import online
+from nbmilter.evaluation.samples import load_corpus
 from nbmilter.features.groups import GROUPS, MAX_PASSAGES, SLOT_BITS, Features
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.mail.document import Document, Site
 from nbmilter.mail.reader import arrival_time, read_message
-from nbmilter.scoring.history import WithHistory
 from nbmilter.store.starter import STARTER_PATH, load_starter
 from tests.support.documents import documents
 from tests.support.requirements import need_corpus
@@ -123,13 +125,9 @@ def corpus(name):
     ("name", "target"), [("spamassassin", 0.100), ("csdmc", 0.031), ("chinese", 0.062)]
 )
 def test_online_ranking_error_and_calibration(name, target):
-    model, mail = WeightedBayes.empty(DEFAULT_FEATURES), corpus(name)
-    served, scores = WithHistory(model), np.zeros(len(mail))
-    for number, (document, is_spam, _) in enumerate(mail):
-        scores[number] = served.assess(document).log_odds
-        served.note(document, is_spam)
-        model.learn(document, is_spam)
-    is_spam = np.array([is_spam for _, is_spam, _ in mail])
+    samples = load_corpus(need_corpus(name), Site(), lambda *_: None)
+    run = online(ClassifierSettings(), samples, lambda *_: None)
+    is_spam, scores = run.is_spam, run.log_odds
     assert ranking_error(is_spam, scores) <= target
     assert is_spam[1000:][scores[1000:] >= math.log(99)].mean() >= 0.99
 

@@ -15,7 +15,7 @@ def letter(author, dmarc=None, *, is_spammy=False, results=None, footer="", **fi
     header, body = make_message(number, is_spammy).decode().split("\r\n\r\n")
     made = dict(line.split(": ", 1) for line in header.split("\r\n"))
     domain = author.rpartition("@")[2].rstrip(">")
-    results = results or (dmarc and f"dmarc={dmarc} (p=none dis=none) header.from={domain}")
+    results = results or (dmarc and f"dmarc={dmarc} (p=reject dis=none) header.from={domain}")
     lines = {"Authentication-Results": f"{OUR_ID}; {results}"} if results else {}
     lines |= made | {"From": author, "Message-ID": f"<{number}@{domain}>"}
     for name, value in fields.items():
@@ -27,3 +27,8 @@ def letter(author, dmarc=None, *, is_spammy=False, results=None, footer="", **fi
 def through(name):
     """The fields that a discussion list adds."""
     return {"list_id": f"<{name}.lists.example>", "list_post": f"<mailto:{name}@lists.example>"}
+
+
+def from_host(address, name="unknown"):
+    """The field that our Postfix adds."""
+    return {"received": f"from mail ({name} [{address}])\r\n\tby {OUR_ID} (Postfix) with ESMTP"}

@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -11,10 +10,11 @@ from nbmilter.cli import nbmilter
 from nbmilter.config.schema import AuthenticationSettings, Thresholds
 from nbmilter.learning import teaching, undo
 from nbmilter.learning.teaching import Submission
-from nbmilter.scoring import memory
+from nbmilter.scoring import tally
 from nbmilter.scoring.memory import Memory
 from nbmilter.store.backup import write_backup
-from tests.support.letters import AUTHENTICATION, letter, through
+from nbmilter.store.snapshot import SNAPSHOT_NAME
+from tests.support.letters import AUTHENTICATION, from_host, letter, through
 from tests.support.site import ADMIN
 
 NEWS, DEALS = "news@garden.example", "deals@shop.example"
@@ -22,8 +22,12 @@ ANN, BOB = "ann@example.org", "bob@example.org"
 FOOTER = "You asked for these at https://shop.example/leave"
 
 
+def news(dmarc="pass", **fields):
+    return letter(NEWS, dmarc, list_unsubscribe="<https://garden.example/leave>", **fields)
+
+
 def deals(dmarc="pass", author=DEALS, **fields):
-    return letter(author, dmarc, is_spammy=True, footer=FOOTER, **fields)
+    return letter(author, dmarc, is_spammy=True, footer=FOOTER, precedence="bulk", **fields)
 
 
 def is_settled(office, raw, user=ANN):
@@ -32,8 +36,8 @@ def is_settled(office, raw, user=ANN):
 
 @pytest.mark.parametrize("dmarc", ["pass", None])
 def test_one_move_to_junk_tags_later_issues_for_that_user_alone(office, dmarc):
-    office.vote("Ann", letter(NEWS, dmarc), True)
-    issue = letter(NEWS, dmarc)
+    office.vote("Ann", news(dmarc), True)
+    issue = news(dmarc)
     assert [office.verdict(issue, each) for each in (ANN, "ann+x@example.org")] == ["spam"] * 2
     assert office.verdict(issue, BOB) == office.verdict(issue, ANN, BOB) == "ham"
     assert office.verdict(letter("orders@garden.example", dmarc), ANN) == "ham"
@@ -59,8 +63,8 @@ def test_the_site_learns_little_from_one_users_taste_until_another_agrees(office
 def test_it_needs_no_settings_and_never_withholds(make_office):
     thresholds = Thresholds(tag=0.9, reject=0.9)
     office = make_office(authentication=AuthenticationSettings(), thresholds=thresholds)
-    office.vote("ann", letter(NEWS), True)
-    assert office.receive(letter(NEWS), ANN).verdict.action == "tag"
+    office.vote("ann", news(None), True)
+    assert office.receive(news(None), ANN).verdict.action == "tag"
 
 
 @pytest.mark.parametrize(
@@ -87,16 +91,18 @@ def test_one_rescue_passes_later_issues_but_no_forgery_or_lookalike(office):
         assert not is_settled(office, imitation)
 
 
-def test_rescuing_a_lookalike_does_not_make_it_real(office):
+def test_rescuing_a_lookalike_makes_it_real_for_that_user_alone(office):
     office.vote(ANN, letter("billing@tirnber.example", "pass"), False)
-    assert office.verdict(letter("billing@tirnber.example", "pass"), ANN) == "unsure"
+    assert office.verdict(letter("billing@tirnber.example", "pass"), ANN) == "ham"
+    assert office.verdict(letter("billing@tirnber.example", "pass"), BOB) == "unsure"
 
 
-def test_without_authentication_a_rescue_is_bounded_and_needs_resemblance(office):
-    office.vote(ANN, deals(None), False)
-    assert office.findings(deals(None), ANN)["move"].weight == pytest.approx(-16)
-    assert not is_settled(office, letter(DEALS, is_spammy=True, footer="https://evil.example/pay"))
-    assert not is_settled(office, deals("fail"))
+def test_without_authentication_a_rescue_holds_for_its_route(office):
+    usual, other = (from_host(each) for each in ("198.51.100.7", "203.0.113.9"))
+    office.vote(ANN, deals(None, **usual), False)
+    assert office.verdict(deals(None, **usual), ANN) == "ham"
+    assert not is_settled(office, deals(None, **other))
+    assert not is_settled(office, deals("fail", **usual))
 
 
 def test_junking_spam_on_a_list_blocks_neither_the_list_nor_its_members(office):
@@ -124,38 +130,35 @@ def test_junking_a_forgery_leaves_the_real_sender_and_its_rescue_alone(office):
 def test_the_latest_move_wins_and_undo_takes_it_back(office):
     verdicts = []
     for is_spam in (True, False, True):
-        office.vote(ANN, letter(NEWS, "pass"), is_spam)
-        verdicts.append(office.verdict(letter(NEWS, "pass"), ANN))
+        office.vote(ANN, news("pass"), is_spam)
+        verdicts.append(office.verdict(news("pass"), ANN))
     undo.undo_batch(office.keeper, office.version, ADMIN)
-    assert [*verdicts, office.verdict(letter(NEWS, "pass"), ANN)] == ["spam", "ham", "spam", "ham"]
+    assert [*verdicts, office.verdict(news("pass"), ANN)] == ["spam", "ham", "spam", "ham"]
     undo.undo_user(office.keeper, "ann", ADMIN)
-    assert not is_settled(office, letter(NEWS, "pass"))
+    assert not is_settled(office, news("pass"))
 
 
 def test_a_mailbox_run_counts_only_what_was_moved(office):
     def found(raw, is_spam):
         vote = Submission(raw, is_spam, ANN, is_move=(b"x-spam-flag" in raw.lower()) != is_spam)
         teaching.learn(office.keeper, [vote], ADMIN, force=False)
-        return office.verdict(letter(NEWS, "pass"), ANN)
+        return office.verdict(news("pass"), ANN)
 
-    read = letter(NEWS, "pass")
-    assert found(letter(NEWS, "pass"), True) == "spam"
+    read = news("pass")
+    assert found(news("pass"), True) == "spam"
     assert found(read, False) == "spam"
-    assert found(letter(NEWS, "pass", x_spam_flag="YES"), False) == "ham"
-    assert found(letter(NEWS, "pass", x_spam_flag="YES"), True) == "ham"
-    assert found(letter(NEWS, "pass"), True) == "spam"
+    assert found(news("pass", x_spam_flag="YES"), False) == "ham"
+    assert found(news("pass", x_spam_flag="YES"), True) == "ham"
+    assert found(news("pass"), True) == "spam"
     office.vote(ANN, read, False)
-    assert office.verdict(letter(NEWS, "pass"), ANN) == "ham"
+    assert office.verdict(news("pass"), ANN) == "ham"
 
 
 def test_patches_a_rebuild_and_a_backup_give_the_same_senders(make_office, tmp_path, monkeypatch):
     def senders(snapshot):
-        arrays = Memory(snapshot.arrays).arrays()
-        return np.concatenate(
-            [arrays[name] for name in ("moves", "senders", "user_votes")]
-        ).tolist()
+        return Memory(snapshot.arrays).arrays()["facts"].tolist()
 
-    monkeypatch.setattr(memory, "_MOST_RECENT", 6)
+    monkeypatch.setattr(tally, "_MOST_RECENT", 150)
     office, other = make_office(), make_office("other")
     for number in range(8):
         office.vote(ANN, deals(None, f"n{number % 3}@shop.example"), number % 2 == 0)
@@ -163,24 +166,28 @@ def test_patches_a_rebuild_and_a_backup_give_the_same_senders(make_office, tmp_p
     patched = senders(office.keeper.published())
     write_backup(office.journal, tmp_path / "backup")
     undo.import_backup(other.keeper, tmp_path / "backup", ADMIN)
-    assert patched == senders(office.keeper.reweigh()) == senders(other.keeper.published())
+    (office.config.state_dir / SNAPSHOT_NAME).unlink()
+    assert patched == senders(office.keeper.update()) == senders(other.keeper.published())
 
 
 def test_the_commands_explain_list_and_forget(office, tmp_path):
     config, issue = tmp_path / "nbmilter.yaml", tmp_path / "issue.eml"
     settings = {"state_dir": str(office.config.state_dir), "model": {"min_messages": 10}}
     config.write_text(yaml.safe_dump(settings | {"authentication": AUTHENTICATION}))
-    issue.write_bytes(letter(NEWS, "pass"))
+    issue.write_bytes(news("pass"))
 
     def run(*arguments):
         return CliRunner().invoke(nbmilter, [*map(str, arguments), "-c", str(config)]).output
 
-    office.vote(ANN, letter(NEWS, "pass", subject="Bulbs in May"), True)
+    office.vote(ANN, news("pass", subject="Bulbs in May"), True)
     office.vote(ANN, deals(), False)
     assert run("scan", issue, "--user", "ann").startswith("spam")
     assert run("scan", issue).startswith("ham")
     explained = run("explain", issue, "--user", "ann")
-    assert f"{ANN} moved mail from {NEWS} to Junk" in explained and "Bulbs in May" in explained
+    assert (
+        f"{ANN} moved mail from the newsletter {NEWS} to Junk" in explained
+        and "Bulbs in May" in explained
+    )
     listed = json.loads(run("senders", "list", "--user", "ann", "--json"))
     assert [(each["sender"], each["verdict"]) for each in listed] == [
         (DEALS, "ham"),

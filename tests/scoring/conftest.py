@@ -6,7 +6,7 @@ from nbmilter.config.schema import AuthenticationSettings
 from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scanner, ServedModel
-from nbmilter.scanner.identification import outbound_facts
+from nbmilter.scoring.correspondence import outbound_facts
 from nbmilter.store.correspondents import Correspondents
 from tests.support.letters import OUR_ID, letter
 from tests.support.site import LocalSite, both_classes
@@ -34,10 +34,9 @@ class Office(LocalSite):
         return self.receive(raw, *recipients).verdict.category
 
     def findings(self, raw, *recipients):
-        """By name: what was added to the classifier's score."""
+        """By name: what was added to the content's score, besides the sender's history."""
         scan = self.receive(raw, *recipients)
-        names = ("forgery", "identity", "lookalike", "name", "reply-to", "reply", "contact", "move")
-        return {each.field: each for each in scan.evidence(5) if each.field in names}
+        return {each.field: each for each in scan.assessment.shifts if each.field != "sender"}
 
     def send(self, raw, *recipients, sender="user@example.org"):
         envelope = Envelope(sender, recipients, authenticated=True)

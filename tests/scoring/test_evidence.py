@@ -18,6 +18,7 @@ from tests.support.letters import letter, through
 
 SUPPLIER, VENDOR = "billing@timber.example", "sales@vendor.example"
 ASKED = "<quote-1@example.org>"
+EXPECTED = "dmarc=fail (p=none dis=none)"
 
 
 @pytest.fixture
@@ -36,33 +37,45 @@ def test_a_failure_of_a_sender_who_always_passes_is_tagged(office, author):
     scan = office.receive(letter(author, "fail"))
     (first,) = scan.evidence(1)
     assert scan.verdict.category == "spam" and scan.own_log_odds < 0
-    assert "timber.example always passes authentication" in first.feature
+    assert "timber.example usually passes authentication" in first.feature
     assert first.weight == pytest.approx(scan.verdict.log_odds - scan.own_log_odds)
 
 
 def test_without_dmarc_an_unsigned_message_speaks_against_its_address_alone(office):
-    assert office.verdict(letter(SUPPLIER, results="dkim=none")) == "spam"
+    assert office.verdict(letter(SUPPLIER, results="dkim=none")) == "unsure"
     assert office.verdict(letter("shop@timber.example", results="dkim=none")) == "ham"
 
 
-def test_a_failure_alone_is_no_proof(office):
-    office.teach_ham(letter(SUPPLIER, "fail"))
-    for author in (SUPPLIER, "someone@stranger.example"):
-        assert office.verdict(letter(author, "fail")) == "ham"
+@pytest.mark.parametrize(
+    ("results", "known", "unknown"),
+    [
+        ("dmarc=fail", "spam", "spam"),
+        ("dmarc=fail (p=quarantine sp=none dis=none)", "spam", "spam"),
+        ("dmarc=fail (p=NONE sp=REJECT)", "unsure", "ham"),
+        ("dmarc=fail policy.dmarc=none", "unsure", "ham"),
+        ("dkim=temperror; dmarc=fail", "ham", "ham"),
+        ("spf=tempfail smtp.mailfrom={}; dmarc=fail (p=reject)", "ham", "ham"),
+        ("dkim=temperror header.d=evil.example; dmarc=fail", "spam", "spam"),
+        ("spf=temperror smtp.helo=evil.example; dmarc=fail", "spam", "spam"),
+    ],
+)
+def test_only_a_lasting_failure_that_the_owner_enforces_is_proof(office, results, known, unknown):
+    letters = [letter(each, results=results.format(each)) for each in (SUPPLIER, VENDOR)]
+    assert list(map(office.verdict, letters)) == [known, unknown]
 
 
 def test_forgetting_the_lessons_forgets_the_habit(office):
     taught = [Submission(letter(VENDOR, "pass"), False) for _ in range(2)]
     office.learn(taught)
-    assert office.verdict(letter(VENDOR, "fail")) == "spam"
+    assert office.verdict(letter(VENDOR, results=EXPECTED)) == "unsure"
     office.forget(taught)
-    assert office.verdict(letter(VENDOR, "fail")) == "ham"
+    assert office.verdict(letter(VENDOR, results=EXPECTED)) == "ham"
 
 
 def test_at_a_provider_the_habit_belongs_to_the_address(office):
     office.teach_ham(*(letter("ann@gmail.com", "pass") for _ in range(3)))
-    assert office.verdict(letter("ann+x@gmail.com", "fail")) == "spam"
-    assert office.verdict(letter("bob@gmail.com", "fail")) == "ham"
+    assert office.verdict(letter("ann+x@gmail.com", results=EXPECTED)) == "unsure"
+    assert office.verdict(letter("bob@gmail.com", results=EXPECTED)) == "ham"
 
 
 @pytest.mark.parametrize("domain", ["example.org", "hr.example.org"])
@@ -90,12 +103,22 @@ def test_a_site_without_authentication_scores_as_its_classifier_does(make_office
         assert scan.verdict.log_odds == scan.own_log_odds
 
 
-@pytest.mark.parametrize("relay", [through("wood"), {"resent_from": "old@alumni.example"}])
+@pytest.mark.parametrize(
+    "relay",
+    [
+        through("wood"),
+        {"resent_from": "old@alumni.example"},
+        {"x_sieve_redirected_from": "old@alumni.example"},
+        {"arc_seal": "i=1; a=rsa-sha256; cv=none; d=alumni.example; s=arc"},
+        {"return_path": "<SRS0=k3=QA=timber.example=billing@alumni.example>"},
+        {"return_path": "<old+caf_=user=example.org@gmail.com>"},
+    ],
+)
 def test_a_list_or_forwarder_may_break_a_signature(office, relay):
     def relayed(author, signer):
         return letter(author, results=f"dmarc=fail; dkim=pass header.d={signer}", **relay)
 
-    assert office.findings(relayed("a@stranger.example", "lists.example")) == {}
+    assert office.verdict(relayed("a@stranger.example", "lists.example")) == "ham"
     assert office.verdict(relayed(SUPPLIER, "lists.example")) == "unsure"
     office.teach_ham(relayed("a@stranger.example", "lists.example"))
     for author in (SUPPLIER, "boss@example.org"):
@@ -194,7 +217,7 @@ def test_a_correspondent_counts_for_the_user_who_wrote(asked):
     scanner, envelope = asked.scanner(), Envelope(VENDOR, both)
     scan = scanner.scan(raw, envelope)
     moved = [scanner.for_recipient(scan, envelope, each).verdict.log_odds for each in both]
-    assert moved == [scan.own_log_odds - 3, scan.own_log_odds]
+    assert moved == pytest.approx([scan.own_log_odds - 2, scan.own_log_odds])
 
 
 @pytest.mark.parametrize(

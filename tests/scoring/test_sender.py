@@ -31,7 +31,7 @@ def message(*results, author="Dana <dana@news.shop.co.uk>"):
     ],
 )
 def test_a_pass_counts_only_for_the_authors_organisation(results, proof):
-    assert message(f"mx.example.org; {results}").origin.proof == proof
+    assert message(f"mx.example.org; {results}").sender.proof == proof
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_pass_counts_only_for_the_authors_organisation(results, proof):
     ],
 )
 def test_only_trusted_ids_are_believed(writer, is_believed):
-    assert (message(f"{writer}; dmarc=pass").origin.proof == "passed") == is_believed
+    assert (message(f"{writer}; dmarc=pass").sender.proof == "passed") == is_believed
 
 
 @pytest.mark.parametrize(
@@ -62,20 +62,20 @@ def test_only_trusted_ids_are_believed(writer, is_believed):
 )
 def test_an_id_can_be_trusted_for_one_method(results, proof):
     raw = f"Authentication-Results: mx.example.org; {results}\r\nFrom: a@shop.co.uk\r\n\r\n"
-    origin = read_message(raw.encode(), Site(trusted=("mx.example.org/dkim",))).origin
-    assert (origin.proof, origin.signers) == (proof, ())
+    sender = read_message(raw.encode(), Site(trusted=("mx.example.org/dkim",))).sender
+    assert (sender.proof, sender.signers) == (proof, ())
 
 
 def test_a_pass_in_another_field_does_not_cancel_a_failure_of_dmarc():
     results = "mx.example.org; dmarc=fail", "mx.example.org; dkim=pass header.d=shop.co.uk"
-    assert message(*results).origin.proof == "failed"
+    assert message(*results).sender.proof == "failed"
 
 
 @pytest.mark.parametrize(
     "author", ["a@shop.co.uk, b@x.example", "a@shop.co.uk\r\nFrom: b@x.example"]
 )
 def test_two_authors_are_never_authenticated(author):
-    assert message("mx.example.org; dmarc=pass", author=author).origin.proof == "unproven"
+    assert message("mx.example.org; dmarc=pass", author=author).sender.proof == "unproven"
 
 
 @pytest.mark.parametrize(
@@ -89,11 +89,11 @@ def test_two_authors_are_never_authenticated(author):
     ],
 )
 def test_the_author_is_the_address_and_not_the_name(written, name):
-    assert message(author=written).origin[:2] == ("dana@shop.example", name)
+    assert message(author=written).sender[:2] == ("dana@shop.example", name)
 
 
-def test_a_lesson_keeps_the_origin_and_an_old_one_still_has_its_author():
+def test_a_lesson_keeps_the_sender_and_an_old_one_still_has_its_author():
     read = message("mx.example.org; dmarc=pass; spf=pass smtp.mailfrom=esp.example")
     text = Text(pack_text(read))
-    assert (text.document, text.origin) == (read.document, read.origin)
-    assert Text(read.document.pack()).origin == read.origin._replace(proof="unknown", signers=())
+    assert (text.document, text.sender) == (read.document, read.sender)
+    assert Text(read.document.pack()).sender[:3] == (*read.sender[:2], "unknown")

@@ -43,10 +43,14 @@ def test_servers_share_correspondents_and_moves_with_the_documented_rights(make_
         ]
         for office, address in zip(offices, ("a@vendor.example", "b@vendor.example"), strict=True):
             office.send(letter("user@example.org"), address)
-            office.vote("ann", letter("news@garden.example", "pass"), office is offices[1])
+            office.vote(
+                "ann",
+                letter("news@garden.example", "pass", precedence="bulk"),
+                office is offices[1],
+            )
         converge()
         assert all(knows(each, f"{name}@vendor.example") for each in offices for name in "ab")
-        issue = letter("news@garden.example", "pass")
+        issue = letter("news@garden.example", "pass", precedence="bulk")
         assert [each.verdict(issue, "ann@example.org") for each in offices] == ["spam"] * 2
         assert "vendor" not in repr(client.xrange(settings.stream))
 

@@ -5,10 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 
 from nbmilter.mail.domains import in_unicode
+from nbmilter.scoring.parameters import PARAMETERS
 
-_SHORTEST_TWIN = 4
-_SHORTEST_MISSPELT = 6
-"""Among shorter names, most that differ by a letter are both real."""
 _LONGEST_NAME = 40
 _TWINS = ("rn m", "nn m", "vv w", "cl d", "1 l", "1 i", "i l", "0 o", "5 s", "q g")
 _SWAPS = [(a, b) for pair in map(str.split, _TWINS) for a, b in (pair, pair[::-1])]
@@ -20,7 +18,7 @@ def twins_of(registered: str, domain: str) -> list[str]:
     """Those that look the same at a glance. `registered` is the organisation of `domain`."""
     name, _, suffix = registered.partition(".")
     found = list(_leading_domains(domain.removesuffix(registered)))
-    if _SHORTEST_TWIN <= len(name) <= _LONGEST_NAME:
+    if PARAMETERS.shortest_twin <= len(name) <= _LONGEST_NAME:
         plain = _in_ascii(in_unicode(name))
         names = [plain]
         for seen, meant in _SWAPS:
@@ -39,7 +37,7 @@ def twins_of(registered: str, domain: str) -> list[str]:
 def misspellings_of(registered: str) -> list[str]:
     """With a letter added, dropped, doubled or moved, or another vowel."""
     name, _, suffix = registered.partition(".")
-    if not _SHORTEST_MISSPELT - 1 <= len(name) <= _LONGEST_NAME:
+    if not PARAMETERS.shortest_misspelt - 1 <= len(name) <= _LONGEST_NAME:
         return []
     domains = [f"{name}{letter}.{suffix}" for letter in _OVERLOOKED]
     for at, letter in enumerate(name):
@@ -47,9 +45,9 @@ def misspellings_of(registered: str) -> list[str]:
             continue  # Numbered domains come in families.
         before, rest, after = name[:at], registered[at:], registered[at + 1 :]
         domains += [before + other + rest for other in _OVERLOOKED + letter]
-        if len(name) > _SHORTEST_MISSPELT:
+        if len(name) > PARAMETERS.shortest_misspelt:
             domains.append(before + after)
-        if len(name) >= _SHORTEST_MISSPELT:
+        if len(name) >= PARAMETERS.shortest_misspelt:
             domains.append(before + after[:1] + letter + after[1:])
             if letter in _OVERLOOKED:
                 domains += [before + other + after for other in _OVERLOOKED if other != letter]

@@ -1,0 +1,175 @@
+"""Bytes and an envelope in, a verdict and its evidence out: reading, scoring and policy, joined.
+
+Every front end and `scan` use it.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import repeat
+
+from nbmilter import policy
+from nbmilter.classifiers.protocol import Assessment, Evidence
+from nbmilter.config.schema import Config
+from nbmilter.mail.document import Message, Site
+from nbmilter.mail.domains import organisations
+from nbmilter.mail.reader import read_message, read_messages
+from nbmilter.mail.route import Connection
+from nbmilter.policy import Envelope, Verdict
+from nbmilter.policy.lists import has_rules, thresholds_for
+from nbmilter.policy.verdict import CERTAIN_LOG_ODDS
+from nbmilter.scoring import history, orders
+from nbmilter.scoring.case import Case, Recipient
+from nbmilter.scoring.model import ServedModel as ServedModel
+from nbmilter.scoring.score import Score, score
+from nbmilter.store.correspondents import CorrespondentReader
+
+_RECIPIENTS_CACHED = 1000
+_MOST_VOUCHING = 20
+_ROUNDING = 1e-9
+
+
+def site_of(config: Config) -> Site:
+    settings = config.authentication
+    own = organisations((*settings.own_domains, *config.own_hosts))
+    return Site(config.own_hosts, config.policy.subject_tag, settings.trusted, own)
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    verdict: Verdict
+    size: int
+    message: Message | None = None
+    assessment: Score | None = None
+    """None if it was not scored."""
+    own_log_odds: float | None = None
+    """The site's own classifier's, with the sender's history. None while the starter serves."""
+
+    def evidence(self, limit: int) -> list[Evidence]:
+        return self.assessment.evidence(limit) if self.assessment else []
+
+    def explanation(self, limit: int) -> list[Evidence]:
+        """The same, with a last piece that makes them add up to the verdict's log-odds."""
+        return adding_up(self.evidence(limit - 1), self.verdict.log_odds)
+
+
+def adding_up(evidence: list[Evidence], log_odds: float) -> list[Evidence]:
+    rest = log_odds - sum(each.weight for each in evidence)
+    if abs(rest) < _ROUNDING:
+        return evidence
+    is_ruled = log_odds == CERTAIN_LOG_ODDS
+    reason = "a rule of the policy decided" if is_ruled else "all weaker evidence together"
+    return [*evidence, Evidence("rest", reason, rest)]
+
+
+class Scanner:
+    def __init__(self, config: Config, model: ServedModel) -> None:
+        self.config = config
+        self.model = model
+        self.site = site_of(config)
+        self._own = organisations(config.authentication.own_domains)
+        self._correspondents = CorrespondentReader(config.state_dir, config.authentication)
+        self._logins = functools.lru_cache(_RECIPIENTS_CACHED)(
+            functools.partial(policy.user_keys, config)
+        )
+
+    def scan(self, raw: bytes, envelope: Envelope) -> Scan:
+        message = read_message(raw, self.site, _connection(envelope))
+        content = None if self._is_exempt(envelope, message) else self.model.content(message)
+        return self._judge(len(raw), envelope, message, content)
+
+    def scan_all(self, raws: Sequence[bytes], user: str | None = None) -> list[Scan]:
+        """Stored mail, which has no envelope. Quicker than one at a time."""
+        messages, envelope = read_messages(raws, self.site), Envelope(user=user)
+        contents = self.model.contents(messages)
+        return list(map(self._judge, map(len, raws), repeat(envelope), messages, contents))
+
+    def for_recipient(self, scan: Scan, envelope: Envelope, recipient: str) -> Scan:
+        """The scan as it would have been for this recipient alone. Nothing is read again."""
+        if scan.message is None:
+            return scan
+        alone = dataclasses.replace(envelope, recipients=(recipient,), user=None)
+        if alone == envelope:
+            return scan
+        scored = None if self._is_exempt(alone, scan.message) else scan.assessment
+        return self._judge(scan.size, alone, scan.message, scored.content if scored else None)
+
+    def _is_exempt(self, envelope: Envelope, message: Message) -> bool:
+        if not has_rules(self.config, envelope):
+            return False
+        author, is_proven = message.sender.address, message.sender.proof == "passed"
+        return bool(
+            policy.exemption(
+                self.config, envelope, author=author, is_author_authenticated=is_proven
+            )
+        )
+
+    def _judge(
+        self, size: int, envelope: Envelope, message: Message, content: Assessment | None
+    ) -> Scan:
+        info = self.model.info
+        scored = self._score(envelope, message, content) if content else None
+        verdict = policy.decide(
+            self.config,
+            envelope,
+            scored.log_odds if scored else None,
+            info.name,
+            is_gtube=message.is_gtube,
+            on_starter=info.recipe.on_starter,
+            author=message.sender.address,
+            is_author_authenticated=message.sender.proof == "passed",
+            content_log_odds=scored.to_withhold if scored else None,
+        )
+        if scored is None or info.recipe.on_starter:
+            return Scan(verdict, size, message, scored)
+        own = scored.content.log_odds + history.log_odds_of(scored.findings)
+        return Scan(verdict, size, message, scored, own)
+
+    def _score(self, envelope: Envelope, message: Message, content: Assessment) -> Score:
+        """A copy that several share gets the site's score, or the mildest if all differ one way."""
+        config, memory = self.config, self.model.memory
+        traps = set(policy.trapped(config, envelope))
+        names = [
+            each for each in envelope.recipients or [envelope.user] if each and each not in traps
+        ]
+        is_checked = bool(self._own or self.site.trusted)
+        case = Case(message, memory.facts, memory.reports, own=self._own)
+        if is_checked and not policy.is_outbound(config, envelope):
+            case = case._replace(checks_identity=True)
+        if self._own:
+            case = case._replace(recall=self._correspondents.recall)
+
+        def addresses(recipients: Sequence[str]) -> tuple[str, ...]:
+            # To names the alias that a user wrote from, but any stranger can write it.
+            is_believed = message.sender.proof == "passed" or not recipients
+            named = [*recipients, *(message.sender.addressees if is_believed else ())]
+            return tuple(self._logins(each)[0] for each in named if case.checks_identity)
+
+        def score_for(name: str) -> Score:
+            logins = self._logins(name)
+            recipient = Recipient(
+                logins if orders.has_votes(memory.facts) else (), addresses([name])
+            )
+            thresholds = thresholds_for(config, name if "@" in name else logins[0])
+            return score(case._replace(recipient=recipient), content, thresholds)
+
+        if len(names) == 1:
+            return score_for(names[0])
+        everyone = Recipient(addresses=addresses(names[:_MOST_VOUCHING]))
+        site = score(case._replace(recipient=everyone), content, config.thresholds)
+        personal: list[Score] = []
+        for own in map(score_for, names):
+            personal.append(own)
+            differences = (each.log_odds - site.log_odds for each in (own, personal[0]))
+            if not own.is_personal or math.prod(differences) <= 0:
+                return site
+        return min(personal, key=lambda each: abs(each.log_odds - site.log_odds), default=site)
+
+
+def _connection(envelope: Envelope) -> Connection | None:
+    """spamc and the commands have none, and the header must then do."""
+    if envelope.sender or envelope.client or envelope.queue_id:
+        return Connection(envelope.sender, envelope.recipients, envelope.client)
+    return None

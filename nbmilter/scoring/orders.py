@@ -1,0 +1,66 @@
+"""What people have said in so many words: of this very message, and of its sender."""
+
+from collections.abc import Iterator
+
+from nbmilter.mail.addresses import plain_address
+from nbmilter.mail.document import Sender
+from nbmilter.mail.domains import in_ascii, in_unicode, with_parents
+from nbmilter.scoring import identity
+from nbmilter.scoring.case import Case, Finding, label, order
+from nbmilter.scoring.facts import Fact, Facts
+from nbmilter.store.records import CHOICE_PREFIX
+
+LESSON, CHOICE, VOTE = "lesson", "choice", "vote"
+ANY_VOTE: Fact = "a user has voted", ""
+
+
+def fact_of_lesson(message: bytes, is_spam: bool) -> Fact:
+    return message.hex(), label(is_spam)
+
+
+def fact_of_vote(message: bytes, user: str, is_spam: bool | None) -> Fact:
+    return f"{message.hex()} {in_ascii(user) if '@' in user else user}", label(is_spam)
+
+
+def sites_lesson(case: Case) -> Iterator[Finding]:
+    for is_spam in (True, False):
+        if case.facts.times(*fact_of_lesson(case.message.identity, is_spam)):
+            yield order(LESSON, f"this message was taught as {label(is_spam)}", is_spam=is_spam)
+
+
+def users_choice(case: Case) -> Iterator[Finding]:
+    """`senders allow` and `senders block`. The most specific decides, and no forgery is allowed."""
+    sender = case.sender
+    if not case.recipient.logins:
+        return
+    addresses = [sender.address, plain_address(sender.address)]
+    authors = [*addresses, *with_parents(sender.domain)]
+    for name in dict.fromkeys(filter(None, [*addresses, sender.list_id, *authors])):
+        for user, is_spam in _votes(case, CHOICE_PREFIX + name.encode(errors="replace")):
+            is_true = not any(each.name == identity.FORGERY for each in identity.forgery(case))
+            if is_spam or (is_true if name in authors else _is_really_on_list(sender)):
+                verb = "blocked" if is_spam else "allowed"
+                yield order(CHOICE, f"{user} has {verb} {in_unicode(name)}", is_spam=is_spam)
+                return
+
+
+def users_vote(case: Case) -> Iterator[Finding]:
+    for user, is_spam in _votes(case, case.message.identity):
+        yield order(VOTE, f"{user} taught this message as {label(is_spam)}", is_spam=is_spam)
+        return
+
+
+def has_votes(facts: Facts) -> bool:
+    return facts.times(*ANY_VOTE) > 0
+
+
+def _votes(case: Case, message: bytes) -> Iterator[tuple[str, bool]]:
+    for user in case.recipient.logins:
+        for is_spam in (True, False):
+            if case.facts.times(*fact_of_vote(message, user, is_spam)):
+                yield user, is_spam
+
+
+def _is_really_on_list(sender: Sender) -> bool:
+    """Anyone can write a List-Id, so where mail is checked, someone must have signed for it."""
+    return sender.proof in ("unknown", "passed") or bool(sender.signers)

@@ -1,1 +1,0 @@
-"""Who is writing, as evidence beside the classifier's. No I/O."""
