@@ -1,4 +1,4 @@
-"""Correct wiring of Postfix, as data. The snippets in conf/postfix say the same.
+"""Correct wiring of Postfix, as data. scripts/write_snippets.py makes conf/postfix from it.
 
 An entry of master.cf inherits every setting of main.cf, which a site writes with the Internet in
 mind. So the entries that lead to nbmilter and back override each one that would harm them.
@@ -28,6 +28,9 @@ class Setting:
     harm: Harm | None = None
     """What another value does. None if that takes a check of its own to say."""
     tolerates: Tolerance = lambda service, name: False
+    is_obsolete: bool = False
+    """Then it is checked but never written, since newer Postfix warns wherever it is named."""
+    comment: str = ""
 
     def is_met_by(self, service: Service) -> bool:
         # A release of Postfix that lacks the setting cannot be harmed by it.
@@ -42,6 +45,7 @@ class Entry:
     line: str
     """From the name to the program."""
     options: tuple[Setting, ...]
+    comment: str = ""
 
     @property
     def name(self) -> str:
@@ -53,6 +57,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Blueprint:
+    purpose: str
     main: tuple[Setting, ...]
     master: tuple[Entry, ...]
 
@@ -63,6 +68,14 @@ def _at_least(least: int) -> Tolerance:
 
 def _is_zero(service: Service, name: str) -> bool:
     return service.number(name) == 0
+
+
+def _is_empty(service: Service, name: str) -> bool:
+    return not service.settings[name]
+
+
+def _has_tls_policy(service: Service, name: str) -> bool:
+    return service.settings["smtp_tls_policy_maps"] == "static:none"
 
 
 def _binds_to_loopback(service: Service, name: str) -> bool:
@@ -117,8 +130,9 @@ TRANSPORT = Entry(
         Setting("smtp_fallback_relay", "", _BYPASSES),
         Setting("smtp_tls_security_level", "none", _STOPS, _has_no_tls_duty),
         Setting("smtp_tls_wrappermode", "no", _STOPS),
-        Setting("smtp_tls_policy_maps", "", _MAY_STOP),
-        Setting("smtp_tls_per_site", "", _MAY_STOP),
+        # With any table here, Postfix ignores the next setting.
+        Setting("smtp_tls_policy_maps", "static:none", _MAY_STOP, _is_empty),
+        Setting("smtp_tls_per_site", "", _MAY_STOP, _has_tls_policy, is_obsolete=True),
         Setting("smtp_sasl_auth_enable", "no"),
         Setting("smtp_always_send_ehlo", "yes", _DEGRADES),
         Setting("smtp_never_send_ehlo", "no", _DEGRADES),
@@ -136,6 +150,8 @@ TRANSPORT = Entry(
         Setting("smtp_line_length_limit", "0"),
         Setting("disable_mime_output_conversion", "yes"),
     ),
+    "The way to the filter (proxy.listen). The options undo what main.cf may say about outbound "
+    "mail: where it leaves from, where else it may go, its TLS and login, and how it is edited.",
 )
 
 LMTP_TRANSPORT = Entry(
@@ -143,7 +159,6 @@ LMTP_TRANSPORT = Entry(
     (
         Setting("syslog_name", "postfix/nbmilter-lmtp"),
         Setting("lmtp_send_xforward_command", "yes", _FORGETS),
-        Setting("lmtp_assume_final", "yes"),
         Setting("lmtp_bind_address", "0.0.0.0", _STOPS, _binds_to_loopback),
         Setting("lmtp_bind_address6", "::", _STOPS, _binds_to_loopback),
         Setting("lmtp_tls_security_level", "none", _STOPS, _has_no_tls_duty),
@@ -156,6 +171,9 @@ LMTP_TRANSPORT = Entry(
         Setting("lmtp_rcpt_timeout", "300s", _SLOWS, _at_least(240)),
         Setting("lmtp_data_done_timeout", "600s", _DUPLICATES, _at_least(300)),
     ),
+    "The way to lmtp.listen. XFORWARD names the client and the queue id, for the lists, the log, "
+    "and to recognise outbound mail. The other options undo what main.cf may say about the way to "
+    "Dovecot. If your lmtp entry ends in `flags=`, or has a process limit, give this one the same.",
 )
 
 PACE = (
@@ -166,6 +184,24 @@ PACE = (
 )
 """The queue manager reads these from main.cf, with the transport's name or `default` in front."""
 
+QUEUE_SETTINGS = (
+    *(each.name for each in PACE),
+    "delivery_slot_cost",
+    "delivery_slot_discount",
+    "delivery_slot_loan",
+    "destination_concurrency_failed_cohort_limit",
+    "destination_concurrency_negative_feedback",
+    "destination_concurrency_positive_feedback",
+    "extra_recipient_limit",
+    "initial_destination_concurrency",
+    "minimum_delivery_slots",
+    "recipient_limit",
+    "recipient_refill_delay",
+    "recipient_refill_limit",
+)
+"""All that it reads in that way, from qmgr(8)."""
+
+MILTER_PROTOCOL = Setting("milter_protocol", "6", comment="The default, which old guides lower.")
 PROXY_TIMEOUT = Setting("smtpd_proxy_timeout", "100s", _DUPLICATES, _at_least(100))
 
 REINJECTION = Entry(
@@ -202,13 +238,21 @@ REINJECTION = Entry(
         Setting("message_size_limit", "0"),
         Setting("cleanup_service_name", "nbmilter-cleanup"),
     ),
+    "The way back (proxy.relay), also for mail that is released from the quarantine. It skips the "
+    "filter, and the checks that the message has passed.",
 )
 
-_CLEANUP = Entry(
+CLEANUP = Entry(
     "nbmilter-cleanup unix n - n - 0 cleanup",
     (Setting("syslog_name", "postfix/reinject"), Setting("message_size_limit", "0")),
+    "The size was checked on the way in. Headers added since must not push a message over the "
+    "limit. If your cleanup entry has -o lines, give this one the same.",
 )
-_PORT_25 = Entry("smtp inet n - n - - smtpd", ())
+_PORT_25 = Entry(
+    "smtp inet n - n - - smtpd",
+    (),
+    "Mail from outside. This takes the place of your `smtp inet` entry. Keep the -o lines it had.",
+)
 _REINJECTION_OF_CHECKED_MAIL = REINJECTION.with_options(
     Setting(
         "receive_override_options", "no_unknown_recipient_checks,no_header_body_checks,no_milters"
@@ -216,13 +260,16 @@ _REINJECTION_OF_CHECKED_MAIL = REINJECTION.with_options(
 )
 
 
-def pace_of(transport: Entry) -> tuple[Setting, ...]:
-    return tuple(dataclasses.replace(each, name=f"{transport.name}_{each.name}") for each in PACE)
+def _pace_of(transport: Entry, comment: str) -> tuple[Setting, ...]:
+    first, *rest = (dataclasses.replace(s, name=f"{transport.name}_{s.name}") for s in PACE)
+    return dataclasses.replace(first, comment=f"Postfix's own defaults. {comment}"), *rest
 
 
 BLUEPRINTS = {
     "after-queue": Blueprint(
-        pace_of(TRANSPORT),
+        "nbmilter as an after-queue filter: Postfix accepts a message, then sends it through the "
+        "proxy. Aliases are expanded afterwards, so that nbmilter sees the original recipients.",
+        _pace_of(TRANSPORT, "Your default_ limits would slow inbound mail."),
         (
             _PORT_25.with_options(
                 Setting("content_filter", "nbmilter:[127.0.0.1]:10025"),
@@ -230,10 +277,13 @@ BLUEPRINTS = {
             ),
             TRANSPORT,
             _REINJECTION_OF_CHECKED_MAIL,
-            _CLEANUP,
+            CLEANUP,
         ),
     ),
     "before-queue": Blueprint(
+        "nbmilter as a before-queue filter: the sender waits while its message passes through the "
+        "proxy. With speed_adjust, a slow sender occupies only Postfix. Milters such as OpenDKIM "
+        "do not see the content in this mode. If you have one, use nbmilter's milter instead.",
         (),
         (
             _PORT_25.with_options(
@@ -244,23 +294,39 @@ BLUEPRINTS = {
             REINJECTION.with_options(
                 Setting("receive_override_options", "no_unknown_recipient_checks,no_milters")
             ),
-            _CLEANUP,
+            CLEANUP,
         ),
     ),
     "milter": Blueprint(
+        "nbmilter as a milter. Set milter.listen to 127.0.0.1:10027.",
         (
-            # A site's other milters stay in both lists.
-            Setting("smtpd_milters", "inet:127.0.0.1:10027"),
-            Setting("non_smtpd_milters", ""),
-            Setting("milter_protocol", "6"),
-            Setting("milter_default_action", "tempfail"),
+            Setting(
+                "smtpd_milters",
+                "inet:127.0.0.1:10027",
+                comment="If you have milters already, add this one to the end of that list. Leave "
+                "milter_default_action at its default, so that senders try again while nbmilter "
+                "is down. With `accept`, mail passes with any X-Spam headers that they forged.",
+            ),
+            Setting(
+                "non_smtpd_milters",
+                "",
+                comment="If you have milters already, such as OpenDKIM, name them here one by one. "
+                "With `$smtpd_milters`, mail from cron and web forms would be scored.",
+            ),
+            MILTER_PROTOCOL,
         ),
-        (_REINJECTION_OF_CHECKED_MAIL, _CLEANUP),
+        (_REINJECTION_OF_CHECKED_MAIL, CLEANUP),
     ),
     "lmtp": Blueprint(
+        "nbmilter between Postfix and Dovecot. Set lmtp.listen to 127.0.0.1:10028.",
         (
-            Setting("virtual_transport", "nbmilter_lmtp:inet:127.0.0.1:10028"),
-            *pace_of(LMTP_TRANSPORT),
+            Setting(
+                "virtual_transport",
+                "nbmilter_lmtp:inet:127.0.0.1:10028",
+                comment="In place of `lmtp:unix:private/dovecot-lmtp`. For system accounts, set "
+                "mailbox_transport instead.",
+            ),
+            *_pace_of(LMTP_TRANSPORT, "If you have set lmtp_ limits, give these the same values."),
         ),
         (LMTP_TRANSPORT,),
     ),

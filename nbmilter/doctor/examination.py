@@ -14,8 +14,9 @@ from nbmilter.doctor import (
     reinjection,
     wiring,
 )
-from nbmilter.doctor.finding import Finding
-from nbmilter.doctor.postfix import Postfix, read_postfix
+from nbmilter.doctor.finding import Finding, problem, warning
+from nbmilter.doctor.postfix import Postfix, default_folder, read_postfix
+from nbmilter.doctor.programs import find_program
 from nbmilter.doctor.routes import Route, our_routes
 
 # Each takes our configuration, Postfix's, and the routes by which Postfix reaches us.
@@ -43,12 +44,12 @@ _CHECKS_OF_RUNNING_SYSTEM = (
     reinjection.check_release,
     delivery.check_lmtp_relay,
     authentication.check_border,
+    authentication.check_spf,
     authentication.check_order,
     machine.check_listening,
     machine.check_sockets,
-    machine.check_state,
-    model.check_model,
 )
+_CHECKS_OF_NBMILTER_ALONE = (machine.check_state, model.check_model)
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,31 @@ class Examination:
 def examine(
     config: Config, postfix_dir: Path | None, dovecot_file: Path | None = None
 ) -> Examination:
-    postfix = read_postfix(postfix_dir)
-    ours = our_routes(config, postfix)
-    found = examine_settings(config, postfix)
-    found += (each for check in _CHECKS_OF_RUNNING_SYSTEM for each in check(config, postfix, ours))
+    if absence := _absence_of_postfix(config, postfix_dir):
+        postfix, ours, found = Postfix({}, ()), [], [absence]
+    else:
+        postfix = read_postfix(postfix_dir)
+        ours, found = our_routes(config, postfix), examine_settings(config, postfix)
+    checks = (*(() if absence else _CHECKS_OF_RUNNING_SYSTEM), *_CHECKS_OF_NBMILTER_ALONE)
+    found += (each for check in checks for each in check(config, postfix, ours))
     found += delivery.check_dovecot(config, ours, dovecot_file)
     # Services that share a setting from main.cf give the same finding.
     return Examination(ours, sorted(dict.fromkeys(found), key=lambda f: f.severity != "problem"))
+
+
+def _absence_of_postfix(config: Config, folder: Path | None) -> Finding | None:
+    if not find_program("postconf"):
+        what, fix = "Postfix is not installed", "Install Postfix"
+    elif not (main_cf := (folder or default_folder()) / "main.cf").exists():
+        what, fix = f"Postfix has no {main_cf}", "Run `dpkg-reconfigure postfix`"
+    else:
+        return None
+    needs_it = config.proxy.listen or config.milter.listen or config.lmtp.listen
+    return (problem if needs_it else warning)(
+        "no-postfix",
+        f"{what}, so the way that mail takes was not checked.",
+        f"{fix}, and then `nbmilter setup postfix`. If Postfix runs elsewhere, run doctor there.",
+    )
 
 
 def examine_settings(config: Config, postfix: Postfix) -> list[Finding]:

@@ -63,11 +63,13 @@ def _compare(service: Service, wanted: Iterable[Setting]) -> Iterator[Finding]:
 
 
 def check_pace(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    for transport in (route.transport for route in ours if route.mode in _TRANSPORTS):
-        if transport is None:
+    for route in ours:
+        if route.mode not in _TRANSPORTS or (transport := route.transport) is None:
             continue
         for setting in PACE:
             name = f"{transport.name}_{setting.name}"
+            if route.mode == "lmtp" and name in postfix.written:
+                continue  # How fast mailboxes are filled is for the site to say.
             if setting.harm and not setting.tolerates(transport, name):
                 yield Finding(
                     setting.harm.severity,

@@ -12,7 +12,6 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.doctor.finding import Finding, problem
-from nbmilter.doctor.model import check_model as check_model
 from nbmilter.doctor.postfix import Postfix, ip_addresses
 from nbmilter.doctor.probes import connect
 from nbmilter.doctor.routes import Route

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nbmilter.config.schema import Config
-from nbmilter.doctor.finding import Finding, problem, warning
+from nbmilter.doctor.finding import Finding, problem
 from nbmilter.doctor.postfix import Postfix
 from nbmilter.doctor.routes import Route
 from nbmilter.errors import UserError
@@ -16,13 +16,8 @@ from nbmilter.store.journal import Journal
 
 
 def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    ages = {
-        "retention.max_age": config.retention.max_age,
-        "quarantine.keep": config.quarantine.keep,
-    }
-    for key in (key for key, seconds in ages.items() if seconds and seconds < 3600):
-        message = f"{key} is under an hour: 6m is six minutes."
-        yield warning("short-retention", message, "For months, write 6mo.")
+    for doubt in config.doubts:
+        yield problem("short-retention", doubt, "Mend that. Until then, nothing is deleted by age.")
     try:
         status = read_status(config)
         yield from _check_lessons(config) if status.version else ()

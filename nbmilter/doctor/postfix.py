@@ -1,10 +1,12 @@
 """Postfix's configuration as `postconf` reports it, with `$name` references expanded."""
 
+import functools
 import ipaddress
+import os
 import re
 import socket
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +41,17 @@ class Service:
     @property
     def port(self) -> int | None:
         return _port_number(self.name.rpartition(":")[2]) if self.type == "inet" else None
+
+    @property
+    def is_on_loopback(self) -> bool:
+        return self.name.startswith(("127.", "localhost:", "[::1]:"))
+
+    @property
+    def is_disabled(self) -> bool:
+        """The first pattern that matches decides. `smtp.inet` is the old form of `smtp/inet`."""
+        names = (self.type, self.key.lower(), f"{self.name}.{self.type}".lower())
+        patterns = (each.lower() for each in self.items("master_service_disable"))
+        return next((each[0] != "!" for each in patterns if each.lstrip("!") in names), False)
 
     @property
     def is_submission(self) -> bool:
@@ -84,6 +97,10 @@ class Service:
 class Postfix:
     settings: Mapping[str, str]
     services: tuple[Service, ...]
+    disabled: tuple[Service, ...] = ()
+    """The entries that master_service_disable turns off. They are not among `services`."""
+    written: frozenset[str] = frozenset()
+    """The names that main.cf sets."""
 
     def named(self, name: str, type: str) -> Service | None:
         return next((s for s in self.services if (s.name, s.type) == (name, type)), None)
@@ -97,17 +114,28 @@ class Postfix:
 
     def border(self) -> list[Service]:
         """The SMTP servers that take mail from the Internet."""
-        listeners = [each for each in self.services if each.program in ("smtpd", "postscreen")]
+        entries = self.services + self.disabled  # No other port stands in for a disabled 25.
+        listeners = [each for each in entries if each.program in ("smtpd", "postscreen")]
         public = [each for each in listeners if each.port == 25] or [
             each
             for each in listeners
             if each.type == "inet" and not each.is_submission and not self.is_way_back(each)
         ]
-        return list({each.key: each for each in map(self._behind, public) if each}.values())
+        servers = (self._behind(each) for each in public if not each.is_disabled)
+        return list({each.key: each for each in servers if each}.values())
+
+    def entrances(self) -> list[Service]:
+        """The border, and the SMTP servers on other ports that strangers can reach."""
+        others = (each for each in self.services if each.type == "inet" and each.program == "smtpd")
+        public = [each for each in others if not (each.is_on_loopback or each.is_submission)]
+        return list({each.key: each for each in self.border() + public}.values())
+
+    def cleanup_of(self, service: Service) -> Service:
+        return self.named(service.settings["cleanup_service_name"], "unix") or service
 
     def is_way_back(self, service: Service) -> bool:
         """Whether it takes mail back from a filter, and so skips checks that others make."""
-        is_local = service.name.startswith(("127.", "localhost:", "[::1]:")) and service.port != 25
+        is_local = service.is_on_loopback and service.port != 25
         has_filter = any(each.settings["content_filter"] for each in self.services)
         is_unfiltered = has_filter and not service.settings["content_filter"]
         is_checked = "no_unknown_recipient_checks" in service.items("receive_override_options")
@@ -117,6 +145,17 @@ class Postfix:
         if listener.program == "postscreen":
             return self.named(listener.settings["smtpd_service_name"], "pass")
         return listener
+
+
+def default_folder() -> Path:
+    """Also where there is no main.cf."""
+    return Path(os.environ.get("MAIL_CONFIG") or default_of("config_directory"))
+
+
+@functools.cache
+def default_of(setting: str) -> str:
+    """In the release of Postfix that is installed."""
+    return run("postconf", "-dh", setting).strip()
 
 
 def read_postfix(config_dir: Path | None) -> Postfix:
@@ -138,12 +177,31 @@ def read_postfix(config_dir: Path | None) -> Postfix:
         )
         for entry in (name.removesuffix("/service") for name in fields if name.endswith("/service"))
     )
-    return Postfix(main, services)
+    return Postfix(
+        main,
+        tuple(each for each in services if not each.is_disabled),
+        tuple(each for each in services if each.is_disabled),
+        frozenset(name for name, _ in postconf_settings(config_dir, "-n")),
+    )
 
 
 def list_items(value: str) -> list[str]:
     """The items of a list setting. A group in braces is one item, or part of one."""
-    return re.findall(r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,])+", value)
+    return [value[start:end] for start, end in word_spans(value, ", \t\r\n")]
+
+
+def word_spans(text: str, separators: str) -> Iterator[tuple[int, int]]:
+    """Nothing separates inside braces, which nest."""
+    start = depth = 0
+    for place, character in enumerate(text):
+        if character in "{}":
+            depth = max(0, depth + (1 if character == "{" else -1))
+        elif character in separators and not depth:
+            if start < place:
+                yield start, place
+            start = place + 1
+    if start < len(text):
+        yield start, len(text)
 
 
 def socket_path(endpoint: str) -> str | None:

@@ -81,7 +81,7 @@ def delivery_routes(postfix: Postfix) -> list[Route]:
 def routes_from(service: Service, postfix: Postfix) -> list[Route]:
     if service.program == "pickup":
         # It is the cleanup server that calls the milters for local mail.
-        cleanup = postfix.named(service.settings["cleanup_service_name"], "unix") or service
+        cleanup = postfix.cleanup_of(service)
         milters = _milters(cleanup, "non_smtpd_milters") if _has_milters(service) else []
         return _content_filter(service, postfix) + milters
     if service.program != "smtpd":
@@ -104,6 +104,11 @@ def _content_filter(service: Service, postfix: Postfix) -> list[Route]:
     return [Route(service, mode, "content_filter", endpoint, transport)]
 
 
+def milter_endpoint(item: str) -> str:
+    """Of `inet:HOST:PORT`, or of `{ inet:HOST:PORT, default_action=accept, ... }`."""
+    return re.split(r"[\s,]", item.strip("{} \t"))[0]
+
+
 def _has_milters(service: Service) -> bool:
     return "no_milters" not in service.items("receive_override_options")
 
@@ -111,8 +116,7 @@ def _has_milters(service: Service) -> bool:
 def _milters(service: Service, setting: str) -> list[Route]:
     routes = []
     for item in service.items(setting):
-        # Either `inet:HOST:PORT` or `{ inet:HOST:PORT, default_action=accept, ... }`.
-        endpoint = re.split(r"[\s,]", item.strip("{} "))[0]
+        endpoint = milter_endpoint(item)
         own_action = re.search(r"default_action\s*=\s*(\w+)", item)
         action = own_action[1] if own_action else service.settings["milter_default_action"]
         routes.append(Route(service, "milter", setting, endpoint, default_action=action.lower()))

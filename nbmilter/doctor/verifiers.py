@@ -1,4 +1,4 @@
-"""Recognises OpenDKIM and OpenDMARC among a service's milters, and reads their settings."""
+"""Recognises what writes authentication results: OpenDKIM, OpenDMARC and policy services."""
 
 import contextlib
 import itertools
@@ -8,11 +8,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nbmilter.doctor.postfix import Postfix, Service
+from nbmilter.doctor.postfix import Postfix, Service, list_items, socket_path
 from nbmilter.doctor.routes import Route, routes_from
 
 _USUAL_ENDPOINTS = {"opendkim": r"dkim|:(8891|12301)$", "opendmarc": r"dmarc|:(8893|54321)$"}
 _CONFIG_OPTIONS = {"opendkim": "-x", "opendmarc": "-c"}
+_POLICYD_SPF_CONFIG = "/etc/postfix-policyd-spf-python/policyd-spf.conf"
+RESULTS, RECEIVED_SPF = "Authentication-Results", "Received-SPF"
+
+
+@dataclass(frozen=True)
+class PolicyService:
+    """What it prepends meets header_checks, which cannot tell that from a sender's forgery."""
+
+    endpoint: str
+    fields: tuple[str, ...] = (RESULTS, RECEIVED_SPF)
+    """Those in which it may report on SPF."""
+    is_known: bool = False
 
 
 @dataclass(frozen=True)
@@ -21,40 +33,81 @@ class Verifier:
     route: Route
     settings: dict[str, str]
     """In lower case. Empty if its config file was not found."""
+    policy_services: list[PolicyService]
+    follows_unknown_milter: bool
 
     @property
     def authserv_id(self) -> str:
-        name = self.settings.get("authservid") or self.route.service.settings["myhostname"]
-        return (socket.gethostname() if name == "hostname" else name).lower()
+        return _id(self.settings.get("authservid") or self.route.service.settings["myhostname"])
+
+    @property
+    def ids_it_believes(self) -> set[str]:
+        others = list_items(self.settings.get("trustedauthservids", ""))
+        return {self.authserv_id, *map(_id, others)}
 
     def is_on(self, setting: str) -> bool:
         return self.settings.get(setting, "").startswith(("t", "y", "1"))
 
     @property
-    def believes_the_senders_spf(self) -> bool:
-        """OpenDMARC takes the topmost Received-SPF, which is the sender's unless we add one."""
-        has_policy_service = any(
-            re.search(r"check_policy_service\s+\S*spf", value)
-            for name, value in self.route.service.settings.items()
-            if name.endswith("_restrictions")
+    def lacks_spf(self) -> bool:
+        """Then OpenDMARC fails all mail that has no signature. It is so as Debian installs it."""
+        if self.program != "opendmarc" or not self.settings or self.is_on("spfselfvalidate"):
+            return False
+        is_told = self.follows_unknown_milter or any(each.fields for each in self.policy_services)
+        return self.is_on("spfignoreresults") or not is_told
+
+    def believes_forged(self, field: str) -> bool:
+        """Whether OpenDMARC takes a sender's word on SPF in this field, if that gets in."""
+        if self.program != "opendmarc" or not self.settings or self.is_on("spfignoreresults"):
+            return False
+        # It takes a pass in any Authentication-Results, but only the topmost Received-SPF.
+        return field == RESULTS or not any(
+            each.is_known and field in each.fields for each in self.policy_services
         )
-        is_known = self.program == "opendmarc" and bool(self.settings)
-        return is_known and not self.is_on("spfignoreresults") and not has_policy_service
 
 
 def verifiers_of(service: Service, postfix: Postfix) -> list[Verifier]:
     """In the order in which they run. An OpenDKIM that only signs is none."""
     configured = [(name, each) for name in _USUAL_ENDPOINTS for each in _configurations(name)]
-    found = []
+    found, has_unknown, policies = [], False, policy_services_of(service, postfix)
     for route in (route for route in routes_from(service, postfix) if route.mode == "milter"):
         place = _place(route.endpoint)
         matches = [each for each in configured if _place(each[1].get("socket", "")) == place]
         matches += [
             (n, {}) for n, usual in _USUAL_ENDPOINTS.items() if re.search(usual, route.endpoint)
         ]
+        has_unknown |= not matches
         if matches and "v" in matches[0][1].get("mode", "v"):
-            found.append(Verifier(matches[0][0], route, matches[0][1]))
+            found.append(Verifier(matches[0][0], route, matches[0][1], policies, has_unknown))
     return found
+
+
+def policy_services_of(service: Service, postfix: Postfix) -> list[PolicyService]:
+    found = {}
+    for value in (value for value in service.settings.values() if "check_policy" in value.lower()):
+        for endpoint in re.findall(r"(?i)check_policy_service[\s,{]+([^\s,}]+)", value):
+            name = (socket_path(endpoint) or "").rpartition("private/")[2]
+            found[name or endpoint] = _policy_service(endpoint, postfix.named(name, "unix"))
+    # An access table can call one too, for some mail.
+    for spawned in (each for each in postfix.services if each.program == "spawn"):
+        found.setdefault(spawned.name, PolicyService(spawned.name))
+    return list(found.values())
+
+
+def _policy_service(endpoint: str, spawned: Service | None) -> PolicyService:
+    """Of all there are, only policyd-spf says in a file what it writes."""
+    command = " ".join(spawned.command if spawned else ())
+    if found := re.search(r"/policyd-spf(?: (\S+))?$", command):
+        with contextlib.suppress(OSError):
+            text = Path(found[1] or _POLICYD_SPF_CONFIG).read_text(errors="replace")
+            kind = ["SPF", *re.findall(r"(?m)^\s*Header_Type\s*=\s*(\w+)", text)][-1]
+            fields = {"SPF": (RECEIVED_SPF,), "AR": (RESULTS,)}.get(kind, ())
+            return PolicyService(endpoint, fields, is_known=True)
+    return PolicyService(endpoint)
+
+
+def _id(name: str) -> str:
+    return (socket.gethostname() if name == "hostname" else name).lower()
 
 
 def _place(endpoint: str) -> str:
@@ -69,7 +122,7 @@ def _configurations(program: str) -> Iterator[dict[str, str]]:
         with contextlib.suppress(OSError):
             path = Path(options.get(_CONFIG_OPTIONS[program], f"/etc/{program}.conf"))
             text = path.read_text(errors="replace").lower()
-            settings = dict(re.findall(r"(?m)^[ \t]*(\w+)[ \t]+([^\s#]+)", text))
+            settings = dict(re.findall(r"(?m)^[ \t]*(\w+)[ \t]+([^\n#]*[^\s#])", text))
             yield settings | ({"socket": options["-p"]} if "-p" in options else {})
 
 

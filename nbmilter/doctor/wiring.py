@@ -9,8 +9,8 @@ from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
 from nbmilter.doctor.delivery import is_delivering
 from nbmilter.doctor.finding import Finding, problem, warning
-from nbmilter.doctor.postfix import Postfix, socket_path
-from nbmilter.doctor.routes import Route, all_routes, routes_from
+from nbmilter.doctor.postfix import Postfix, default_of, socket_path
+from nbmilter.doctor.routes import Route, all_routes, milter_endpoint, routes_from
 
 # How the milters of rspamd and SpamAssassin are usually named.
 _OTHER_SPAM_FILTER = re.compile(r":11332$|rspamd|spamass")
@@ -26,6 +26,12 @@ def check_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
             "not-wired",
             "Only the spamd listener is on, and Postfix does not run spamc.",
             "Nothing, if procmail or another program runs spamc. Otherwise turn on milter.listen.",
+        )
+    elif postfix.disabled and not postfix.border() and not is_delivering(ours):
+        yield problem(
+            "not-wired",
+            "master_service_disable turns off the service that takes mail from outside.",
+            "postconf -X master_service_disable",
         )
     elif not ours:
         others = ", ".join(dict.fromkeys(map(str, all_routes(postfix))))
@@ -132,11 +138,11 @@ def check_reject(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
     }
     key = next((key for key, thresholds in keys.items() if thresholds.reject is not None), None)
     if key and any(route.mode == "after-queue" for route in ours):
-        yield (warning if config.policy.dry_run else problem)(
+        yield warning(
             "reject-after-queue",
-            f"{key} is on, and nbmilter is an after-queue content_filter. Each rejection becomes "
-            "a bounce to a sender address that spam forges.",
-            "Use the quarantine threshold instead, or move to the milter or smtpd_proxy_filter.",
+            f"{key} is on, but an after-queue content_filter never rejects, since that would "
+            "bounce. Such mail is quarantined if that is on, and otherwise tagged.",
+            "To reject at the door, move to the milter or smtpd_proxy_filter.",
         )
 
 
@@ -155,7 +161,8 @@ def check_size_limit(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
 
 
 def check_default_action(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    fix = "Set milter_default_action = tempfail, so that senders try again."
+    best = default_of("milter_default_action")
+    fix = f"Set milter_default_action = {best}, so that senders try again."
     for action in (route.default_action for route in ours):
         situation = f"The milter's default action is {action}: while nbmilter is down or restarting"
         if action == "reject":
@@ -170,23 +177,24 @@ def check_default_action(config: Config, postfix: Postfix, ours: list[Route]) ->
             yield warning(
                 "milter-default-action", f"{situation}, all mail goes to the hold queue.", fix
             )
+        elif (action, best) == ("tempfail", "shutdown"):
+            effect = "and afterwards, every message on a connection that was open fails."
+            yield warning("milter-default-action", f"{situation}, {effect}", fix)
 
 
 def check_local_mail(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
-    thresholds = [config.thresholds, *(each.thresholds for each in config.recipients.values())]
-    may_bounce = any(each.reject is not None for each in thresholds) and not config.policy.dry_run
     for route in (route for route in ours if route.setting == "non_smtpd_milters"):
         service = route.service
-        others = [item for item in service.items(route.setting) if route.endpoint not in item]
+        others = [i for i in service.items(route.setting) if milter_endpoint(i) != route.endpoint]
         option = f"{route.setting}={', '.join(others)}"
         if service.settings[route.setting] == postfix.settings[route.setting]:
             fix = f"postconf {shlex.quote(option)}"
         else:
             fix = f"postconf -P {shlex.quote(f'{service.name}/{service.type}/{option}')}"
-        yield (problem if may_bounce else warning)(
+        yield warning(
             "local-mail",
             "non_smtpd_milters includes nbmilter, so mail from cron, web forms and Sieve redirects "
-            f"is scored, and can be {'bounced' if may_bounce else 'taken for spam'}.",
+            "is scored, and can be taken for spam.",
             fix,
         )
 

@@ -9,8 +9,8 @@ from nbmilter.doctor.programs import find_program
 from nbmilter.errors import UserError
 from nbmilter.setup.postfix import config_folder, is_running
 
-# Teaching comes after the set-up.
-_OF_THE_MODEL = {"starter-model", "model-declined", "expiry-waiting"}
+# Teaching comes after the set-up, and retention has no bearing on it.
+_OF_THE_MODEL = {"starter-model", "model-declined", "expiry-waiting", "short-retention"}
 
 
 class Checkup:
@@ -30,7 +30,7 @@ class Checkup:
             if not is_running(config_folder(postfix_dir)):
                 self._excused.add("next-hop-down")
         elif not config_path.exists():
-            self._excused |= {"not-wired", "next-hop-down"}
+            self._excused |= {"no-postfix", "not-wired", "next-hop-down"}
         elif before := self._examine():
             self._excused.update(finding.code for finding in before.findings)
 

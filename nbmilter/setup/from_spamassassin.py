@@ -188,8 +188,8 @@ class _Scope:
             raise ValueError(f"the file of {self._recipient} cannot speak for other recipients")
         self._lists[line.setting][glob] = pattern
         if line.setting == "blocklist_from" and "*." in glob:
-            reason = "a subdomain is blocked in From, but as the envelope sender only if listed"
-            self._conversion.changed.append(Remark(line, reason, glob))
+            narrower = "a subdomain is blocked in From, but as the envelope sender only if listed"
+            self._conversion.changed.append(Remark(line, narrower, glob))
         if reason := _STRONGER_HERE.get(line.setting):
             self._conversion.changed.append(Remark(line, reason))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
 from nbmilter.doctor.examination import examine_settings
-from nbmilter.doctor.postfix import Postfix
+from nbmilter.doctor.postfix import Postfix, default_folder
 from nbmilter.doctor.probes import answers
 from nbmilter.doctor.programs import attempt, run
 from nbmilter.doctor.routes import Route
@@ -14,6 +14,7 @@ from nbmilter.doctor.wiring import missing_own_hosts
 from nbmilter.errors import UserError
 from nbmilter.setup.daemon import Settings
 from nbmilter.setup.files import Edit, read_text
+from nbmilter.setup.instances import other_instances
 from nbmilter.setup.plan import Plan, Step, edits_for
 from nbmilter.setup.postconf import FILES, copies_of
 from nbmilter.setup.postfix_wiring import Wiring
@@ -23,7 +24,7 @@ _RELOAD_SECONDS = 5
 
 
 def config_folder(given: Path | None) -> Path:
-    return (given or Path(run("postconf", "-h", "config_directory").strip())).absolute()
+    return (given or default_folder()).absolute()
 
 
 def is_running(folder: Path) -> bool:
@@ -32,12 +33,16 @@ def is_running(folder: Path) -> bool:
 
 def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
     """Without a mode, it is the one in use, or else the milter."""
+    if not (folder / "main.cf").exists():
+        raise UserError(f"Postfix has no {folder}/main.cf; run `dpkg-reconfigure postfix` first")
     with copies_of(_texts(folder)) as copies:
-        wiring = Wiring(copies, settings)
+        copies.check_understood()
+        others = other_instances(settings.path, settings.before, folder)
+        wiring = Wiring(copies, settings, folder, others)
         in_use = [route.mode for route in wiring.ours if route.mode != "spamc"]
         listener = wiring.wire(mode or next(iter(in_use), "milter"))
         _match_postfix(settings, wiring.postfix, wiring.ours)
-        trust = plan_trust(copies, settings, folder)
+        trust = plan_trust(copies, settings, folder, others)
         edits = trust.edits + edits_for({folder / name: copies.text(name) for name in FILES})
         postfix = copies.postfix
     for finding in examine_settings(settings.config, postfix):

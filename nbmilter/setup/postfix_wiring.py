@@ -1,25 +1,51 @@
 """Fits the blueprint of one mode into a site's Postfix, and keeps what the site has."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nbmilter.config.values import ListenAddress, TcpAddress
-from nbmilter.doctor.blueprint import BLUEPRINTS, LMTP_TRANSPORT, REINJECTION, Entry, Setting
-from nbmilter.doctor.postfix import Postfix, Service, list_items, socket_path
+from nbmilter.doctor.blueprint import (
+    BLUEPRINTS,
+    CLEANUP,
+    LMTP_TRANSPORT,
+    MILTER_PROTOCOL,
+    PACE,
+    QUEUE_SETTINGS,
+    REINJECTION,
+    Entry,
+    Setting,
+)
+from nbmilter.doctor.postfix import Postfix, Service, default_of, list_items, socket_path
 from nbmilter.doctor.probes import answers
-from nbmilter.doctor.routes import Route, all_routes, delivery_routes, our_routes, routes_from
+from nbmilter.doctor.routes import (
+    Route,
+    all_routes,
+    delivery_routes,
+    milter_endpoint,
+    our_routes,
+    routes_from,
+)
+from nbmilter.doctor.tables import table_with
 from nbmilter.errors import UserError
 from nbmilter.setup.daemon import Settings, is_free
-from nbmilter.setup.postconf import Copies, compact
+from nbmilter.setup.postconf import Copies
 
 _USE_THE_MILTER = "`--mode milter` works beside it"
 _OVERRIDES = "receive_override_options"
+# Before the queue there is no queue file to note these in. After it, FILTER takes the place of the
+# proxy, and then nothing expands the aliases.
+_LOST_ACTIONS = {"before-queue": "BCC|DISCARD|FILTER|HOLD|REDIRECT", "after-queue": "FILTER"}
 
 
 class Wiring:
     """Edits the copies of Postfix's files, and nbmilter's settings."""
 
-    def __init__(self, copies: Copies, settings: Settings) -> None:
+    def __init__(
+        self, copies: Copies, settings: Settings, folder: Path, others: Mapping[Path, Postfix]
+    ) -> None:
+        """`folder` has the originals. `others` are the other instances that nbmilter serves."""
         self._copies, self._settings = copies, settings
+        self._folder, self._others = folder, others
 
     @property
     def postfix(self) -> Postfix:
@@ -35,7 +61,11 @@ class Wiring:
         if mode == "lmtp":
             return "lmtp", self._wire_lmtp()
         if not self.postfix.border():
-            raise UserError("master.cf has no SMTP server for mail from outside")
+            raise UserError(
+                f"master_service_disable turns off the service {self.postfix.disabled[0].name}"
+                if self.postfix.disabled
+                else "master.cf has no SMTP server for mail from outside"
+            )
         self._unwire_other_modes(mode)
         if mode == "milter":
             return "milter", self._wire_milter()
@@ -59,7 +89,14 @@ class Wiring:
     def _ports_in_use(self) -> set[int]:
         last_words = (route.endpoint.rpartition(":")[2] for route in all_routes(self.postfix))
         theirs = {int(word) for word in last_words if word.isdecimal()}
-        return theirs | {service.port for service in self.postfix.services if service.port}
+        instances = (self.postfix, *self._others.values())
+        services = (each for postfix in instances for each in postfix.services + postfix.disabled)
+        return theirs | {service.port for service in services if service.port}
+
+    def _others_using(self, *sections: str) -> Iterator[Path]:
+        for folder, postfix in self._others.items():
+            if any(r.section in sections for r in our_routes(self._settings.before, postfix)):
+                yield folder
 
     def _unwire_other_modes(self, mode: str) -> None:
         """Their entries stay in master.cf, for mail that is in the queue."""
@@ -81,7 +118,7 @@ class Wiring:
 
     def _remove_milter(self, route: Route, key: str) -> None:
         items = route.service.items(route.setting)
-        self._copies.set_list(key, (item for item in items if route.endpoint not in item))
+        self._copies.set_list(key, (i for i in items if milter_endpoint(i) != route.endpoint))
 
     def _wire_milter(self) -> ListenAddress:
         address = self._turn_on("milter", 10027)
@@ -99,7 +136,8 @@ class Wiring:
             elif self.postfix.is_way_back(route.service):
                 self._remove_milter(route, f"{route.service.key}/{route.setting}")
         quarantine, proxy = self._settings.config.quarantine, self._settings.config.proxy
-        if isinstance(proxy.relay, TcpAddress) and not quarantine.release_to:
+        needs_way_back = isinstance(proxy.relay, TcpAddress) and not quarantine.release_to
+        if needs_way_back and not self._owner_of_way_back():
             self._add_entries("milter")
         return address
 
@@ -107,10 +145,10 @@ class Wiring:
         """Last in the list, which is after OpenDKIM and OpenDMARC."""
         ours = [r for r in self.ours if r.mode == "milter" and r.service.key == service.key]
         expanded = service.items("smtpd_milters")
-        if ours and ours[0].endpoint in expanded[-1]:
+        if ours and ours[0].endpoint == milter_endpoint(expanded[-1]):
             return
         if ours:
-            mine = [item for item in expanded if ours[0].endpoint in item]
+            mine = [item for item in expanded if milter_endpoint(item) == ours[0].endpoint]
             self._copies.set_list(key, [item for item in expanded if item not in mine] + mine[:1])
         else:
             self._copies.set_list(
@@ -128,11 +166,47 @@ class Wiring:
                 raise UserError(f"the proxy would displace {route}; {_USE_THE_MILTER}")
             if route.mode == "milter" and mode == "before-queue":
                 raise UserError(f"{route} would no longer see the content; {_USE_THE_MILTER}")
+        if other := self._owner_of_way_back():
+            raise UserError(
+                f"the proxy has one next hop, and that is the Postfix of {other}. Use the milter, "
+                "or a second nbmilter"
+            )
+        for service in border:
+            self._check_nothing_is_lost(mode, service)
         self._add_entries(mode)
         for service in border:
             for setting in BLUEPRINTS[mode].master[0].options:
                 self._set_on_border(service, setting, address)
         return address
+
+    def _owner_of_way_back(self) -> Path | None:
+        relay = self._settings.config.proxy.relay
+        for folder in self._others_using("proxy", "milter"):
+            if isinstance(relay, TcpAddress) and self._others[folder].smtpd_at(relay):
+                return folder
+        return None
+
+    def _check_nothing_is_lost(self, mode: str, service: Service) -> None:
+        """Of what the border does to a message, on the way through the proxy and back."""
+        cleanup = self.postfix.cleanup_of(service)
+        if cleanup != self.postfix.cleanup_of(self.postfix.border()[0]):
+            raise UserError(f"the service {service.name} has its own cleanup; {_USE_THE_MILTER}")
+        if any(route.service == service for route in self.ours):
+            return
+        if "no_address_mappings" in service.items(_OVERRIDES):
+            raise UserError(
+                f"the service {service.name} has no_address_mappings, and the way back from the "
+                f"proxy would apply them; {_USE_THE_MILTER}"
+            )
+        lists = [name for name in service.settings if name.endswith("_restrictions")]
+        lists += service.items("smtpd_restriction_classes")
+        tables = [item for name in lists for item in service.items(name)]
+        if mode == "after-queue":
+            tables += cleanup.items("header_checks") + cleanup.items("body_checks")
+        copy = self.postfix.settings["config_directory"]
+        tables = [table.replace(copy, str(self._folder)) for table in tables]
+        if found := table_with(_LOST_ACTIONS[mode], tables):
+            raise UserError(f"{found}, which does not work with the proxy; {_USE_THE_MILTER}")
 
     def _set_on_border(self, service: Service, setting: Setting, proxy: TcpAddress) -> None:
         key = f"{service.key}/{setting.name}"
@@ -149,10 +223,14 @@ class Wiring:
             self._copies.change({key: setting.value})
 
     def _add_entries(self, mode: str) -> None:
-        blueprint = BLUEPRINTS[mode]
+        blueprint, has_cleanup = BLUEPRINTS[mode], self.postfix.named(CLEANUP.name, "unix")
+        is_settled = has_cleanup and any(route.mode == mode for route in self.ours)
         for entry in blueprint.master:
             if entry.name == REINJECTION.name:
                 self._add_way_back(entry)
+            elif entry is CLEANUP and not is_settled:
+                theirs = self.postfix.cleanup_of(self.postfix.border()[0])
+                self._add_entry(entry, entry.name, like=theirs)
             elif entry.name != "smtp":
                 self._add_entry(entry, entry.name)
         pace = (each for each in blueprint.main if each.name.startswith("nbmilter_"))
@@ -173,25 +251,34 @@ class Wiring:
             self._settings.set({"proxy.relay": name})
         key = self._add_entry(entry, name)
         # This is the one option that differs between the modes.
-        self._copies.change(
-            {f"{key}/{s.name}": s.value for s in entry.options if s.name == _OVERRIDES}
-        )
+        (skipped,) = (list_items(s.value) for s in entry.options if s.name == _OVERRIDES)
+        if "no_header_body_checks" in self.postfix.border()[0].items(_OVERRIDES):
+            skipped.append("no_header_body_checks")
+        self._copies.set_list(f"{key}/{_OVERRIDES}", dict.fromkeys(skipped))
 
     def _is_unused(self, address: TcpAddress) -> bool:
         """Postfix's master exits if it cannot bind a port."""
         return address.port not in self._ports_in_use() and is_free(address)
 
-    def _add_entry(self, entry: Entry, name: str) -> str:
-        """An entry that exists only gains the options that it lacks. Returns its key."""
+    def _add_entry(self, entry: Entry, name: str, like: Service | None = None) -> str:
+        """An entry that exists only gains the options that it lacks. Returns its key.
+
+        One that stands in for an entry of the site's is `like` that, but for our own options.
+        """
         _, kind, *rest = entry.line.split()
-        key = f"{name}/{kind}"
-        if self._copies.written.get(key, entry.line).split()[-1] != rest[-1]:
+        key, program, written = f"{name}/{kind}", rest[-1], self._copies.written
+        if written.get(key, entry.line).split()[7] != program:
             raise UserError(f"master.cf has another service called {name}; rename or remove it")
-        wanted = {key: " ".join([name, kind, *rest])}
-        wanted |= {f"{key}/{option.name}": option.value for option in entry.options}
-        self._copies.change(
-            {each: value for each, value in wanted.items() if each not in self._copies.written}
-        )
+        fields, options = " ".join(rest), {}
+        if like and like.program == program:
+            # From the process limit on. Ours is never chrooted, so that it can reach any socket.
+            fields = " ".join([*rest[:4], written[like.key].split(maxsplit=6)[6]])
+            options = self._copies.options_of(like)
+        if Service(name, kind, (program,), False, self.postfix.settings).is_disabled:
+            raise UserError(f"master_service_disable would turn off our service {name}")
+        options |= {each.name: each.value for each in entry.options if not each.is_obsolete}
+        wanted = {key: f"{name} {kind} {fields}"} | {f"{key}/{n}": v for n, v in options.items()}
+        self._copies.change({each: value for each, value in wanted.items() if each not in written})
         return key
 
     def _wire_lmtp(self) -> ListenAddress:
@@ -204,19 +291,28 @@ class Wiring:
         direct = [route for route in routes if route not in self.ours]
         if len({route.endpoint.removeprefix("inet:") for route in direct}) > 1:
             raise UserError(f"lmtp.relay is one server, but {' and '.join(map(str, direct))}")
+        if len({repr(self._manner_of(route.service)) for route in direct}) > 1:
+            raise UserError(
+                f"{' and '.join(map(str, direct))} have different flags, options or limits, and "
+                "one transport would serve both"
+            )
         if direct:
             self._relay_in_place_of(direct[0])
-        if direct or any(route.transport is None for route in routes):
+            self._add_entry(LMTP_TRANSPORT, LMTP_TRANSPORT.name, like=direct[0].service)
+            limits = self._limits_of(direct[0].service).items()
+            self._copies.change({f"{LMTP_TRANSPORT.name}_{name}": value for name, value in limits})
+        elif any(route.transport is None for route in routes):
             self._add_entries("lmtp")
         endpoint = f"inet:{address}" if isinstance(address, TcpAddress) else str(address)
         for route in direct:
-            self._inherit_options(route.service)
             self._copies.change({route.setting: f"{LMTP_TRANSPORT.name}:{endpoint}"})
         return address
 
     def _relay_in_place_of(self, route: Route) -> None:
         """Dovecot's socket in Postfix's private folder is closed to us, but it has another."""
         settings, path = self._settings, socket_path(route.endpoint)
+        if route.transport is None:
+            raise UserError(f"{route} names a transport that is not in master.cf, or is disabled")
         if route.service.is_on("lmtp_sasl_auth_enable") or not all(
             each.is_met_by(route.service) for each in LMTP_TRANSPORT.options if "_tls_" in each.name
         ):
@@ -230,6 +326,8 @@ class Wiring:
         else:
             relay = str(settings.config.lmtp.relay)
         if relay != str(settings.config.lmtp.relay):
+            if other := next(self._others_using("lmtp"), None):
+                raise UserError(f"lmtp.relay is one server, and the Postfix of {other} has another")
             settings.set({"lmtp.relay": relay})
         if not answers("lmtp", settings.config.lmtp.relay):
             raise UserError(
@@ -237,25 +335,26 @@ class Wiring:
                 "of Dovecot's outside Postfix's private folder"
             )
 
-    def _inherit_options(self, transport: Service) -> None:
-        """The site's `-o` options for delivery, unless the blueprint speaks of them."""
-        prefix = f"{transport.key}/"
-        theirs = {
-            f"{LMTP_TRANSPORT.name}/unix/{key.removeprefix(prefix)}": compact(value)
-            for key, value in self._copies.written.items()
-            if key.startswith(prefix)
-        }
-        self._copies.change(
-            {key: value for key, value in theirs.items() if key not in self._copies.written}
-        )
+    def _manner_of(self, transport: Service) -> object:
+        return transport.command, self._copies.options_of(transport), self._limits_of(transport)
+
+    def _limits_of(self, transport: Service) -> dict[str, str]:
+        """What main.cf tells the queue manager about it."""
+        written = self._copies.written
+        limits = {s.name: f"$default_{s.name}" for s in PACE if f"default_{s.name}" in written}
+        own = {name: f"{transport.name}_{name}" for name in QUEUE_SETTINGS}
+        return limits | {name: written[key] for name, key in own.items() if key in written}
 
 
 def _milter_item(service: Service, address: ListenAddress) -> str:
     """Settings that the site's other milters share are overridden for ours alone."""
+    # While we are down, senders must try again. Postfix's default is the best way that its release
+    # has to say so: `shutdown`, or else `tempfail`, which fails the rest of a connection too.
+    action = Setting("milter_default_action", default_of("milter_default_action"))
     own = [
         f"{setting.name.removeprefix('milter_')}={setting.value}"
-        for setting in BLUEPRINTS["milter"].main
-        if setting.name.startswith("milter_") and not setting.is_met_by(service)
+        for setting in (MILTER_PROTOCOL, action)
+        if not setting.is_met_by(service)
     ]
     if isinstance(address, TcpAddress):
         endpoint = f"inet:{address}"

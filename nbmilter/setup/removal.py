@@ -18,8 +18,8 @@ from nbmilter.doctor.programs import attempt, find_program
 from nbmilter.errors import UserError
 from nbmilter.setup import daemon, service, timers
 from nbmilter.setup.files import Edit, read_text
+from nbmilter.setup.instances import instance_folders, other_instances
 from nbmilter.setup.plan import Plan, Record, Step, edits_for, records_of, set_aside, undoing
-from nbmilter.setup.postconf import FILES
 from nbmilter.setup.unwiring import plan_unwiring
 
 _USUAL_DOVECOT_FILE = Path("/etc/dovecot/dovecot.conf")
@@ -34,7 +34,18 @@ def undo_postfix(record: Record, folder: Path) -> Plan:
     theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
     after = daemon.config_after(edits, path) if record.edits() and path.exists() else None
     plan = plan_unwiring(folder, _listeners(path), theirs, after)
+    if heir := next(iter(other_instances(path, _listeners(path), folder)), None):
+        note = f"nbmilter keeps its settings, since it still serves the Postfix of {heir}."
+        step = _hand_over(edits, Record(path, "postfix", heir))
+        return Plan([*plan.steps, step], [*plan.notes, note])
     return Plan([*plan.steps, daemon.undo_step(edits, path)], plan.notes)
+
+
+def _hand_over(undone: list[Edit], heir: Record) -> Step:
+    """The daemon's settings go back with the last instance that needs them."""
+    ours = (edit for edit in undone if daemon.is_the_daemons(edit, heir.config_path))
+    made = [Edit(edit.path, edit.after, edit.before, edit.mode) for edit in ours]
+    return Step([heir.including(made)] if made and heir.edits() else [])
 
 
 def undo_dovecot(record: Record, file: Path) -> Plan:
@@ -56,7 +67,7 @@ def plan_removal(config_path: Path, postfix_dir: Path | None, dovecot: Path | No
         return taken
 
     steps, notes = [], []
-    for folder in _postfix_folders(postfix_dir, records):
+    for folder in instance_folders(config_path, postfix_dir):
         plan = plan_unwiring(folder, config, take(Record(config_path, "postfix", folder)), None)
         steps += plan.steps
         notes += plan.notes
@@ -81,16 +92,6 @@ def _listeners(path: Path) -> Config:
         sections = yaml.load(text, yaml.BaseLoader).items()
         text = yaml.dump({name: value for name, value in sections if name in LISTENERS})
     return daemon.config_of(text, path)
-
-
-def _postfix_folders(given: Path | None, records: list[Record]) -> list[Path]:
-    if not find_program("postconf"):
-        return []
-    usual = given or Path(attempt("postconf", "-dh", "config_directory").stdout.strip())
-    others = attempt("postconf", "-c", usual, "-xh", "multi_instance_directories").stdout
-    folders = [usual, *map(Path, others.replace(",", " ").split())]
-    folders += [e.path.parent for record in records for e in record.edits() if e.path.name in FILES]
-    return list(dict.fromkeys(each.resolve() for each in folders if (each / "main.cf").exists()))
 
 
 def _dovecot_files(usual: Path, records: list[Record]) -> set[Path]:

@@ -1,63 +1,175 @@
-"""Trusts OpenDKIM and OpenDMARC, once the border removes what senders write in their name."""
+"""Trusts OpenDKIM and OpenDMARC, as far as the border can keep out what senders forge.
+
+header_checks remove the Authentication-Results in our name before the milters write theirs. They
+also meet what a policy service has prepended, and cannot tell that from a forgery. So where such a
+service may report on SPF, fields that say no more than that stay, and nbmilter believes neither
+them nor an OpenDMARC that reads them. The mail server's own verdicts do not suffer either way.
+"""
 
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from nbmilter.doctor.authentication import FORGED_SPF, cleanup_of, forged_results, removes
+from nbmilter.doctor.authentication import CHECK_SPF_ITSELF, TABLE_FILE, ids_in, pass_in, removes
 from nbmilter.doctor.postfix import Postfix, Service, list_items, read_postfix
-from nbmilter.doctor.verifiers import verifiers_of
+from nbmilter.doctor.routes import our_routes, routes_from
+from nbmilter.doctor.verifiers import (
+    RECEIVED_SPF,
+    RESULTS,
+    Verifier,
+    policy_services_of,
+    verifiers_of,
+)
 from nbmilter.setup.daemon import Settings
 from nbmilter.setup.files import read_text
 from nbmilter.setup.plan import Plan, Step, edits_for
 from nbmilter.setup.postconf import Copies
-from nbmilter.shipped import shipped_file
 
-_TABLE_FILE = "authentication.header_checks"
-_TABLE = f"regexp:$config_directory/{_TABLE_FILE}"
+_TABLE = f"regexp:$config_directory/{TABLE_FILE}"
 _FOR_ATTACHMENTS = ("mime_header_checks", "nested_header_checks")
 _REFERENCE = re.compile(r"\$(header_checks\b|[{(]header_checks[})])")
 
-
-def plan_trust(copies: Copies, settings: Settings, folder: Path) -> Plan:
-    """Edits the copies and the settings. The plan is for the table of header checks."""
-    postfix, live = copies.postfix, read_postfix(folder)
-    border, trusted = postfix.border(), settings.config.authentication.trusted
-    verifiers = [verifier for service in border for verifier in verifiers_of(service, postfix)]
-    names = {verifier.authserv_id for verifier in verifiers}
-    fooled = [verifier for verifier in verifiers if verifier.believes_the_senders_spf]
-    obstacle = None
-    if any("no_header_body_checks" in each.items("receive_override_options") for each in border):
-        obstacle = "forged results cannot be removed while port 25 has no_header_body_checks"
-    elif any(verifier.is_on("rejectfailures") for verifier in fooled):
-        # Taking Received-SPF away from it could turn a gateway's pass into a rejection.
-        obstacle = "OpenDMARC needs SPFIgnoreResults and SPFSelfValidate to withstand a forgery"
-    if obstacle:
-        return Plan([], [f"Your verifiers are not trusted: {obstacle}."] if names else [])
-    if untrusted := sorted(names.difference(trusted)):
-        settings.set({"authentication.trusted": untrusted})
-
-    names |= {each.settings["myhostname"].lower() for each in border}.intersection(trusted)
-    if not names:
-        return Plan([])
-    *comments, sample = shipped_file(f"conf/postfix/{_TABLE_FILE}").read_text().splitlines()
-    rules = {
-        forged_results(name): sample.replace(r"mx\.example\.org", name.replace(".", r"\."))
-        for name in sorted(names)
-    }
-    if fooled:
-        rules[FORGED_SPF] = "/^Received-SPF:/ IGNORE"
-    needed = [rule for field, rule in rules.items() if not _is_removed(field, live)]
-    if not needed:
-        return Plan([])
-    lines = (read_text(folder / _TABLE_FILE) or "").splitlines() or comments
-    lines += [rule for rule in needed if rule not in lines]
-    for service in border:
-        _check_first(copies, cleanup_of(service, copies.postfix))
-    return Plan([Step(edits_for({folder / _TABLE_FILE: "\n".join([*lines, ""])}))])
+_HEAD = "# Anyone can write your server's name into a message (RFC 8601 section 5).\n"
+_START, _SPACE, _COMMENT = "^[^:]*:[[:space:]]*", "[[:space:]]", r'\([^()"\\]*\)'
+_PLAIN_ID = (
+    rf"{_START}[[:alnum:]./_-]*[[:alnum:]]"
+    rf"({_SPACE}+[[:alnum:]]|\.?{_SPACE}*({_COMMENT})?{_SPACE}*[;=])"
+)
+_OF_A_POLICY_SERVICE = (
+    rf"^[^;]*(;{_SPACE}*(none{_SPACE}*({_COMMENT})?|(spf|iprev|auth|dnswl)="
+    rf'([^;()"\\]|"[^;()"\\]*"|{_COMMENT})*))+;?$'
+)
 
 
-def _is_removed(field: str, postfix: Postfix) -> bool:
-    return all(removes(field, service, postfix) for service in postfix.border())
+def border_table(spares_spf: Mapping[str, bool]) -> str:
+    """For each id, whether the results of a policy service must stay."""
+    lines = [
+        f"if /^{RESULTS}:/",
+        "# An id that is quoted, escaped or split by a comment could be read as yours.",
+        f"!%{_PLAIN_ID}% IGNORE",
+        "# One rule for each id in authentication.trusted that this server writes.",
+    ]
+    for name, is_spared in sorted(spares_spf.items()):
+        rule = rf"/{_START}{_escaped(name)}\.*[^[:alnum:]._-]/ IGNORE"
+        lines += [f"if !/{_OF_A_POLICY_SERVICE}/", rule, "endif"] if is_spared else [rule]
+    return _HEAD + "\n".join([*lines, "endif", ""])
+
+
+def plan_trust(
+    copies: Copies, settings: Settings, folder: Path, others: Mapping[Path, Postfix]
+) -> Plan:
+    """Edits the copies and the settings. The plan is for the table of header checks.
+
+    `others` are the other instances whose mail nbmilter gets.
+    """
+    postfix, trusted = copies.postfix, settings.config.authentication.trusted
+    ours, live = our_routes(settings.config, postfix), read_postfix(folder)
+    instances = {folder: postfix, **others}
+    verifiers = [v for each in instances.values() for v in _verifiers(each)]
+    written_here = {each.authserv_id for each in _verifiers(postfix)}
+    for service in postfix.border():  # By a milter that we do not know, on the admin's word.
+        if any(r.mode == "milter" and r not in ours for r in routes_from(service, postfix)):
+            written_here |= {service.settings["myhostname"].lower()}.intersection(ids_in(trusted))
+    names = written_here | {each.authserv_id for each in verifiers}
+
+    entries, rules, notes = [e for e in trusted if e.partition("/")[0] not in names], {}, []
+    for name in sorted(names):
+        writers = [each for each in verifiers if each.authserv_id == name]
+        unchanged = {**others, **({} if name in written_here else {folder: live})}
+        if obstacle := next(_obstacles(name, writers, postfix, unchanged), None):
+            notes.append(f"The results of {name} are not trusted: {obstacle}.")
+            continue
+        spares_spf = any(map(_may_prepend_results, instances.values()))
+        methods, reason = _believable(writers, spares_spf, names)
+        entries += [f"{name}/{method}" for method in methods] if reason else [name]
+        if reason:
+            notes.append(f"Of {name}, only {' and '.join(methods)} results are trusted: {reason}.")
+        if name in written_here:
+            rules[name] = spares_spf
+    if set(entries) != set(trusted):
+        added = [entry for entry in entries if entry not in trusted]
+        only_adds = set(trusted) <= set(entries)
+        settings.set({"authentication.trusted": added if only_adds else tuple(entries)})
+
+    was = read_text(folder / TABLE_FILE)
+    forgeries = [pass_in(name, method) for name in rules for method in ("dmarc", "spf")]
+    if was is None and all(removes(f, each, live) for f in forgeries for each in live.entrances()):
+        return Plan([], notes)
+    for service in postfix.entrances() if rules else ():
+        _check_first(copies, copies.postfix.cleanup_of(service))
+    text = (border_table(rules) if rules else "") + _admins_rules(was or "", written_here)
+    return Plan([Step(edits_for({folder / TABLE_FILE: text} if written_here else {}))], notes)
+
+
+def _verifiers(postfix: Postfix) -> list[Verifier]:
+    return [verifier for each in postfix.border() for verifier in verifiers_of(each, postfix)]
+
+
+def _may_prepend_results(postfix: Postfix) -> bool:
+    services = (policy_services_of(each, postfix) for each in postfix.entrances())
+    return any(RESULTS in policy.fields for policies in services for policy in policies)
+
+
+def _obstacles(
+    name: str, writers: list[Verifier], postfix: Postfix, unchanged: Mapping[Path, Postfix]
+) -> Iterator[str]:
+    if any(each.lacks_spf for each in writers):
+        yield f"OpenDMARC has no source of SPF. {CHECK_SPF_ITSELF}, and run this again"
+    for service in postfix.entrances():
+        if not _is_checked(service):
+            yield f"forgeries cannot be removed while {service.name} has no_header_body_checks"
+    for service in filter(_is_checked, _second_passes(postfix)):
+        yield (
+            f"filtered mail returns through the service {service.name}, where the genuine results "
+            "would be removed too. Add no_header_body_checks to its receive_override_options"
+        )
+    for folder, other in unchanged.items():
+        if not all(removes(pass_in(name, "dmarc"), each, other) for each in other.entrances()):
+            yield f"the Postfix of {folder} lets forgeries in, and nbmilter gets its mail too"
+
+
+def _is_checked(service: Service) -> bool:
+    return "no_header_body_checks" not in service.items("receive_override_options")
+
+
+def _second_passes(postfix: Postfix) -> Iterator[Service]:
+    """Where a content filter may hand back what the verifiers have seen."""
+    for route in (route for each in postfix.border() for route in routes_from(each, postfix)):
+        if route.setting == "content_filter":
+            is_piped = route.transport and route.transport.program == "pipe"
+            for each in postfix.services:
+                if each.program == "pickup" if is_piped else postfix.is_way_back(each):
+                    yield each
+
+
+def _believable(
+    writers: list[Verifier], spares_spf: bool, names: set[str]
+) -> tuple[list[str], str | None]:
+    """The methods, and why not all."""
+    for each in (each for each in writers if each.program == "opendmarc"):
+        if not each.settings:
+            return [
+                "dkim"
+            ], "OpenDMARC's config file was not found, so its source of SPF is unknown"
+        if strangers := sorted(each.ids_it_believes - names):
+            return ["dkim"], f"OpenDMARC believes {strangers[0]}, whose results anyone can write"
+        if each.believes_forged(RECEIVED_SPF) or (spares_spf and each.believes_forged(RESULTS)):
+            return ["dkim"], f"a sender could hand OpenDMARC an SPF pass. {CHECK_SPF_ITSELF}"
+    reason = "a policy service's SPF results cannot be told from a sender's, and must stay"
+    return ["dkim", "dmarc"], reason if spares_spf else None
+
+
+def _admins_rules(table: str, names: set[str]) -> str:
+    """All but what setup writes, or wrote in 0.2.0, when it removed too much."""
+    table = re.sub(rf"(?ms)^if /\^{RESULTS}:/$.*^endif\n", "", table)
+    old = {f"/^{RESULTS}:.*{_escaped(name)}/ IGNORE" for name in names}
+    old |= {f"/^{RECEIVED_SPF}:/ IGNORE", _HEAD.strip()}
+    kept = (line for line in table.splitlines() if line not in old)
+    return "".join(f"{line}\n" for line in kept if not line.startswith("# Give a line to each id"))
+
+
+def _escaped(name: str) -> str:
+    return name.replace(".", r"\.")
 
 
 def _check_first(copies: Copies, cleanup: Service) -> None:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
-from nbmilter.doctor.blueprint import LMTP_TRANSPORT, TRANSPORT
+from nbmilter.doctor.blueprint import CLEANUP, LMTP_TRANSPORT, QUEUE_SETTINGS, TRANSPORT
 from nbmilter.doctor.postfix import Postfix, Service, is_this_machine, list_items
 from nbmilter.doctor.programs import attempt, run
-from nbmilter.doctor.routes import Route, all_routes
+from nbmilter.doctor.routes import Route, all_routes, milter_endpoint
 from nbmilter.errors import UserError
 from nbmilter.setup.files import Edit, read_text
 from nbmilter.setup.plan import Plan, Step, edits_for
@@ -22,7 +22,7 @@ from nbmilter.setup.postconf import FILES, Copies, copies_of
 from nbmilter.setup.postfix import is_running
 
 _TRANSPORTS = (TRANSPORT.name, LMTP_TRANSPORT.name)
-_CLEANUP = "nbmilter-cleanup"
+_CLEANUP = CLEANUP.name
 _USUAL_PORTS = {"milter": "10027", "before-queue": "10025"}
 _OVERRIDES, _NO_MAPPINGS = "receive_override_options", "no_address_mappings"
 _OF_THE_PROXY = ("smtpd_proxy_options", "smtpd_proxy_timeout")
@@ -111,7 +111,7 @@ def _take_out_milter(copies: Copies, route: Route) -> None:
     """From every list, as one may be named in another."""
     for key, value in dict(copies.written).items():
         items = list_items(value)
-        theirs = [i for i in items if re.split(r"[\s,]", i.strip("{} "))[0] != route.endpoint]
+        theirs = [i for i in items if milter_endpoint(i) != route.endpoint]
         if theirs == items:
             continue
         if theirs or "/" in key or not key.endswith("smtpd_milters"):
@@ -153,7 +153,7 @@ def _take_out_entries(copies: Copies) -> None:
     in_use = {route.transport.name for route in all_routes(copies.postfix) if route.transport}
     unused = [name for name in _TRANSPORTS if name not in in_use]
     keys = [f"{name}/unix" for name in unused]
-    keys += [k for k in copies.written if re.sub("_(destination|transport)_.*", "", k) in unused]
+    keys += [f"{name}_{setting}" for name in unused for setting in QUEUE_SETTINGS]
     ways_back = _ways_back(copies.postfix)
     if TRANSPORT.name in unused and all(each.name.startswith("127.") for each in ways_back):
         keys += [f"{_CLEANUP}/unix", *(each.key for each in ways_back)]

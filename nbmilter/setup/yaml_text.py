@@ -13,8 +13,8 @@ import yaml
 from nbmilter.config.loader import parse_config, schema_keys
 from nbmilter.errors import UserError
 
-Value = str | bool | list[str]
-"""A list is added to what the key has."""
+Value = str | bool | list[str] | tuple[str, ...]
+"""A list is added to what the key has. A tuple takes its place."""
 _Pair = tuple[yaml.Node, yaml.Node]
 
 
@@ -83,6 +83,8 @@ def _spell(value: Value, old: str) -> str:
     if isinstance(value, str):
         return f" {_quoted(value)}"
     items = list(map(_quoted, value))
+    if isinstance(value, tuple):
+        return f" [{', '.join(items)}]"
     if dashes := re.findall(r"\r?\n *- ", old):
         return old + "".join(dashes[-1] + item for item in items)
     had = old.strip()

@@ -1,22 +1,9 @@
-"""The snippets in conf/postfix say what the blueprint says."""
+import subprocess
+import sys
 
-import re
-
-import pytest
-
-from nbmilter.doctor.blueprint import BLUEPRINTS
-from tests.support.postfix import SNIPPETS
+from tests.support.requirements import PROJECT
 
 
-def shipped_lines(name):
-    path = SNIPPETS / name
-    return re.findall(r"(?m)^[^#\n].*", path.read_text()) if path.exists() else []
-
-
-@pytest.mark.parametrize("mode", BLUEPRINTS)
-def test_the_snippets_agree_with_the_blueprint(mode):
-    main, master = BLUEPRINTS[mode].main, []
-    for entry in BLUEPRINTS[mode].master:
-        master += [entry.line, *(f"    -o {each.name}={each.value}" for each in entry.options)]
-    assert shipped_lines(f"{mode}.master.cf") == master
-    assert shipped_lines(f"{mode}.main.cf") == [f"{s.name} = {s.value}".strip() for s in main]
+def test_the_snippets_were_made_from_todays_blueprint():
+    command = [sys.executable, PROJECT / "scripts/write_snippets.py", "--check"]
+    assert subprocess.run(command, capture_output=True, text=True).stderr == ""

@@ -18,6 +18,7 @@ from click.testing import CliRunner
 from nbmilter.cli import nbmilter
 from nbmilter.config.loader import load_config
 from nbmilter.doctor.examination import examine
+from nbmilter.doctor.postfix import default_of
 from tests.support.daemon import Daemon, free_port
 from tests.support.dovecot import Dovecot
 from tests.support.mail import train
@@ -165,6 +166,25 @@ def test_the_server_behind_postscreen_counts_as_port_25(site):
     assert site.diagnosis() == ["problem not-wired"]
 
 
+@pytest.mark.parametrize(
+    ("patterns", "is_off"),
+    [("inet", True), ("smtp.inet", True), ("SMTP/inet", True), ("!smtp/inet, inet", False)],
+)
+def test_a_disabled_service_takes_no_mail(site, patterns, is_off):
+    site.wire("milter")
+    site.postconf(f"master_service_disable={patterns}")
+    assert ["master_service_disable" in each.fix for each in site.findings()] == [True] * is_off
+
+
+def test_a_postfix_without_main_cf_is_reported_and_the_rest_is_checked(site, tmp_path, monkeypatch):
+    (site.etc / "main.cf").unlink()
+    expected = ["problem no-postfix", "problem starter-model"]
+    assert site.diagnosis(state_dir=tmp_path) == expected
+    monkeypatch.setenv("MAIL_CONFIG", str(site.etc))
+    result = CliRunner().invoke(nbmilter, ["doctor", "-c", str(site.filter.config_path)])
+    assert f"Postfix has no {site.etc}/main.cf" in result.stdout
+
+
 def test_a_content_filter_without_its_transport(site):
     site.wire("after-queue")
     site.postconf("-MX", "scan/unix")
@@ -227,13 +247,11 @@ def test_real_mail_relayed_into_a_maildir(site):
         {"recipients": {"example.org": {"thresholds": {"reject": 0.99}}}},
     ],
 )
-def test_reject_is_a_problem_only_after_queue(site, settings):
+def test_reject_has_no_effect_after_the_queue(site, settings):
     site.filter.configure(**settings)
     site.wire("before-queue")
     assert site.diagnosis() == []
     site.wire("after-queue")
-    assert site.diagnosis() == ["problem reject-after-queue"]
-    site.filter.configure(policy={"dry_run": True})
     assert site.diagnosis() == ["warning reject-after-queue"]
 
 
@@ -352,7 +370,7 @@ def test_local_mail_is_scored_until_the_fix_is_run_which_keeps_other_milters(sit
     assert site.diagnosis() == ["warning local-mail"]
     site.filter.configure(thresholds={"reject": 0.99})
     [finding] = site.findings()
-    assert finding.severity == "problem" and finding.fix.endswith("=inet:127.0.0.1:8891")
+    assert finding.severity == "warning" and finding.fix.endswith("=inet:127.0.0.1:8891")
     site.run_fix(finding)
     assert site.diagnosis() == []
 
@@ -388,7 +406,8 @@ def test_the_milters_default_action(site, action, severity):
     site.postconf(f"milter_default_action={action}")
     assert site.diagnosis() == [f"{severity} milter-default-action"]
     milter = f"inet:127.0.0.1:{site.ports['milter']}"
-    site.postconf(f"smtpd_milters={{ {milter}, default_action=tempfail }}")
+    best = default_of("milter_default_action")
+    site.postconf(f"smtpd_milters={{ {milter}, default_action={best} }}")
     assert site.diagnosis() == []
 
 
@@ -456,6 +475,12 @@ def test_state_permissions(site, tmp_path, fault):
     else:
         state = site.etc / "main.cf"
     assert "problem state-permissions" in site.diagnosis(state_dir=state)
+
+
+def test_an_age_that_could_be_minutes_or_months(site):
+    site.wire("milter")
+    site.filter.configure(quarantine={"keep": "6m"})
+    assert site.diagnosis() == ["problem short-retention"]
 
 
 def test_a_damaged_journal(site, tmp_path):

@@ -80,8 +80,9 @@ def test_the_sites_milters_stay_first_and_local_mail_stays_theirs(site, tmp_path
             "milter_protocol=2",
         )
         site.setup("postfix")
+        action = site.postconf("-dh", "milter_default_action")
         assert site.postconf("-h", "smtpd_milters", "milter_default_action").splitlines() == [
-            f"{theirs}, {{ {site.milter}, protocol=6, default_action=tempfail }}",
+            f"{theirs}, {{ {site.milter}, protocol=6, default_action={action} }}",
             "accept",
         ]
         site.postfix.start()
@@ -154,6 +155,11 @@ def test_undo_strands_no_mail_that_waits_for_the_filter(site):
         ("milter", "smtpd_proxy_filter=127.0.0.1:10024", "no milter sees"),
         ("milter", "receive_override_options=no_milters", "no_milters"),
         ("milter", "message_size_limit=0", "any size"),
+        ("milter", "master_service_disable=inet", "master_service_disable turns off"),
+        ("after-queue", "master_service_disable=nbmilter.unix", "would turn off our service"),
+        ("before-queue", "receive_override_options=no_address_mappings", "would apply them"),
+        ("before-queue", "smtpd_data_restrictions=check_client_access static:HOLD", "action HOLD"),
+        ("after-queue", "header_checks=regexp:{ {/^X-Scan/ FILTER smtp:[::1]} }", "action FILTER"),
         ("lmtp", "mailbox_command=procmail", "does not deliver by LMTP"),
     ],
 )
@@ -162,6 +168,30 @@ def test_what_is_unsafe_is_refused_with_the_reason(site, mode, setting, reason):
     before = site.files()
     assert reason in site.setup("postfix", "--mode", mode, status=1)
     assert site.files() == before
+
+
+def test_only_an_action_in_a_table_is_taken_for_one(site):
+    table = site.etc / "access"
+    table.write_text("# a HOLD\n/spam filter tips/ OK\n/hold/ REJECT we hold no such box\n")
+    site.postconf("smtpd_helo_restrictions=check_helo_access regexp:$config_directory/access")
+    site.setup("postfix", "--mode", "before-queue", "--dry-run")
+    table.write_text(table.read_text() + "/^odd/\n  discard\n")
+    assert f"{table} has the action DISCARD" in site.setup(
+        "postfix", "--mode=before-queue", status=1
+    )
+
+
+def test_a_spelling_that_setup_cannot_read_is_refused(site):
+    with (site.etc / "master.cf").open("a") as master_cf:
+        master_cf.write("odd unix - - n - - smtp -vo syslog_name=odd\n")
+    assert "does not understand how odd/unix/syslog_name" in site.setup("postfix", status=1)
+
+
+def test_one_lmtp_transport_cannot_stand_for_two_that_differ(site):
+    deliver_by_lmtp(site)
+    site.postconf("-M", "dovecot/unix=dovecot unix - - y - - lmtp flags=O")
+    site.postconf(f"mailbox_transport=dovecot:inet:{site.sink.address}")
+    assert "different flags" in site.setup("postfix", "--mode", "lmtp", status=1)
 
 
 @pytest.mark.parametrize("listener", ["closed", "another program's"])

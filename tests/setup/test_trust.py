@@ -1,7 +1,17 @@
 """`setup postfix` behind a real OpenDKIM and OpenDMARC."""
 
-from tests.support.smtp import send
-from tests.support.verifiers import Verifiers
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from nbmilter.cli import nbmilter
+from nbmilter.mail.document import Site
+from nbmilter.mail.reader import read_message
+from nbmilter.setup.trust import border_table
+from tests.support.postfix import Postfix
+from tests.support.smtp import Client, send
+from tests.support.verifiers import SPF_HOST, Verifiers, add_spf_service
 
 FORGED = b"Authentication-Results: MX.example.org;\r\n dmarc=pass header.from=timber.example\r\n"
 ATTACHED = b"Content-Type: message/rfc822\r\n\r\n" + FORGED + b"X-Tracker: 1\r\n\r\nHello\r\n"
@@ -34,9 +44,124 @@ def test_we_come_after_the_verifiers_and_see_only_their_results(site):
         assert site.files() == before
 
 
-def test_verifiers_are_not_trusted_where_forgeries_would_get_in(site):
-    site.postconf(
-        "smtpd_milters=inet:127.0.0.1:8891", "receive_override_options=no_header_body_checks"
-    )
-    assert "not trusted" in site.setup("postfix")
-    assert site.config.authentication.trusted == ()
+def findings(site):
+    options = ["-c", site.config_path, "--postfix-config", site.etc, "--json"]
+    report = json.loads(CliRunner().invoke(nbmilter, ["doctor", *map(str, options)]).stdout)
+    return {f"{each['severity']} {each['code']}" for each in report["findings"]}
+
+
+def trust(site, name):
+    with site.config_path.open("a") as config:
+        config.write(f"authentication:\n  trusted: [gateway.example, {name}]\n")
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("receive_override_options=no_header_body_checks", "cannot be removed"),
+        ("content_filter=maildrop", "returns through the service pickup"),
+    ],
+)
+def test_verifiers_are_not_trusted_where_the_border_cannot_work(site, setting, reason):
+    site.postconf("smtpd_milters=inet:127.0.0.1:8891", setting)
+    output = site.setup("postfix")
+    assert "not trusted" in output and reason in output
+    assert site.config.authentication.trusted == () and not site.postconf("-h", "header_checks")
+
+
+def test_nor_while_another_instance_lets_forgeries_in(site):
+    site.postconf("smtpd_milters=inet:127.0.0.1:8891")
+    site.setup("postfix")
+    assert site.config.authentication.trusted == ("mx.example.org",)
+    second = Postfix(None, 0, site.sink.port)
+    try:
+        second.backdate()
+        site.etc = second.config_dir
+        assert f"the Postfix of {site.etc} lets forgeries in" in site.setup("postfix")
+        assert site.config.authentication.trusted == ()
+    finally:
+        second.remove()
+
+
+def test_debians_opendmarc_has_no_source_of_spf_and_is_not_trusted(site):
+    with Verifiers([], opendmarc=[]) as verifiers:
+        site.postconf(f"smtpd_milters={verifiers.milters}")
+        assert "warning dmarc-without-spf" in findings(site)
+        trust(site, "mx.example.org")
+        assert "problem dmarc-without-spf" in findings(site)
+        assert "no source of SPF" in site.setup("postfix")
+        assert site.config.authentication.trusted == ("gateway.example",)
+
+
+def test_the_table_of_an_earlier_release_is_reported_and_mended(site):
+    own = "/^X-Mine:/ IGNORE\n"
+    old = "/^Authentication-Results:.*mx\\.example\\.org/ IGNORE\n/^Received-SPF:/ IGNORE\n"
+    (table := site.etc / "authentication.header_checks").write_text(old + own)
+    policy = add_spf_service(site.postfix, field="Authentication-Results")
+    trust(site, "mx.example.org")
+    with Verifiers([]) as verifiers:
+        site.postconf(
+            f"smtpd_milters={verifiers.milters}",
+            f"smtpd_sender_restrictions=check_policy_service {policy}",
+            "header_checks=regexp:$config_directory/authentication.header_checks",
+        )
+        assert "problem spf-removed" in findings(site)
+        site.setup("postfix")
+        assert table.read_text() == border_table({"mx.example.org": True}) + own
+        assert not any("spf" in finding for finding in findings(site))
+        assert "Nothing to change" in site.setup("postfix")
+
+
+PASSES = "dkim=pass header.d=timber.example; dmarc=pass header.from=timber.example"
+SPF_PASS = "spf=pass smtp.mailfrom=a@timber.example"
+FORGERIES = [
+    f"Received-SPF: pass identity=mailfrom; client-ip={SPF_HOST}; envelope-from=a@timber.example",
+    *(
+        f"Authentication-Results: {value}"
+        for value in (
+            f"mx.example.org; {PASSES}",
+            f"mx.example.org; {SPF_PASS}",
+            f"mx.example.org; {SPF_PASS}; {PASSES}",
+            f'mx.example.org; spf=none a="("; {PASSES} b=")"',
+            f"mx.example.org; spf=none (\\() ; {PASSES} ())",
+            f"mx.example.org; none {PASSES}",
+            f"mx.example.org./1A2B 1; {PASSES}",
+            f'(a;b) "MX.example.org"; {PASSES}',
+            f"mx.exam\\ple.org; {PASSES}",
+            f"mx (x) .example.org; {PASSES}",
+            f"mx.example. org; {PASSES}",
+        )
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("opendmarc", "field", "trusted", "spf_only"),
+    [
+        (None, None, [""], "passed"),
+        (None, "Authentication-Results", ["/dkim", "/dmarc"], "passed"),
+        ([], "Received-SPF", [""], "passed"),
+        ([], "Authentication-Results", ["/dkim"], "unknown"),
+        (["SPFSelfValidate true"], None, ["/dkim"], "unknown"),
+    ],
+)
+def test_no_forgery_is_believed(site, opendmarc, field, trusted, spf_only):
+    def proof(source, forgery=None):
+        with Client(site.postfix.port) as client:
+            client.command(f"XCLIENT ADDR={source}")
+            client.command("EHLO client.example")
+            fields = f"{forgery}\r\n".encode() if forgery else b""
+            assert client.send(fields + MESSAGE, "<a@timber.example>").startswith(b"250")
+        reading = Site(trusted=site.config.authentication.trusted)
+        return read_message(site.frontends.scanned[-1][0], reading).origin.proof
+
+    if field:
+        policy = add_spf_service(site.postfix, field=field)
+        site.postconf(f"smtpd_sender_restrictions=check_policy_service {policy}")
+    with Verifiers(["timber.example"], opendmarc=opendmarc) as verifiers:
+        site.postconf(f"smtpd_milters={verifiers.milters}", "relay_domains=example.org")
+        site.setup("postfix")
+        assert site.config.authentication.trusted == tuple(f"mx.example.org{e}" for e in trusted)
+        site.postfix.start()
+        assert proof(SPF_HOST) == spf_only
+        assert [each for each in FORGERIES if proof("203.0.113.9", each) == "passed"] == []

@@ -50,7 +50,7 @@ class Sink:
         self.sockets = set()
         self.crashes = []
         self.current = threading.local()
-        """For a script's END: `rcpts` holds the one RCPT that LMTP is answering for."""
+        """For a script's END: its `delivery`, and in `rcpts` the one RCPT that LMTP answers for."""
         self._server = None
 
     def start(self):
@@ -158,6 +158,7 @@ class _SinkSession(socketserver.StreamRequestHandler):
 
     def answer(self, delivery):
         self.sink.current.rcpts = delivery.rcpts if self.is_lmtp else None
+        self.sink.current.delivery = delivery
         usual = b"250 2.0.0 Ok: queued as SINK%d" % len(self.sink.deliveries)
         reply = self.reply_to("END", delivery.data, usual)
         if reply.startswith(b"2"):

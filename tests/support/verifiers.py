@@ -17,14 +17,32 @@ from tests.support.postfix import SNIPPETS
 from tests.support.requirements import need_program, need_root
 
 SUFFIX_LIST = Path("/usr/share/publicsuffix/public_suffix_list.dat")
+SPF_HOST = "198.51.100.25"
+_POLICY_SERVICE = f"""\
+#!/bin/sh
+while IFS== read -r name value; do
+  case $name in
+    client_address) client=$value; result=fail; [ $client != {SPF_HOST} ] || result=pass ;;
+    sender) sender=$value ;;
+    instance) instance=$value ;;
+    "") action="PREPEND HEADER"
+        [ "$instance" != "$answered" ] || action=DUNNO
+        answered=$instance
+        printf 'action=%s\\n\\n' "$action" ;;
+  esac
+done
+"""
 
 
 class Verifiers:
-    """Each of `domains` publishes a key and a DMARC policy, and allows no host by SPF."""
+    """Each of `domains` publishes a key and a DMARC policy, and allows only SPF_HOST by SPF.
 
-    def __init__(self, domains):
+    `opendmarc` are lines in place of the shipped ones on SPF.
+    """
+
+    def __init__(self, domains, dmarc_policy="none", opendmarc=None):
         need_root()
-        self._domains = domains
+        self._domains, self._policy, self._opendmarc = domains, dmarc_policy, opendmarc
         self._ports = {"8891": free_port(), "8893": free_port()}
         # resolv.conf can name no port, so each test process takes a loopback address of its own.
         self._name_server = f"127.53.{os.getpid() >> 8 & 255}.{os.getpid() & 255}"
@@ -48,6 +66,10 @@ class Verifiers:
         text = self._with_ports((SNIPPETS / "authentication.main.cf").read_text())
         return dict(re.findall(r"(?m)^(\w+) = ?(.*)", text.replace("10027", str(filter_port))))
 
+    @property
+    def milters(self):
+        return self._with_ports("inet:127.0.0.1:8891, inet:127.0.0.1:8893")
+
     def signed(self, raw, domain):
         return dkim.sign(raw, b"key", domain.encode(), self._key) + raw
 
@@ -62,8 +84,8 @@ class Verifiers:
         for domain in self._domains:
             command += [
                 f"--txt-record=key._domainkey.{domain},v=DKIM1; p={public.decode()}",
-                f"--txt-record=_dmarc.{domain},v=DMARC1; p=none",
-                f"--txt-record={domain},v=spf1 -all",
+                f"--txt-record=_dmarc.{domain},v=DMARC1; p={self._policy}",
+                f"--txt-record={domain},v=spf1 ip4:{SPF_HOST} -all",
             ]
         self._start(command, (self._name_server, 53))
 
@@ -78,6 +100,8 @@ class Verifiers:
 
     def _start_milter(self, name, port, *settings):
         shipped = self._with_ports((SNIPPETS / f"authentication.{name}.conf").read_text())
+        if name == "opendmarc" and self._opendmarc is not None:
+            shipped = re.sub(r"(?m)^SPF.*", "", shipped) + "\n".join(self._opendmarc)
         path = self._folder / f"{name}.conf"
         path.write_text("\n".join([shipped, *settings, ""]))
         option = "-x" if name == "opendkim" else "-c"
@@ -91,6 +115,22 @@ class Verifiers:
         self._running.callback(process.kill)  # libmilter takes five seconds to stop.
         wait_until(lambda: process.poll() is not None or _is_listening(address), command[0])
         assert process.poll() is None, log.read_text()
+
+
+def add_spf_service(postfix, program="policyd-spf", field="Received-SPF"):
+    """Spawns a stand-in that answers in the words of policyd-spf 3.0. Returns its endpoint."""
+    details = "client-ip=$client; helo=client.example; envelope-from=$sender; receiver=<UNKNOWN>"
+    header, kind = f"Received-SPF: $result (mailfrom) identity=mailfrom; {details}", "SPF"
+    if field == "Authentication-Results":
+        result = "spf=$result (sender SPF authorized) smtp.mailfrom=${sender#*@}"
+        header, kind = f"{field}: mx.example.org; {result} ({details})", "AR"
+    script, config = postfix.folder / program, postfix.folder / f"{program}.conf"
+    script.write_text(_POLICY_SERVICE.replace("HEADER", header))
+    config.write_text(f"# Header_Type = None\nHeader_Type = {kind}\n")
+    script.chmod(0o755)
+    with (postfix.config_dir / "master.cf").open("a") as master_cf:
+        master_cf.write(f"{program} unix - n n - 0 spawn\n  user=nobody argv={script} {config}\n")
+    return f"unix:private/{program}"
 
 
 def _openssl(*arguments, stdin=b""):

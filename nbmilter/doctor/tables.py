@@ -1,0 +1,46 @@
+"""Looks into Postfix's lookup tables."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from nbmilter.doctor.postfix import Postfix
+from nbmilter.doctor.programs import attempt
+
+_FROM_TEXT = re.compile(
+    r"(?:proxy:)?(?:btree|cdb|cidr|dbm|hash|inline|lmdb|pcre|regexp|static|texthash):(.*)",
+    re.DOTALL,
+)
+# Comments, the inside of patterns, and what a refusal tells the client.
+_NO_ACTIONS = re.compile(
+    r"(?im)^\s*#.*|(?:(?<=^/)|(?<=[\s{!]/))(\\.|[^/\n])*(?=/)"
+    r"|\s(reject|defer|warn|info|prepend|[45]\d\d) [^}\n]*"
+)
+
+
+def look_up(key: str, tables: Iterable[str], postfix: Postfix) -> str:
+    """The first table that has an answer decides."""
+    folder = postfix.settings["config_directory"]
+    answers = (attempt("postmap", "-c", folder, "-q", key, table).stdout for table in tables)
+    return next(filter(None, answers), "").strip()
+
+
+def table_with(actions: str, tables: Iterable[str]) -> str | None:
+    """Words that name a table with one of these actions. One in a database cannot be searched."""
+    for table in tables:
+        # An action follows its key, or is all of a static table.
+        action = rf"(?im)(?:\S[ \t]+|^[ \t]+|=|\A\{{?)({actions})(?:[\s,}}]|$)"
+        if found := re.search(action, _results_in(table)):
+            return f"{table} has the action {found[1].upper()}"
+    return None
+
+
+def _results_in(table: str) -> str:
+    if not (found := _FROM_TEXT.fullmatch(table)):
+        return ""
+    text = found[1]
+    if text.startswith("/"):
+        with contextlib.suppress(OSError):
+            text = Path(text).read_text(errors="replace")
+    return _NO_ACTIONS.sub("", text)
