@@ -33,13 +33,12 @@ _BRACKETED = rf"{_ATTRIBUTE_TEST}|{_ARGUMENTS}|\\[0-9a-fA-F]{{1,6}} ?|\\.?"
 _SELECTOR = re.compile(rf"(?:[^,\[(\\]++|{_BRACKETED})++")
 _STEP = re.compile(rf"([>+~]?)\s*+((?:[^\s>+~\[(\\]++|{_BRACKETED})++)")
 _BRACKETS = re.compile(f"{_ATTRIBUTE_TEST}|{_ARGUMENTS}")
-_NAME = re.compile(r"(?:^|[.#])[\w-]+")
+_NAME = re.compile(r"(?:^|[.#])[^\0-,./:-@\[-^`{-\x7f]+")
 _UNCOUNTED = re.compile(rf":where{_ARGUMENTS}|:(?:not|is|has)\b|(?<=\[)[^\]]*|\([\dn +-]*\)")
 _SIMPLE_SELECTOR = re.compile(r"[.#:]?[\w-]+|\[")
 _ADDED_CONTENT = re.compile(r":(?:before|after)$")
 _STATE = re.compile(r"::|:(?:hover|active|focus|visited|target|checked|first-l)", re.IGNORECASE)
 _WIDTH = re.compile(r"\((?:(min|max)-(?:device-)?width:|width([<>])=?)(\d{1,9})(?:px)?\)")
-_EMPTY_PAGE = LexborHTMLParser("")
 
 
 class Step(NamedTuple):
@@ -90,14 +89,17 @@ def _split(block: str) -> tuple[str, ...]:
 
 def read_rules(sheet: str, media: str) -> Iterator[Rule]:
     """A rule for each selector, in the order written. `media` is that of the style element."""
+    empty_page = LexborHTMLParser("")
     for selectors, block, applies in _blocks(sheet, media):
         if declarations := split_declarations(block):
             # A browser drops the whole rule for one selector that it does not know.
-            is_sure = applies and _is_understood(selectors)
+            is_known = _is_understood(selectors, empty_page)
             for selector in map(str.strip, _SELECTOR.findall(selectors)):
                 if selector and not _ADDED_CONTENT.search(selector):
                     read = _selector(selector) if len(selector) <= _MAX_SELECTOR else _UNKNOWN
-                    yield Rule(*read[:3], declarations, is_sure and read.is_sure)
+                    steps = read.steps if is_known else ()
+                    is_sure = applies and is_known and read.is_sure
+                    yield Rule(read.key, steps, read.specificity, declarations, is_sure)
 
 
 def _blocks(sheet: str, media: str) -> Iterator[tuple[str, str, bool]]:
@@ -148,11 +150,11 @@ def _without_comments(css: str) -> str:
     return _COMMENT.sub(lambda token: token[1] or " ", css) if "/*" in css else css
 
 
-def _is_understood(selectors: str) -> bool:
+def _is_understood(selectors: str, empty_page: LexborHTMLParser) -> bool:
     if selectors.count("(") > _MAX_FUNCTIONS:
         return False
     try:
-        _EMPTY_PAGE.css_matches(selectors)
+        empty_page.css_matches(selectors)
     except SelectolaxError:
         return False
     return True

@@ -34,7 +34,7 @@ MAX_DEPTH = 100
 _SHARE_FOR_A_WHOLE_PAGE = 0.7
 _TAGS_IN_A_PIECE = 200
 _LONGEST_PLAIN_TAG = 200
-_MARKUP_AT_THE_START, _MARKUP_AT_THE_END = 2500, 1500
+_MARKUP_AT_THE_START, _MARKUP_AT_THE_END = 8000, 2500
 
 _BLOCK_NAMES = """address article aside blockquote br button caption center dd div dl dt fieldset
     figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre
@@ -59,6 +59,8 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
+_MARKUP = re.compile(r"<(?:(?i:style|script|title)[^<]*+|[a-zA-Z/!?][^>]*+>?)")
+_MEDIA = re.compile(r"""\smedia\s*=\s*["']?([^"']*)""", re.IGNORECASE)
 _ONE_ATTRIBUTE = re.compile(_ATTRIBUTE, re.VERBOSE)
 _ANY_TAGS = re.compile(r"(?:<[a-zA-Z/!?][^>]*+>?)+")
 _TESTED_ATTRIBUTE = re.compile(r"\[\s*([\w:-]+)")
@@ -87,19 +89,14 @@ def read_html(source: str, budget: Budget | None = None, pages: int = 1) -> Page
     if work <= budget.left * _SHARE_FOR_A_WHOLE_PAGE:
         texts = [_read_whole(encoded, work, budget)]
     else:
-        texts = list(_read_in_pieces(source, budget, pages))
+        texts = list(_read_in_pieces(encoded.decode(), budget, pages))
     shown, hidden = zip(*texts, strict=True)
     return Page("".join(shown), " ".join(hidden), _markup(source))
 
 
 def _markup(source: str) -> str:
-    tokens, length = [], 0
-    for token in _TOKEN.finditer(source):
-        tokens.append(token[0])
-        if (length := length + len(token[0])) > _MARKUP_AT_THE_START:
-            end = _TOKEN.finditer(source, max(token.end(), len(source) - _MARKUP_AT_THE_END))
-            return "".join(tokens + [each[0] for each in end])
-    return "".join(tokens)
+    end = max(_MARKUP_AT_THE_START, len(source) - _MARKUP_AT_THE_END)
+    return "".join(_MARKUP.findall(source, 0, _MARKUP_AT_THE_START) + _MARKUP.findall(source, end))
 
 
 def _names(markup: bytes) -> int:
@@ -179,9 +176,9 @@ def _read_in_pieces(source: str, budget: Budget, pages: int) -> Iterator[tuple[s
             piece = slice(done, done + _TAGS_IN_A_PIECE)
             trimmed = [_trimmed(tag, heeded, budget) for tag in tags[piece]]
             content = "".join(map(str.__add__, texts[piece], trimmed))
-            markup = "".join(opened + trimmed).encode(errors="replace")
+            markup = "".join(opened + trimmed).encode()
             budget.spend(_worst_case(markup, len(content)) + 3 * len(opened))
-            tree = _parse("".join([*opened, content, "<wbr><template>"]).encode(errors="replace"))
+            tree = _parse("".join([*opened, content, "<wbr><template>"]).encode())
             opened = _open_tags(tree)
             yield _texts(tree, len(markup), sheets, budget, doubted)
             if len(opened) > MAX_DEPTH:
@@ -198,8 +195,7 @@ def _tokens(source: str, limit: int) -> _Tokens:
         text, position = source[position : token.start()], token.end()
         raw = (token["raw"] or "").lower()
         if raw == "style":
-            found = LexborHTMLParser(f"<p {token['attributes'][:_LONGEST_PLAIN_TAG]}>").tags("p")
-            styles.append((token["content"], found[0].attrs.sget("media") if found else "unknown"))
+            styles.append((token["content"], ",".join(_MEDIA.findall(token["attributes"]))))
         elif raw in ("textarea", "xmp"):
             text += f" {token['content']} "
         tags.append(token[0] if token["name"] else "")
@@ -214,7 +210,7 @@ def _trimmed(tag: str, heeded: frozenset[str], budget: Budget) -> str:
     """A long tag keeps only the attributes that bear on style."""
     if len(tag) <= _LONGEST_PLAIN_TAG:
         return tag
-    budget.spend(10 + _names(tag.encode(errors="replace")) / 2)
+    budget.spend(10 + _names(tag.encode()) / 2)
     name = _TAG_NAME.findall(tag, 0, _LONGEST_PLAIN_TAG)[0]
     attributes = _ONE_ATTRIBUTE.finditer(tag, len(name))
     kept = [each[0] for each in attributes if each[1].lower() in heeded]

@@ -63,8 +63,10 @@ STYLE_ATTRIBUTES = frozenset(
     {"background", "class", "hidden", "href", "id", "size", "style"}.union(*_PRESENTATION.values())
 )
 _INHERITED = ("colour", "font size", "invisible")
+_CLASS = re.compile(r"[^\t\n\f\r ]+")
 _BARE_HEX = re.compile(r"[0-9a-f]{6}")
 _LONGEST_ATTRIBUTE = 60
+_MOST_SEARCHES = 20
 _LONGEST_CACHED = 30_000
 # Each of these makes the selector engine search the page again for every element.
 _SEARCH = re.compile(r":(?:nth|has|\w+-of-type)|[\s~](?<![,(]\s)(?=[^\[\]]*\))", re.IGNORECASE)
@@ -122,7 +124,7 @@ def read_sheets(sheets: Sequence[tuple[str, str]], budget: Budget) -> Sheets | N
     """None if they are too long to read. Any of them might show what a tag hides."""
     written = "".join(chain.from_iterable(sheets))
     try:
-        budget.spend(10 * len(sheets) + len(written) / 3 + 8 * sum(map(written.count, "{,")))
+        budget.spend(80 * len(sheets) + len(written) / 3 + 12 * sum(map(written.count, "{,")))
         # Mail from one template has the same sheets.
         return (_cached_sheets if len(written) <= _LONGEST_CACHED else Sheets)(tuple(sheets))
     except TooMuchWork:
@@ -154,26 +156,23 @@ class _Cascade:
         self._styles: dict[int, Style] = {}
         self._backgrounds: dict[int, Colour] = {}
         self._looks: dict[int, Look | None] = {}
-        self._searched: set[tuple[int, object]] = set()
+        self._searched: set[tuple[int, Declaration]] = set()
 
     def hidden(self) -> Iterator[Node]:
-        found = set()
-        for element, (aspect, value, _) in self._suspects():
-            if aspect not in _INHERITED:
-                nodes = [element] if removes(self._style(element)) else []
-            elif " " not in self._doubted:
-                nodes = [
-                    text
-                    for text in self._texts_inheriting(element, aspect, value)
-                    if (aspect != "colour" or self._may_blend_in(text, value))
-                    and self._is_unseen(text)
-                ]
-            else:
-                continue
-            for node in nodes:
-                if node.mem_id not in found:
-                    found.add(node.mem_id)
-                    yield node
+        found, inheriting = set(), []
+        for element, suspect in self._suspects():
+            if suspect.aspect in _INHERITED:
+                inheriting.append((element, suspect))
+            elif element.mem_id not in found and removes(self._style(element)):
+                found.add(element.mem_id)
+                yield element
+        if " " in self._doubted:
+            return
+        for element, suspect in inheriting:
+            for text in self._texts_inheriting(element, suspect, found):
+                if text.mem_id not in found and self._is_unseen(text, suspect):
+                    found.add(text.mem_id)
+                    yield text
 
     def _suspects(self) -> Iterator[tuple[Node, Declaration]]:
         """Each declaration that could hide text, with each element that it may apply to."""
@@ -203,23 +202,23 @@ class _Cascade:
                 for element in elements:
                     yield element, suspect
 
-    def _texts_inheriting(self, element: Node, aspect: str, value: object) -> Iterator[Node]:
+    def _texts_inheriting(
+        self, element: Node, suspect: Declaration, removed: set[int]
+    ) -> Iterator[Node]:
         """The texts within the element, but for those under a tag that sets the aspect anew."""
-        waiting = [element]
+        aspect, waiting = suspect.aspect, [element]
         while waiting:
             element = waiting.pop()
-            if (element.mem_id, value) in self._searched:
+            if element.mem_id in removed or (element.mem_id, suspect) in self._searched:
                 continue
-            self._searched.add((element.mem_id, value))
+            self._searched.add((element.mem_id, suspect))
             children = list(element.iter(include_text=True, skip_empty=True))
             self._budget.spend(2 + len(children))
             for child in children:
                 if child.is_text_node:
                     if (child.text_content or "").strip():
                         yield child
-                elif is_relative(
-                    aspect, _own_style(self._inline.get(child.mem_id, ())).get(aspect)
-                ):
+                elif not _sets_anew(self._inline.get(child.mem_id, ()), aspect):
                     waiting.append(child)
 
     def _background(self, node: Node | None) -> Colour:
@@ -240,12 +239,11 @@ class _Cascade:
         self._budget.spend(2 + 2 * len(passed))
         return background
 
-    def _may_blend_in(self, text: Node, colour: Colour) -> bool:
-        background = self._background(text)
-        return not background or blends_in(colour, background)
-
-    def _is_unseen(self, text: Node) -> bool:
+    def _is_unseen(self, text: Node, suspect: Declaration) -> bool:
         """False within a removed element, which is found for itself."""
+        background = self._background(text) if suspect.aspect == "colour" else UNKNOWN
+        if background and not blends_in(suspect.value, background):
+            return False
         unknown, element = [], text.parent
         while element and element.is_element_node and element.mem_id not in self._looks:
             unknown.append(element)
@@ -277,7 +275,7 @@ class _Cascade:
         return style
 
     def _keys(self, element: Node) -> set[str]:
-        classes = element.attrs.sget("class").split()
+        classes = _CLASS.findall(element.attrs.sget("class"))
         self._budget.spend(3 + len(classes) / 3)
         return {"*", f"{element.tag}".lower(), f"#{element.id}", *[f".{each}" for each in classes]}
 
@@ -315,12 +313,9 @@ class _Cascade:
 
     def _select(self, compound: str) -> dict[int, Node]:
         if compound not in self._selected:
-            searches = self._elements ** min(1 + len(_SEARCH.findall(compound)), 20)
-            self._budget.spend(
-                5
-                + self._size / 1000
-                + len(compound) * (searches / 300 + self._size / 500 * ("*=" in compound))
-            )
+            visits = self._elements ** min(1 + len(_SEARCH.findall(compound)), _MOST_SEARCHES)
+            compared = self._size if "*=" in compound else 0
+            self._budget.spend(5 + self._size / 1000 + len(compound) * (visits + compared) / 300)
             try:
                 elements = self._tree.css(compound)
             except SelectolaxError:
@@ -351,6 +346,10 @@ def _related(elements: list[Node], combinator: str) -> list[Node]:
 @functools.lru_cache(maxsize=2048)
 def _own_style(texts: tuple[str, ...]) -> Style:
     return style_of(chain.from_iterable(map(read_declaration, texts)))
+
+
+def _sets_anew(texts: tuple[str, ...], aspect: str) -> bool:
+    return bool(texts) and not is_relative(aspect, _own_style(texts).get(aspect))
 
 
 def _defaults(tag: str | None, attributes: dict[str, str | None]) -> list[Declaration]:
