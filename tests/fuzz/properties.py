@@ -10,6 +10,7 @@ import re
 
 from nbmilter.frontends import milter_codec, smtp_codec, spamd_codec
 from nbmilter.mail import editing
+from nbmilter.mail.html import read_html
 
 OUR_FIELD = ("X-Spam-Status", "No")
 
@@ -165,9 +166,24 @@ def check_spamd_codec(data, sizes):
         assert all(len(piece) <= 2**20 for piece in spamd_codec.inflate(data))
 
 
+def check_html_reader(data, sizes):
+    """Nothing raises, and a page without styles hides nothing, whether read whole or in pieces."""
+    padding = f"<!--{'a ' * 9000}-->" * (sizes[0] % 2)
+    page = read_html(f"{padding}first {data.decode('utf-7', 'replace')}")
+    assert "first" in page.text + page.hidden_text
+    if not re.search(rb"(?i)style|color|hidden|text|display|opacity|\+", data):
+        assert "first" in page.text
+
+
+_HTML_PARTS = [
+    *b"<p <b <a <table> <td> <svg> <select> <template> <body <frameset> </p> </b> >".split(),
+    *b"<!-- --> <style> </style> {display:none} {color:#fff} style= font-size:0 hidden".split(),
+    *b'[x] :not( :has( ) * ~ , \\ " &# +2AA-'.split(),
+]
 _LINE_PARTS = [b"\r\n", b"\n", b"\r", b" ", b"\t", b"a", b"\0", b"\xff"]
 
 TARGETS = {
+    "html": (check_html_reader, [*_LINE_PARTS, *_HTML_PARTS]),
     "data": (check_data_reader, [*_LINE_PARTS, b".", b"..", b"\r\n.", b"\n.\n"]),
     "smtp": (
         check_smtp_lines,

@@ -1,7 +1,7 @@
 """Fuzz one of our parsers with atheris, which is not among the development dependencies.
 
     pip install atheris
-    python -m tests.fuzz.run data|smtp|editing|milter|spamd [SECONDS]
+    python -m tests.fuzz.run html|data|smtp|editing|milter|spamd [SECONDS]
 
 A failing input is printed and saved as crash-HASH. Add it to test_findings.py, less its first
 two bytes, which are the chunk sizes.

@@ -141,6 +141,8 @@ def test_hidden_text_is_set_apart(hidden):
         "<table hidden><tr>text</table>",
         "<scripted>text</scripted>",
         "<frameset>text",
+        "<style>p{display:none} p:unheard-of{display:block}</style><p>text",
+        "<style>p{display:none} .a★{display:block}</style><p class=a★>text",
         "<desc>text</desc>",
         "<style>p[x=a], p:not([x]), i + p{display:none}</style><i></i><b></b><p x=b>text",
         "<style>p, p:unheard-of{display:none}</style><p>text",
@@ -217,6 +219,10 @@ CSS = [*TOKENS.split(), " "]
 def test_no_style_takes_away_the_text_before_it(source):
     page = read_html(f"first<p style='{source}'>a<style>{source}</style>{source}")
     assert page.text[:5] == "first"
+
+
+def test_a_lone_surrogate_in_a_selector_is_no_error():
+    assert seen(f"<!--{'a ' * 9000}--><style>\ud800{{opacity:0}}</style>text") == "text"
 
 
 def test_a_reference_with_thousands_of_digits_is_read():

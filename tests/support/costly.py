@@ -66,6 +66,7 @@ _SHAPES = {
         _HTML + _numbered(b"<p style='opacity:#N" + b"[(" * 200 + b"'>x", 2000)
     ),
     "comments in a style sheet": lambda: _HTML + b"<style>%b</style>x" % (b"/**/''" * 75_000),
+    "20,000 style sheets": lambda: _HTML + b"<style>p:not(b){opacity:0}</style>" * 20_000,
     "braces in a style sheet": lambda: _HTML + b"<p hidden><style>%b</style>x" % (b"}" * 450_000),
     "a tag of attributes": lambda: _HTML + b"<p hidden %b>x" % (b"a " * 220_000),
     "distinct attributes": lambda: _HTML + b"<p %b>x" % _numbered(b"a#N ", 100_000),
