@@ -19,7 +19,7 @@ from nbmilter.filter import Filter
 from nbmilter.learning.choices import latest_move
 from nbmilter.mail.links import hosts
 from nbmilter.mail.reader import load_tables
-from nbmilter.mail.sources import RawMessage, read_source
+from nbmilter.mail.sources import StoredMessage, read_source
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scan, Scanner, adding_up
@@ -71,7 +71,7 @@ def scan_command(
     work = parallel.batches(_messages(sources, problems.append), lambda message: len(message.raw))
     with _scanner(config) as scanner, parallel.all_cores(load_tables):
 
-        def lines_of(batch: list[RawMessage]) -> str:
+        def lines_of(batch: list[StoredMessage]) -> str:
             scans = scanner.scan_all([unwrap_report(message.raw) for message in batch], user)
             pairs = zip(batch, scans, strict=True)
             return "".join([_line(each.source, scan.verdict, as_json) for each, scan in pairs])
@@ -82,7 +82,7 @@ def scan_command(
         raise UserError("\n".join(problems))
 
 
-def _messages(sources: Iterable[str], on_error: Callable[[str], None]) -> Iterator[RawMessage]:
+def _messages(sources: Iterable[str], on_error: Callable[[str], None]) -> Iterator[StoredMessage]:
     for source in sources:
         try:
             yield from read_source(source)

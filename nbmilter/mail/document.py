@@ -1,9 +1,7 @@
 """What is kept of a message for scoring and learning."""
 
-import json
-import zlib
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from nbmilter.mail.addresses import domain_of, party_of
 from nbmilter.mail.authentication import Proof
@@ -25,15 +23,6 @@ class Document(NamedTuple):
     """Each web address once, without its scheme."""
     parts: str = ""
     """The type and name of each MIME part, attachments included."""
-
-    def pack(self) -> bytes:
-        return zlib.compress(json.dumps(self._asdict(), ensure_ascii=False).encode(), 1)
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> Self:
-        """Also from a lesson's text, which holds more."""
-        stored = json.loads(zlib.decompress(packed))
-        return cls(*(stored.get(name, "") for name in cls._fields))
 
 
 class Sender(NamedTuple):

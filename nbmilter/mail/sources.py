@@ -34,14 +34,9 @@ _EDITORS_PREFIX = re.compile(rb"\xef\xbb\xbf[\r\n]*|[\r\n]+")
 _OUTLOOK_SIGNATURES = (b"\xd0\xcf\x11\xe0", b"!BDN")
 
 
-class RawMessage(NamedTuple):
-    source: str
-    """The file's path, and `:NUMBER` after it if the file holds several messages."""
-    raw: bytes
-
-
 class StoredMessage(NamedTuple):
     source: str
+    """The file's path, and `:NUMBER` after it if the file holds several messages."""
     raw: bytes
     in_mbox: bool = False
     properties: bytes = b""
@@ -62,12 +57,11 @@ class NeedsDovecot(Unreadable):
     """It is mail, but only Dovecot can read it."""
 
 
-def read_source(source: str) -> Iterator[RawMessage]:
+def read_source(source: str) -> Iterator[StoredMessage]:
     with naming_errors(source):
         for path in list_files(source):
             with passing_over_moved(path, source):
-                for message in read_file(path, of_any_size=True):
-                    yield RawMessage(message.source, message.raw)
+                yield from read_file(path, of_any_size=True)
 
 
 @contextlib.contextmanager

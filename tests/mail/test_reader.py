@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbmilter.mail.body import GTUBE
-from nbmilter.mail.document import Document, Site
+from nbmilter.mail.document import Site
 from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.store.texts import Text, pack_text
 
 
 def read(raw):
@@ -130,5 +131,5 @@ FRAGMENTS = [
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=4), max_size=60).map(b"".join))
 def test_any_bytes_give_a_document_that_can_be_stored(raw):
     arrival_time(raw)
-    document = read(raw)
-    assert Document.unpack(document.pack()) == document
+    message = read_message(raw, Site())
+    assert Text(pack_text(message)).document == message.document

@@ -41,7 +41,7 @@ def written(path, content):
 def test_a_message_file_is_read_whole_and_unchanged(tmp_path):
     raw = message(1, b">From here\n\n" + POSTMARK + b"Subject: quoted\n" + b"x" * 200_000)
     path = written(tmp_path / "one.eml", raw)
-    assert list(read_source(str(path))) == [(str(path), raw)]
+    assert [each[:2] for each in read_source(str(path))] == [(str(path), raw)]
 
 
 def test_an_mbox_from_the_standard_library_gives_its_messages_back(tmp_path):
@@ -50,7 +50,7 @@ def test_an_mbox_from_the_standard_library_gives_its_messages_back(tmp_path):
     for raw in originals:
         box.add(raw)
     box.close()
-    found = list(read_source(str(tmp_path / "mbox")))
+    found = [each[:2] for each in read_source(str(tmp_path / "mbox"))]
     assert found == [(f"{tmp_path}/mbox:{n + 1}", raw) for n, raw in enumerate(originals)]
 
 
@@ -100,7 +100,7 @@ def test_an_unquoted_from_in_a_body_does_not_split(tmp_path, body):
 def test_an_mbox_is_read_lazily(monkeypatch):
     stream = io.BytesIO((POSTMARK + message(1) + b"\n") * 100_000)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(stream))
-    assert next(read_source("-")) == ("-:1", message(1))
+    assert next(read_source("-"))[:2] == ("-:1", message(1))
     assert stream.tell() < 100_000
 
 

@@ -1,3 +1,6 @@
+import json
+import zlib
+
 import pytest
 
 from nbmilter.mail.document import Site
@@ -96,4 +99,5 @@ def test_a_lesson_keeps_the_sender_and_an_old_one_still_has_its_author():
     read = message("mx.example.org; dmarc=pass; spf=pass smtp.mailfrom=esp.example")
     text = Text(pack_text(read))
     assert (text.document, text.sender) == (read.document, read.sender)
-    assert Text(read.document.pack()).sender[:3] == (*read.sender[:2], "unknown")
+    document_alone = zlib.compress(json.dumps(read.document._asdict()).encode())
+    assert Text(document_alone).sender[:3] == (*read.sender[:2], "unknown")
