@@ -21,6 +21,7 @@ from nbmilter.mail.identity import MAX_SUBJECT, identity_of
 from nbmilter.mail.mime import MAX_PARTS, Part, find_parts
 from nbmilter.mail.route import Connection
 from nbmilter.mail.sender import read_sender
+from nbmilter.mail.tagging import without_filter_tags
 from nbmilter.mail.text import normalise
 
 MAX_MESSAGE_ID = 250
@@ -89,11 +90,11 @@ def _subjects(header: Header, site: Site) -> _Subjects:
     subject = _untagged(decoded, site)
     has_raw_bytes = "\ufffd" in decoded or "\x1b" in decoded
     if decoded.isascii() and not has_raw_bytes:
-        return _Subjects(subject, subject, [])
+        return _Subjects(subject, without_filter_tags(subject), [])
     shown = decode_shown_header(written) if has_raw_bytes else decoded
     shown, has_fillers = without_fillers(shown, MAX_VALUE_BYTES)
     text, disguises = unmask(subject if shown == decoded.strip() else _untagged(shown, site))
-    return _Subjects(subject, text, disguises + [FILLERS] * has_fillers)
+    return _Subjects(subject, without_filter_tags(text), disguises + [FILLERS] * has_fillers)
 
 
 def arrival_time(raw: bytes) -> float | None:

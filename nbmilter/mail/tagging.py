@@ -30,14 +30,13 @@ _SPAM_FIELD = re.compile(
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 # `[SPAM]`, `***SPAM***`, `{Spam?}`, `[Possible Spam 7.1]` and `SPAM:`, but no `[spam-talk]` list.
-_SUBJECT_TAG = re.compile(
-    r"""\s*(?:
-        [\[({<*+#]{1,9}\ ?(?i:(?:(?:possibl[ey]|probabl[ey]|suspected|likely)\ )?
-            (?:spam(?:.?verdacht)?|junk|спам))[\d\ .,:=/?!()-]{0,20}[\])}>*+#]{1,9}
-        | SPAM:
-    )\s*""",
-    re.VERBOSE,
-)
+_SUBJECT_TAG = r"""\s*(?:
+    [\[({<*+\#]{1,9}\ ?(?i:(?:(?:possibl[ey]|probabl[ey]|suspected|likely)\ )?
+        (?:spam(?:.?verdacht)?|junk|спам))[\d\ .,:=/?!()-]{0,20}[\])}>*+\#]{1,9}
+    | SPAM:
+)\s*"""
+_TAG_AS_WRITTEN = re.compile(_SUBJECT_TAG, re.VERBOSE)
+_TAG_IN_ANY_CASE = re.compile(_SUBJECT_TAG, re.VERBOSE | re.IGNORECASE)
 
 
 def tag_of(raw: bytes) -> Tag:
@@ -47,6 +46,13 @@ def tag_of(raw: bytes) -> Tag:
     if (ours and ours[1] == b"Yes") or b"NBMILTER_SPAM" in header.get(b"x-spam-report"):
         return Tag.OUR_SPAM
     subject = decode_header(header.get(b"subject"))
-    if _SPAM_FIELD.search(header.block) or _SUBJECT_TAG.match(subject):
+    if _SPAM_FIELD.search(header.block) or _TAG_AS_WRITTEN.match(subject):
         return Tag.OTHER_SPAM
     return Tag.OUR_HAM if ours else Tag.NONE
+
+
+def without_filter_tags(subject: str) -> str:
+    """A model that learned these from an earlier filter's Junk would miss spam that has none."""
+    while tag := _TAG_IN_ANY_CASE.match(subject):
+        subject = subject[tag.end() :]
+    return subject

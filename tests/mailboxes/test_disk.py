@@ -9,6 +9,8 @@ import pytest
 from nbmilter.errors import UserError
 from nbmilter.learning import teaching
 from nbmilter.mail import sources
+from nbmilter.mail.document import Site
+from nbmilter.mail.reader import read_message
 from nbmilter.mailboxes.pattern import find_users
 from nbmilter.store.journal import Journal
 from nbmilter.store.ledger import Ledger
@@ -130,6 +132,13 @@ def test_another_filters_tag_is_spam_in_junk_and_nothing_in_the_inbox(server, ta
     server.file("cy", ".Junk", flags="", top=tag + b"\r\n")
     table = server.table()
     assert (table["cy@example.org", "INBOX"], table["cy@example.org", "Junk"]) == ((0, 0), (1, 0))
+
+
+@pytest.mark.parametrize("tagged", [tag for tag in OTHER_TAGS if tag.startswith(b"Subject")])
+def test_another_filters_subject_tag_is_not_learned(tagged):
+    subject = b"Subject: caf\xc3\xa9" if b"caf" in tagged else b"Subject: an offer"
+    one, other = (read_message(top + b"\r\n\r\nHello", Site()) for top in (tagged, subject))
+    assert one.document == other.document
 
 
 def test_what_only_resembles_a_tag_is_none(server):
