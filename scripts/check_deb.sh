@@ -7,7 +7,7 @@
 # BASE is a root of the Debian release that the packages were built on. If it is absent, it is made
 # for this machine's release. It can be used again, since the check writes to an overlay.
 set -Eeuo pipefail
-trap 'echo "FAILED at line $LINENO: $BASH_COMMAND" >&2' ERR
+trap 'echo "FAILED at lines $LINENO ${BASH_LINENO[*]}" >&2' ERR
 
 CONFIG=/etc/nbmilter/nbmilter.yaml
 STATE=/var/lib/nbmilter
@@ -63,8 +63,8 @@ lessons_of_alice() {
 expect_a_move_to_teach() {
     local before
     before=$(lessons_of_alice)
-    send "cheap pills casino jackpot $RANDOM"
-    arrives INBOX
+    subject=missed-$(date +%s%N)
+    printf 'From: bob@example.com\nSubject: %s\n\ncheap pills\n' "$subject" | doveadm save -u alice
     move INBOX Junk
     test "$(lessons_of_alice)" -gt "$before"
 }
@@ -276,7 +276,7 @@ finish() {
 step() {
     echo "== $1"
     "${@:2}" /check_deb.sh --step "$1" < /dev/null > "$work/log" 2>&1 \
-        || { tail -n 60 "$work/log"; exit 1; }
+        || { tail -n 30 "$work/log"; exit 1; }
 }
 
 mkdir "$work"/{root,upper,work}
