@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nbmilter.mail.addresses import plain_address
 from nbmilter.mail.document import Sender
-from nbmilter.mail.domains import in_ascii, in_unicode, with_parents
+from nbmilter.mail.domains import in_ascii, in_unicode, organisation, with_parents
 from nbmilter.scoring import identity
 from nbmilter.scoring.case import Case, Finding, label, order
 from nbmilter.scoring.facts import Fact, Facts
@@ -62,5 +62,6 @@ def _votes(case: Case, message: bytes) -> Iterator[tuple[str, bool]]:
 
 
 def _is_really_on_list(sender: Sender) -> bool:
-    """Anyone can write a List-Id, so where mail is checked, someone must have signed for it."""
-    return sender.proof in ("unknown", "passed") or bool(sender.signers)
+    """Anyone can write a List-Id, so where mail is checked, its owner must have signed."""
+    signers = (*sender.signers, sender.party) if sender.proof == "passed" else sender.signers
+    return sender.proof == "unknown" or organisation(sender.list_id) in signers

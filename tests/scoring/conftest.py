@@ -27,7 +27,10 @@ class Office(LocalSite):
         self.learn([Submission(raw, False) for raw in raws])
 
     def receive(self, raw, *recipients):
-        envelope = Envelope("x@example.net", recipients or ("user@example.org",), "192.0.2.1")
+        """On the wire, unless the header shows its own route."""
+        envelope = Envelope(recipients=recipients or ("user@example.org",))
+        if b"Received:" not in raw and b"Return-Path:" not in raw:
+            envelope = Envelope("x@example.net", envelope.recipients, "192.0.2.1")
         return self.scanner().scan(raw, envelope)
 
     def verdict(self, raw, *recipients):

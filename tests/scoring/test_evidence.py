@@ -185,6 +185,38 @@ def test_a_colleagues_name_may_be_on_a_known_address_and_a_first_name_is_anyones
         assert asked.findings(letter(author, "pass")) == {}
 
 
+@pytest.mark.parametrize(
+    "author",
+    [
+        "Customer Service <user@example.org>",
+        "Accounts Payable <ap@example.org>",
+        "Order Status <info@example.org>",
+    ],
+)
+def test_the_name_of_a_role_is_anyones(office, author):
+    office.send(letter(author), VENDOR)
+    office.teach_ham(letter(author))
+    assert office.findings(letter(f"{author.partition('<')[0]} <a@other.example>", "pass")) == {}
+
+
+def test_a_publisher_gains_until_its_first_report(office):
+    def issue(dmarc="pass", author="Daily Planet <news@dailyplanet.example>"):
+        return letter(author, dmarc, list_unsubscribe="<https://dailyplanet.example/leave>")
+
+    assert office.findings(issue())["publisher"].weight < 0
+    assert "publisher" not in office.findings(issue("fail"))
+    assert "publisher" not in office.findings(issue(author="Daily Planet <a@qwerty.example>"))
+    office.vote("bob", issue(), True)
+    assert "publisher" not in office.findings(issue())
+
+
+def test_an_unauthenticated_reply_is_only_a_sign(asked):
+    reply = letter(VENDOR, is_spammy=True, in_reply_to=ASKED)
+    assert {name: each.weight for name, each in asked.findings(reply).items()} == pytest.approx(
+        {"contact": -2, "reply": -2}
+    )
+
+
 def test_a_reply_to_elsewhere_counts_unless_it_is_usual(office):
     assert office.findings(letter(SUPPLIER, reply_to="pay@gmail.com"))["reply-to"].weight > 0
     assert office.findings(letter(SUPPLIER, reply_to="help@desk.timber.example")) == {}

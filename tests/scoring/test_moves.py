@@ -1,4 +1,4 @@
-"""One move settles a sender for one user."""
+"""Consistent moves settle a sender for one user."""
 
 import json
 
@@ -103,6 +103,76 @@ def test_without_authentication_a_rescue_holds_for_its_route(office):
     assert office.verdict(deals(None, **usual), ANN) == "ham"
     assert not is_settled(office, deals(None, **other))
     assert not is_settled(office, deals("fail", **usual))
+
+
+def keep(office, user, *raws):
+    """As a run over mailboxes finds read mail."""
+    teaching.learn(office.keeper, [Submission(raw, False, user) for raw in raws], ADMIN, force=True)
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, through("wood"), {"subject": "Re: x", "precedence": "bulk"}]
+)
+def test_a_person_is_settled_by_the_second_move(office, fields):
+    verdicts = []
+    for is_spam in (True, True, False):
+        office.vote(ANN, letter("kim@stranger.example", "pass", **fields), is_spam)
+        verdicts.append(office.verdict(letter("kim@stranger.example", "pass", **fields), ANN))
+    assert verdicts == ["ham", "spam", "ham"]
+
+
+@pytest.mark.parametrize("fields", [{}, {"precedence": "bulk"}])
+@pytest.mark.parametrize(("real", "forged"), [("pass", "fail"), (None, None)])
+def test_an_old_phish_in_junk_does_not_tag_the_statements_that_are_kept(
+    office, real, forged, fields
+):
+    phish = letter("bank@bank.example", forged, is_spammy=True, **fields)
+    keep(office, ANN, *(letter("bank@bank.example", real, **fields) for _ in range(30)))
+    teaching.learn(office.keeper, [Submission(phish, True, ANN, is_move=True)], ADMIN, force=True)
+    assert office.verdict(letter("bank@bank.example", real, **fields), ANN) == "ham"
+
+
+def test_without_a_verifier_junked_forgeries_leave_the_real_route_alone(office):
+    real, forged = from_host("198.51.100.7"), from_host("203.0.113.9")
+    for _ in range(2):
+        office.vote(ANN, news(None, **forged), True)
+    assert [office.verdict(news(None, **each), ANN) for each in (real, forged)] == ["ham", "spam"]
+
+
+@pytest.mark.parametrize(
+    ("keeper", "verdict"), [(None, "spam"), (BOB, "spam"), (ANN, "ham"), ("admin", "ham")]
+)
+def test_three_moves_settle_a_list_from_which_the_user_keeps_nothing(office, keeper, verdict):
+    def post(number):
+        return letter(f"member@host{number}.example", **through("wood"))
+
+    if keeper:
+        office.teach_ham(post(0)) if keeper == "admin" else keep(office, keeper, post(0))
+    for number in (1, 2, 3):
+        assert not is_settled(office, post(9))
+        office.vote(ANN, post(number), True)
+    assert [office.verdict(post(9), each) for each in (ANN, BOB)] == [verdict, "ham"]
+    office.vote(ANN, post(4), False)
+    assert office.verdict(post(9), ANN) == "ham"
+
+
+@pytest.mark.parametrize("proof", ["forgery", "moves", "reports"])
+def test_one_rescue_overturns_any_proof_for_its_sender_and_route(office, proof):
+    def mail(address="203.0.113.9"):
+        raw = letter(DEALS, "fail" if proof == "forgery" else None, **from_host(address))
+        return raw.partition(b"\r\n\r\n")[0] + b"\r\n\r\n" + body
+
+    body = letter(DEALS).partition(b"\r\n\r\n")[2]
+    for user in {"forgery": (), "moves": (ANN, ANN), "reports": ("bob", "cy", "dee")}[proof]:
+        office.vote(user, mail(), True)
+    assert office.verdict(mail(), ANN) == "spam"
+    office.vote(
+        ANN,
+        letter(DEALS, "fail" if proof == "forgery" else None, **from_host("203.0.113.9")),
+        False,
+    )
+    scan = office.receive(mail(), ANN)
+    assert scan.verdict.log_odds < scan.assessment.content.log_odds
 
 
 def test_junking_spam_on_a_list_blocks_neither_the_list_nor_its_members(office):
