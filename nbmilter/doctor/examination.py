@@ -49,7 +49,7 @@ _CHECKS_OF_RUNNING_SYSTEM = (
     machine.check_listening,
     machine.check_sockets,
 )
-_CHECKS_OF_NBMILTER_ALONE = (machine.check_state, model.check_model)
+_CHECKS_OF_NBMILTER_ALONE = (machine.check_state, machine.check_timers, model.check_model)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
-from nbmilter.doctor.finding import Finding, problem
+from nbmilter.doctor.finding import Finding, problem, warning
 from nbmilter.doctor.postfix import Postfix, ip_addresses
 from nbmilter.doctor.probes import connect
+from nbmilter.doctor.programs import attempt, find_program
 from nbmilter.doctor.routes import Route
 from nbmilter.errors import UserError
 
@@ -131,3 +132,13 @@ def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
             f"{folder} holds private mail text, and is open to every user of this machine.",
             f"chmod -R go= {folder}",
         )
+
+
+def check_timers(config: Config) -> Iterator[Finding]:
+    for job in ("nbmilter-learn", "nbmilter-backup") if find_program("systemctl") else ():
+        if attempt("systemctl", "is-failed", job).stdout.strip() == "failed":
+            yield warning(
+                "timer-failed",
+                f"The last run of {job} failed.",
+                f"Read `journalctl -u {job}`, and try again with `systemctl start {job}`.",
+            )

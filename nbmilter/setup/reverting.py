@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 
 from nbmilter.doctor.postfix import list_items
-from nbmilter.doctor.programs import find_program
 from nbmilter.setup import yaml_text
 from nbmilter.setup.files import Edit
 from nbmilter.setup.postconf import FILES, copies_of
@@ -26,7 +25,7 @@ def reverted(edit: Edit, now: str | None, is_our_config: bool) -> str | None:
         for name, spelling in _changes(was, became, is_now, lambda *_: None):
             now = yaml_text.respelled(now, name, spelling)
         return now
-    if (name := edit.path.name) in FILES and find_program("postconf"):
+    if (name := edit.path.name) in FILES:
         was, became, is_now = (_written(name, text) for text in (edit.before, edit.after, now))
         with copies_of({name: now}) as copies:
             copies.change(dict(_changes(was, became, is_now, _without_added_items)))

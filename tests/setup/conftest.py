@@ -26,6 +26,7 @@ is_active() {{ [ -e pid ] && grep -qs serve /proc/$(cat pid)/cmdline; }}
 stop() {{ is_active && kill $(cat pid); while is_active; do sleep 0.05; done; }}
 start() {{ stop; {python} -m nbmilter serve -c {config} >> log 2>&1 & echo $! > pid; }}
 case "$*" in
+  is-failed*) [ -e "$2.failed" ] && echo failed ;;
   is-*.timer) [ -e timers ] ;;
   enable*.timer) touch timers ;;
   *.timer*) rm -f timers ;;

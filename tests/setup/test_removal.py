@@ -80,6 +80,17 @@ def test_later_edits_stay_and_later_wiring_goes_despite_a_mistake_in_the_config(
     assert site.postconf("-P", f"{site.border}/inet") == f"{site.border}/inet/smtpd_milters ="
 
 
+def test_nothing_of_ours_stays_in_files_that_were_edited_since(site):
+    site.postconf("biff=yes")
+    before = {name: (site.etc / name).read_text() for name in ("main.cf", "master.cf")}
+    site.setup("postfix", "--mode", "after-queue")
+    for name in before:
+        (site.etc / name).write_text("# Mine.\n" + (site.etc / name).read_text())
+    site.postfix.backdate()
+    site.setup("postfix", "--undo")
+    assert all((site.etc / name).read_text() == "# Mine.\n" + was for name, was in before.items())
+
+
 def test_other_filters_and_a_daemon_elsewhere_are_left_alone(site):
     site.postconf("smtpd_milters=inet:127.0.0.1:10027", "content_filter=nbmilter:[192.0.2.1]:10025")
     site.postconf("-M", "nbmilter/unix=nbmilter unix - - n - 10 smtp")

@@ -28,7 +28,9 @@ def test_the_units_are_shown_written_once_and_undone(site):
     assert ' learn --mailboxes "/var/v mail/%%d/%%n"\n' in shown and " --keep 3 " in shown
     verify = [need_program("systemd-analyze"), "verify", *written]
     assert subprocess.run(verify, capture_output=True, check=True).stdout == b""
-    assert "Nothing to change" in site.setup(*command)
+    (site.folder / "nbmilter-backup.failed").touch()
+    again = site.setup(*command)
+    assert "Nothing to change" in again and "nbmilter-backup failed" in again
     site.setup("timers", "--undo")
     assert site.files(folder) == before
     assert "disable nbmilter-learn.timer" in (site.folder / "calls").read_text()
