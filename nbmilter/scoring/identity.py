@@ -12,6 +12,7 @@ from nbmilter.scoring.facts import Fact, Facts
 from nbmilter.scoring.lookalikes import misspellings_of, twins_of
 from nbmilter.scoring.names import own_name, personal_name
 from nbmilter.scoring.parameters import PARAMETERS
+from nbmilter.store.records import Teacher
 
 FORGERY = "forgery"
 
@@ -19,10 +20,13 @@ _ADDRESS_IN_NAME = re.compile(r"[\w.+=-]*@[\w.-]+")
 _MOST_OWN_DOMAINS_ASKED = 3
 
 
-def facts_of_ham(sender: Sender, *, is_admins: bool) -> Iterator[Fact]:
+def facts_of_ham(sender: Sender, teacher: Teacher) -> Iterator[Fact]:
     for name in {plain_address(sender.address), sender.party}:
-        yield from [(_known(name), "")] * (PARAMETERS.lessons_to_be_known if is_admins else 1)
-    if sender.proof != "passed":
+        yield from [(_known(name), "")] * (
+            PARAMETERS.lessons_to_be_known if teacher == "admin" else 1
+        )
+    # A relay that the filter could teach itself would make a mere claim of forwarding a pass.
+    if sender.proof != "passed" and teacher != "auto":
         yield from ((each, "") for each in _relays(sender))
     if not sender.is_bulk or sender.list_address:
         if name := own_name(sender):

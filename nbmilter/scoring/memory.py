@@ -31,7 +31,7 @@ class Memory:
         if _speaks_for_sender(lesson, text, weighing):
             facts += history.facts_of(sender, is_spam)
         if sender.address and not is_spam:
-            facts += identity.facts_of_ham(sender, is_admins=lesson.teacher == "admin")
+            facts += identity.facts_of_ham(sender, lesson.teacher)
             facts += taste.facts_of_admins_ham(sender) if lesson.teacher == "admin" else ()
             facts += copies.facts_of_ham(text.document, sender) if lesson.teacher != "auto" else ()
         self.facts.note(facts, by)
