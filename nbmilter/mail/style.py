@@ -64,7 +64,7 @@ class Look(NamedTuple):
     background: Colour = WHITE
 
     def hides_text(self) -> bool:
-        is_blended = not self.is_outlined and blends_in(self.colour, self.background)
+        is_blended = not self.is_outlined and _blends_in(self.colour, self.background)
         return self.is_invisible or self.font_size < _SMALLEST_FONT or is_blended
 
     def under(self, style: Style) -> "Look":
@@ -129,15 +129,13 @@ def could_hide(texts: Iterable[str]) -> dict[str, Declaration]:
     """Those of a page's declarations that could hide text there, as written and as read."""
     read = [(text, each) for text in texts for each in read_declaration(text) if each.value]
     backgrounds = {WHITE} | {each.value for _, each in read if each.aspect == "background"}
-    # A background that is mixed with another, or is that of the text, may be of any colour.
-    is_any = len(backgrounds) > _MOST_BACKGROUNDS or any(
-        each == CURRENT or 0 < each[3] < 1 for each in backgrounds
-    )
+    backgrounds.discard(TRANSPARENT)
+    is_any = len(backgrounds) > _MOST_BACKGROUNDS
     suspects = {}
     for text, declaration in read:
         aspect, value, _ = declaration
         if aspect == "colour" and value != CURRENT:
-            is_suspect = is_any or any(blends_in(value, each) for each in backgrounds if each[3])
+            is_suspect = is_any or any(may_blend_in(value, each) for each in backgrounds)
         elif aspect == "font size":
             is_suspect = value[0] < _SMALLEST_FONT and value[1] < 1
         else:
@@ -285,8 +283,10 @@ PROPERTIES: dict[str, dict[str, Callable[[_Tokens], Any]]] = {
 """For each property that matters, the aspects that it sets and how to read them."""
 
 
-def is_opaque(colour: Colour) -> bool:
-    return colour[3:] == (1,)
+def may_blend_in(colour: Colour, background: Colour) -> bool:
+    """A background that is mixed with another, or is that of the text, may be of any colour."""
+    is_mixed = background == CURRENT or bool(background and background[3] < 1)
+    return is_mixed or _blends_in(colour, background)
 
 
 def _painted(colour: Colour, behind: Colour) -> Colour:
@@ -298,7 +298,7 @@ def _painted(colour: Colour, behind: Colour) -> Colour:
     return (*[opacity * colour[n] + (1 - opacity) * behind[n] for n in range(3)], 1)
 
 
-def blends_in(colour: Colour, background: Colour) -> bool:
+def _blends_in(colour: Colour, background: Colour) -> bool:
     if not colour or colour[3] <= _LEAST_CONTRAST:
         return bool(colour)
     if not background:

@@ -24,10 +24,9 @@ from nbmilter.mail.style import (
     Declaration,
     Look,
     Style,
-    blends_in,
     could_hide,
-    is_opaque,
     is_relative,
+    may_blend_in,
     only_revealing,
     read_declaration,
     removes,
@@ -192,7 +191,7 @@ class _Cascade:
         self._budget.spend_on_declarations(declarations)
         suspects = could_hide(declarations)
         selected = (
-            ((text,), self._select(rule.steps[0].compound if rule.steps else rule.key).values())
+            ((text,), self._selected_by(rule))
             for text in sorted(suspects)
             for rule in by_declaration.get(text, ())
         )
@@ -222,7 +221,7 @@ class _Cascade:
                     waiting.append(child)
 
     def _background(self, node: Node | None) -> Colour:
-        """The nearest one, or UNKNOWN if it is not opaque. Quicker to find than a whole look."""
+        """The nearest one, as it is written. Quicker to find than a whole look."""
         painted, passed, background = self._sheets.painted, [], None
         while background is None:
             if not (node := node and node.parent) or not node.is_element_node:
@@ -233,16 +232,17 @@ class _Cascade:
                     style = self._style(node)
                 else:
                     style = _own_style(self._presented.get(at, ()) + self._inline.get(at, ()))
-                if style.get("background") not in (None, TRANSPARENT):
-                    background = style["background"] if is_opaque(style["background"]) else UNKNOWN
+                if style.get("image"):
+                    background = UNKNOWN
+                elif style.get("background") != TRANSPARENT:
+                    background = style.get("background")
         self._backgrounds.update(dict.fromkeys(passed, background))
         self._budget.spend(2 + 2 * len(passed))
         return background
 
     def _is_unseen(self, text: Node, suspect: Declaration) -> bool:
         """False within a removed element, which is found for itself."""
-        background = self._background(text) if suspect.aspect == "colour" else UNKNOWN
-        if background and not blends_in(suspect.value, background):
+        if suspect.aspect == "colour" and not may_blend_in(suspect.value, self._background(text)):
             return False
         unknown, element = [], text.parent
         while element and element.is_element_node and element.mem_id not in self._looks:
@@ -296,6 +296,12 @@ class _Cascade:
         signs = [combinator or " " for _, combinator in rule.steps[:-1]]
         signs += [":" for compound, _ in rule.steps if ":" in compound]
         return any(sign in self._doubted for sign in signs)
+
+    def _selected_by(self, rule: Rule) -> list[Node]:
+        compounds = [compound for compound, _ in rule.steps] or [rule.key]
+        if not all(map(self._select, reversed(compounds))):
+            return []
+        return list(self._select(compounds[0]).values())
 
     def _matches(self, element: Node, steps: Sequence[Step]) -> bool:
         """The combinators are followed here, since lexbor would take exponential time over them."""

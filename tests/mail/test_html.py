@@ -88,6 +88,8 @@ def test_text_is_what_the_standard_parser_finds(source):
         "<style>@media not print{p{display:none}}</style><p>decoy</p>",
         "<style>@layer a{p{display:none}}</style><p>decoy</p>",
         "<style>p{display:none} @media (max-width:9px){p{display:block}}</style><p>decoy</p>",
+        '<p style="background:rgba(255,0,0,0);color:white">decoy</p>',
+        '<p style="background:rgba(0,0,0,.5);color:gray">decoy</p>',
         "<p><font color=white>decoy<p>decoy</font></p>",
     ],
 )
