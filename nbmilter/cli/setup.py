@@ -75,6 +75,7 @@ class _Run:
         if plan.is_empty:
             click.echo("Nothing to change.")
         elif not self._agrees_to(plan):
+            click.echo("".join(f"{note}\n" for note in plan.notes), nl=False)
             return
         if not self.is_dry:
             carry_out(recorded(plan, record), lambda: checkup.verify(print_report))

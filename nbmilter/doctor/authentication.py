@@ -69,12 +69,16 @@ def check_border(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
 def check_spf(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     trusted = config.authentication.trusted
     for service in postfix.border():
-        for verifier in (each for each in verifiers_of(service, postfix) if each.lacks_spf):
-            yield (problem if is_believed(verifier.authserv_id, "dmarc", trusted) else warning)(
-                "dmarc-without-spf",
-                "OpenDMARC has no source of SPF results, so it fails good mail that is not signed.",
-                f"{CHECK_SPF_ITSELF}, restart it, and run {_SETUP}.",
-            )
+        for each in verifiers_of(service, postfix):
+            if each.lacks_spf or each.may_lack_spf:
+                is_relied_on = each.lacks_spf and is_believed(each.authserv_id, "dmarc", trusted)
+                doubt = "" if each.lacks_spf else ", unless your policy service or milter is one"
+                yield (problem if is_relied_on else warning)(
+                    "dmarc-without-spf",
+                    f"OpenDMARC has no source of SPF results{doubt}. Without one, it fails good "
+                    "mail that is not signed.",
+                    f"{CHECK_SPF_ITSELF}, restart it, and run {_SETUP}.",
+                )
         tables = [table for table in _header_checks(service, postfix) if TABLE_FILE in table]
         results = [pass_in(name, "spf") for name in ids_in(trusted)] + [f"{RECEIVED_SPF}: pass"]
         lost = {field.partition(":")[0] for field in results if look_up(field, tables, postfix)}

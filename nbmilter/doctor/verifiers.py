@@ -56,6 +56,12 @@ class Verifier:
         is_told = self.follows_unknown_milter or any(each.fields for each in self.policy_services)
         return self.is_on("spfignoreresults") or not is_told
 
+    @property
+    def may_lack_spf(self) -> bool:
+        """Nothing that we know gives it SPF results, though a program that we do not know could."""
+        is_told = any(each.is_known and each.fields for each in self.policy_services)
+        return self.believes_forged(RESULTS) and not (is_told or self.is_on("spfselfvalidate"))
+
     def believes_forged(self, field: str) -> bool:
         """Whether OpenDMARC takes a sender's word on SPF in this field, if that gets in."""
         if self.program != "opendmarc" or not self.settings or self.is_on("spfignoreresults"):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nbmilter.doctor.authentication import CHECK_SPF_ITSELF, TABLE_FILE, ids_in, pass_in, removes
 from nbmilter.doctor.postfix import Postfix, Service, list_items, read_postfix
-from nbmilter.doctor.routes import our_routes, routes_from
+from nbmilter.doctor.routes import Route, our_routes, routes_from
 from nbmilter.doctor.verifiers import (
     RECEIVED_SPF,
     RESULTS,
@@ -76,7 +76,7 @@ def plan_trust(
     for name in sorted(names):
         writers = [each for each in verifiers if each.authserv_id == name]
         unchanged = {**others, **({} if name in written_here else {folder: live})}
-        if obstacle := next(_obstacles(name, writers, postfix, unchanged), None):
+        if obstacle := next(_obstacles(name, writers, postfix, ours, unchanged), None):
             notes.append(f"The results of {name} are not trusted: {obstacle}.")
             continue
         spares_spf = any(map(_may_prepend_results, instances.values()))
@@ -111,14 +111,18 @@ def _may_prepend_results(postfix: Postfix) -> bool:
 
 
 def _obstacles(
-    name: str, writers: list[Verifier], postfix: Postfix, unchanged: Mapping[Path, Postfix]
+    name: str,
+    writers: list[Verifier],
+    postfix: Postfix,
+    ours: list[Route],
+    unchanged: Mapping[Path, Postfix],
 ) -> Iterator[str]:
     if any(each.lacks_spf for each in writers):
         yield f"OpenDMARC has no source of SPF. {CHECK_SPF_ITSELF}, and run this again"
     for service in postfix.entrances():
         if not _is_checked(service):
             yield f"forgeries cannot be removed while {service.name} has no_header_body_checks"
-    for service in filter(_is_checked, _second_passes(postfix)):
+    for service in filter(_is_checked, _second_passes(postfix, ours)):
         yield (
             f"filtered mail returns through the service {service.name}, where the genuine results "
             "would be removed too. Add no_header_body_checks to its receive_override_options"
@@ -132,10 +136,11 @@ def _is_checked(service: Service) -> bool:
     return "no_header_body_checks" not in service.items("receive_override_options")
 
 
-def _second_passes(postfix: Postfix) -> Iterator[Service]:
-    """Where a content filter may hand back what the verifiers have seen."""
-    for route in (route for each in postfix.border() for route in routes_from(each, postfix)):
-        if route.setting == "content_filter":
+def _second_passes(postfix: Postfix, ours: list[Route]) -> Iterator[Service]:
+    """Where another content filter may hand back what the verifiers have seen."""
+    servers = postfix.border() + [each for each in postfix.services if postfix.is_way_back(each)]
+    for route in (route for each in servers for route in routes_from(each, postfix)):
+        if route.setting == "content_filter" and route not in ours:
             is_piped = route.transport and route.transport.program == "pipe"
             for each in postfix.services:
                 if each.program == "pickup" if is_piped else postfix.is_way_back(each):

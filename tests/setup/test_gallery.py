@@ -84,7 +84,7 @@ def _name(process):
 def keeps_the_promise(site, refusals=(), extra=(), each_time=lambda: None):
     """`refusals` has, for each mode that setup must refuse, a part of its reason."""
     site.postfix.start()
-    files, before = site.files(), fates(site, extra)
+    files, before, warnings = site.files(), fates(site, extra), complaints(site)
     for mode in MODES:
         if mode in refusals:
             assert refusals[mode] in site.setup("postfix", "--mode", mode, status=1)
@@ -94,6 +94,7 @@ def keeps_the_promise(site, refusals=(), extra=(), each_time=lambda: None):
             for path in site.etc.iterdir():
                 added = set(path.read_text().splitlines()) - {*_lines(files.get(path))}
                 assert {f"+{line.expandtabs()}" for line in added} <= set(preview.splitlines())
+            assert complaints(site) == warnings
             assert fates(site, extra) == before, mode
             assert any(b"X-Spam-Flag: YES" in each.data for each in site.sink.deliveries), mode
             each_time()
@@ -101,6 +102,11 @@ def keeps_the_promise(site, refusals=(), extra=(), each_time=lambda: None):
         assert site.files() == files, mode
     assert not re.search("fatal|unused parameter|warning: regexp", site.postfix.log())
     return before
+
+
+def complaints(site):
+    """Such as about a setting that is obsolete, or that nothing uses."""
+    return subprocess.run(["/usr/sbin/postconf", "-nc", site.etc], capture_output=True).stderr
 
 
 def _lines(saved):

@@ -64,6 +64,7 @@ def trust(site, name):
 )
 def test_verifiers_are_not_trusted_where_the_border_cannot_work(site, setting, reason):
     site.postconf("smtpd_milters=inet:127.0.0.1:8891", setting)
+    assert reason in site.setup("postfix", "--dry-run")
     output = site.setup("postfix")
     assert "not trusted" in output and reason in output
     assert site.config.authentication.trusted == () and not site.postconf("-h", "header_checks")
@@ -91,6 +92,16 @@ def test_debians_opendmarc_has_no_source_of_spf_and_is_not_trusted(site):
         assert "problem dmarc-without-spf" in findings(site)
         assert "no source of SPF" in site.setup("postfix")
         assert site.config.authentication.trusted == ("gateway.example",)
+        site.postconf("smtpd_recipient_restrictions=check_policy_service inet:127.0.0.1:10023")
+        assert "[dmarc-without-spf]" in site.setup("postfix")
+        assert site.config.authentication.trusted == ("gateway.example", "mx.example.org/dkim")
+
+
+def test_a_local_port_for_webmail_is_no_way_back_from_our_proxy(site):
+    site.postconf("smtpd_milters=inet:127.0.0.1:8891")
+    site.postconf("-M", "127.0.0.1:10587/inet=127.0.0.1:10587 inet n - y - - smtpd")
+    assert "not trusted" not in site.setup("postfix", "--mode", "after-queue")
+    assert site.config.authentication.trusted == ("mx.example.org",)
 
 
 def test_the_table_of_an_earlier_release_is_reported_and_mended(site):
