@@ -134,7 +134,7 @@ def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
         )
 
 
-def check_timers(config: Config) -> Iterator[Finding]:
+def check_timers(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     for job in ("nbmilter-learn", "nbmilter-backup") if find_program("systemctl") else ():
         if attempt("systemctl", "is-failed", job).stdout.strip() == "failed":
             yield warning(
