@@ -126,8 +126,9 @@ class Dovecot:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _is_listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.lmtp_port)) == 0
+        with socket.socket() as lmtp, socket.socket() as imap:
+            probes = {lmtp: self.lmtp_port, imap: self.imap_port}
+            return not any(probe.connect_ex(("127.0.0.1", port)) for probe, port in probes.items())
 
     def log_in(self, user):
         imap = imaplib.IMAP4("127.0.0.1", self.imap_port, timeout=30)
