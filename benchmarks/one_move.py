@@ -164,9 +164,7 @@ def _with_many_moves(snapshot: Snapshot) -> Snapshot:
         user, sender = f"u{number}@example.org", Sender(f"a@{each}.example", route=route)
         details = taste.conclusions([Filing(each % 2 == 0, 0.0, sender, Document())], [])
         facts = [(pile_of(user, sender), detail) for detail in details]
-        memory.facts.note(
-            [*facts, orders.fact_of_vote(bytes([each]), user, True), orders.ANY_VOTE], +1
-        )
+        memory.facts.note(facts + orders.facts_of_vote(bytes([each]), user, True), +1)
     return dataclasses.replace(snapshot, arrays={**snapshot.arrays, **memory.arrays()})
 
 

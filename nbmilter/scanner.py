@@ -12,7 +12,7 @@ from itertools import repeat
 
 from nbmilter import policy
 from nbmilter.classifiers.protocol import Assessment, Evidence
-from nbmilter.config.schema import Config
+from nbmilter.config.schema import Config, Thresholds
 from nbmilter.mail.document import Message, Site
 from nbmilter.mail.domains import organisations
 from nbmilter.mail.reader import read_message, read_messages
@@ -20,8 +20,8 @@ from nbmilter.mail.route import Connection
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.policy.lists import has_rules, thresholds_for
 from nbmilter.policy.verdict import CERTAIN_LOG_ODDS
-from nbmilter.scoring import history, orders
-from nbmilter.scoring.case import Case, Recipient
+from nbmilter.scoring import history
+from nbmilter.scoring.case import Case, Recipient, no_recall
 from nbmilter.scoring.model import ServedModel as ServedModel
 from nbmilter.scoring.score import Score, score
 from nbmilter.store.correspondents import CorrespondentReader
@@ -131,36 +131,29 @@ class Scanner:
         """A copy that several share gets the site's score, or the mildest if all differ one way."""
         config, memory = self.config, self.model.memory
         traps = set(policy.trapped(config, envelope))
-        names = [
-            each for each in envelope.recipients or [envelope.user] if each and each not in traps
-        ]
-        is_checked = bool(self._own or self.site.trusted)
-        case = Case(message, memory.facts, memory.reports, own=self._own)
-        if is_checked and not policy.is_outbound(config, envelope):
-            case = case._replace(checks_identity=True)
-        if self._own:
-            case = case._replace(recall=self._correspondents.recall)
+        named = filter(None, envelope.recipients or [envelope.user])
+        names = [name for name in named if name not in traps]
+        checks = bool(self._own or self.site.trusted) and not policy.is_outbound(config, envelope)
+        recall = self._correspondents.recall if self._own else no_recall
+        case = Case(message, memory.facts, memory.reports, Recipient(), self._own, checks, recall)
 
-        def addresses(recipients: Sequence[str]) -> tuple[str, ...]:
+        def score_for(logins: tuple[str, ...], readers: list[str], thresholds: Thresholds) -> Score:
             # To names the alias that a user wrote from, but any stranger can write it.
-            is_believed = message.sender.proof == "passed" or not recipients
-            named = [*recipients, *(message.sender.addressees if is_believed else ())]
-            return tuple(self._logins(each)[0] for each in named if case.checks_identity)
+            if message.sender.proof == "passed" or not readers:
+                readers = [*readers, *message.sender.addressees]
+            addresses = tuple(self._logins(each)[0] for each in readers) if checks else ()
+            return score(case._replace(recipient=Recipient(logins, addresses)), content, thresholds)
 
-        def score_for(name: str) -> Score:
+        def own_score(name: str) -> Score:
             logins = self._logins(name)
-            recipient = Recipient(
-                logins if orders.has_votes(memory.facts) else (), addresses([name])
+            return score_for(
+                logins, [name], thresholds_for(config, name if "@" in name else logins[0])
             )
-            thresholds = thresholds_for(config, name if "@" in name else logins[0])
-            return score(case._replace(recipient=recipient), content, thresholds)
 
         if len(names) == 1:
-            return score_for(names[0])
-        everyone = Recipient(addresses=addresses(names[:_MOST_VOUCHING]))
-        site = score(case._replace(recipient=everyone), content, config.thresholds)
-        personal: list[Score] = []
-        for own in map(score_for, names):
+            return own_score(names[0])
+        site, personal = score_for((), names[:_MOST_VOUCHING], config.thresholds), []
+        for own in map(own_score, names):
             personal.append(own)
             differences = (each.log_odds - site.log_odds for each in (own, personal[0]))
             if not own.is_personal or math.prod(differences) <= 0:

@@ -1,5 +1,6 @@
 """The addresses and the display name in a header field."""
 
+import itertools
 import re
 
 from nbmilter.config.values import in_ascii
@@ -9,6 +10,7 @@ from nbmilter.mail.text import normalise
 
 MAX_NAME = 100
 
+_MOST_ADDRESSES = 10
 _EXTENSION = re.compile(r"(?<=.)\+[^@]*")
 _DELIMITER = re.compile(r'\\.|["()]')
 _SYNTAX = re.compile(r"[\s;,=<>]")
@@ -47,7 +49,8 @@ def addresses_in(value: bytes) -> list[str]:
         return [in_ascii((usual[1] or usual[2]).rstrip("."))]
     text = without_asides(text)
     found = (_BRACKETED.findall(each) or _BARE.findall(each) for each in text.split(","))
-    return [in_ascii(address.rstrip(".")) for mailbox in found for address in mailbox]
+    addresses = itertools.islice(itertools.chain.from_iterable(found), _MOST_ADDRESSES)
+    return [in_ascii(address.rstrip(".")) for address in addresses]
 
 
 def display_name(value: bytes) -> str:

@@ -12,6 +12,10 @@ Recall = Callable[[Sequence[str]], Mapping[str, float]]
 """Those of some facts of outbound mail that are on record, each with its age in seconds."""
 
 
+def no_recall(_facts: Sequence[str]) -> Mapping[str, float]:
+    return {}
+
+
 class Recipient(NamedTuple):
     """For whom a message is scored. With no logins, that is the site."""
 
@@ -30,7 +34,7 @@ class Case(NamedTuple):
     """The organisations of `authentication.own_domains`."""
     checks_identity: bool = False
     """False for outbound mail, and at a site without `authentication`."""
-    recall: Recall = lambda _: {}
+    recall: Recall = no_recall
 
     @property
     def sender(self) -> Sender:

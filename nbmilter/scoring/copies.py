@@ -11,12 +11,12 @@ if what they share is particular to them:
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from nbmilter.features.hashing import Hashes, hash_words
+from nbmilter.features.hashing import hash_words
 from nbmilter.mail.document import Document, Sender
 from nbmilter.scoring import history, taste
 from nbmilter.scoring.case import Case, Finding, proof, sign
@@ -130,29 +130,24 @@ def reporters_of(reports: Tally, facts: Facts, document: Document, sender: Sende
 
 
 def phrases_of(document: Document) -> Phrases:
-    subject, text = _words(document.subject), _words(document.text[:_CHARACTERS_READ])
-    words = np.concatenate([subject, np.ones(1, np.uint32), text])
-    pairs = (words[:-1] * _MIXER + words[1:]) * _MIXER
-    # A phrase ends with a pair of words whose hash is among the lowest.
-    ends = np.flatnonzero(pairs[len(subject) : -1] < 2**32 // PARAMETERS.words_per_phrase)
-    first = len(subject) + 1
-    bounds = np.concatenate([[0, first], ends + first + 1, [len(words)] if len(text) else []])
-    bounds = bounds[: _MOST_PHRASES + 1].astype(np.intp)
-    # With the pair that leads into it, so that even a phrase of one word is a pair.
-    mixed = np.concatenate([words[:1], pairs ^ pairs >> 15])[: bounds[-1]]
-    hashes = np.add.reduceat(mixed, bounds[:-1], dtype=np.uint32) >> 32 - (BITS - _PHRASE_AT)
-    return Phrases(hashes.tolist(), [len(subject), *np.diff(bounds[1:]).tolist()])
-
-
-def _words(text: str) -> Hashes:
-    """Without those that have a digit: reference numbers, dates and tracking codes."""
-    content = f"{text}\n".encode()
+    """Words with a digit are left out: they are reference numbers, dates and tracking codes."""
+    subject = f"{document.subject}\n".encode()
+    content = subject + f"subject {document.text[:_CHARACTERS_READ]}\n".encode()
     starts, words = hash_words(content)
-    if not len(words):
-        return words
-    is_digit = np.frombuffer(content.translate(_IS_DIGIT), np.bool_)
-    plain: Hashes = words[~np.logical_or.reduceat(is_digit, starts)]
-    return plain
+    is_plain = ~np.logical_or.reduceat(
+        np.frombuffer(content.translate(_IS_DIGIT), np.bool_), starts
+    )
+    words = words[is_plain]
+    # The word "subject" ends the first phrase, so the text's first pair is the same in all copies.
+    first = int(starts[is_plain].searchsorted(len(subject))) + 1
+    # Each word stands for the pair that it ends, and a pair with a low hash ends its phrase.
+    words[1:] = (words[:-1] * _MIXER + words[1:]) * _MIXER
+    is_last = words[first:-1] < 2**32 // PARAMETERS.words_per_phrase
+    ends = (is_last.nonzero()[0] + (first + 1)).tolist()
+    bounds = [0, first, *ends, *[len(words)] * (len(words) > first)][: _MOST_PHRASES + 1]
+    hashes = np.add.reduceat((words ^ words >> 15)[: bounds[-1]], bounds[:-1], dtype=np.uint32)
+    sizes = [end - start for start, end in pairwise(bounds[1:])]
+    return Phrases((hashes >> 32 - (BITS - _PHRASE_AT)).tolist(), [first - 1, *sizes])
 
 
 def _wording(sender: Sender, phrase: int) -> str:

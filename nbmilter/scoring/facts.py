@@ -13,7 +13,9 @@ from nbmilter.scoring.tally import BITS, Tally
 
 Fact = tuple[str, str]
 
-_DETAIL_BITS = 22
+_DETAILS = 2**22
+_SUBJECT = 2**BITS - _DETAILS
+"""The bits of a number that its subject gives."""
 
 
 class Facts(Tally):
@@ -25,19 +27,17 @@ class Facts(Tally):
 
     def replace(self, subject: str, details: Iterable[str]) -> None:
         """These become all that is known of the subject."""
-        low = _hash(subject, BITS - _DETAIL_BITS) << _DETAIL_BITS
-        self.add(self.between(low, low + 2**_DETAIL_BITS), -1)
+        low = _number(subject, "")
+        self.add(self.between(low, low + _DETAILS), -1)
         self.note(((subject, each) for each in details), +1)
 
     def likely(self, subjects: Sequence[str]) -> list[str]:
-        """Those of many subjects of which something may be known."""
-        hashes = np.array([_hash(each, BITS - _DETAIL_BITS) for each in subjects], np.int64)
-        return [subjects[at] for at in self.occupied(hashes << _DETAIL_BITS, 2**_DETAIL_BITS)]
+        """Those of many subjects, none with a line break, of which something may be known."""
+        lines = "\n".join(subjects).encode(errors="replace").splitlines()
+        lows = np.fromiter(map(xxh3_64_intdigest, lines), np.uint64).view(np.int64) & _SUBJECT
+        return [subjects[at] for at in self.occupied(lows, _DETAILS)]
 
 
 def _number(subject: str, detail: str) -> int:
-    return _hash(subject, BITS - _DETAIL_BITS) << _DETAIL_BITS | _hash(detail, _DETAIL_BITS)
-
-
-def _hash(text: str, bits: int) -> int:
-    return xxh3_64_intdigest(text.encode(errors="replace")) >> 64 - bits
+    low = xxh3_64_intdigest(subject.encode(errors="replace")) & _SUBJECT
+    return low + xxh3_64_intdigest(detail.encode(errors="replace")) % _DETAILS if detail else low

@@ -42,15 +42,14 @@ class Memory:
         """Take in the users' votes after a position. Call it inside a transaction."""
         if self._is_new:
             for vote in journal.votes.of_users():
-                self.facts.note([orders.fact_of_vote(*vote), orders.ANY_VOTE], +1)
+                self.facts.note(orders.facts_of_vote(*vote), +1)
             for pile, moves, kept in filings.piles_with_moves(journal.sql):
                 self.facts.note(((pile, each) for each in taste.conclusions(moves, kept)), +1)
             self._is_new = False
             return
         for votes, by in zip(journal.votes.of_users_since(position), (-1, +1), strict=True):
             for each in votes:
-                fact = orders.fact_of_vote(each.identity, each.name, each.is_spam)
-                self.facts.note([fact, orders.ANY_VOTE], by)
+                self.facts.note(orders.facts_of_vote(each.identity, each.name, each.is_spam), by)
         for pile, moves, kept in filings.piles_changed_since(journal.sql, position):
             self.facts.replace(pile, taste.conclusions(moves, kept))
 

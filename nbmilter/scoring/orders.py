@@ -7,19 +7,20 @@ from nbmilter.mail.document import Sender
 from nbmilter.mail.domains import in_ascii, in_unicode, organisation, with_parents
 from nbmilter.scoring import identity
 from nbmilter.scoring.case import Case, Finding, label, order
-from nbmilter.scoring.facts import Fact, Facts
+from nbmilter.scoring.facts import Fact
 from nbmilter.store.records import CHOICE_PREFIX
 
 LESSON, CHOICE, VOTE = "lesson", "choice", "vote"
-ANY_VOTE: Fact = "a user has voted", ""
 
 
 def fact_of_lesson(message: bytes, is_spam: bool) -> Fact:
     return message.hex(), label(is_spam)
 
 
-def fact_of_vote(message: bytes, user: str, is_spam: bool | None) -> Fact:
-    return f"{message.hex()} {in_ascii(user) if '@' in user else user}", label(is_spam)
+def facts_of_vote(message: bytes, user: str, is_spam: bool | None) -> list[Fact]:
+    """Few users make choices, and knowing who does spares all others many look-ups."""
+    chooses = [(_voter(user), CHOICE)] if message.startswith(CHOICE_PREFIX) else []
+    return [_vote(message, user, is_spam), *chooses]
 
 
 def sites_lesson(case: Case) -> Iterator[Finding]:
@@ -31,7 +32,7 @@ def sites_lesson(case: Case) -> Iterator[Finding]:
 def users_choice(case: Case) -> Iterator[Finding]:
     """`senders allow` and `senders block`. The most specific decides, and no forgery is allowed."""
     sender = case.sender
-    if not case.recipient.logins:
+    if not any(case.facts.times(_voter(user), CHOICE) for user in case.recipient.logins):
         return
     addresses = [sender.address, plain_address(sender.address)]
     authors = [*addresses, *with_parents(sender.domain)]
@@ -50,14 +51,18 @@ def users_vote(case: Case) -> Iterator[Finding]:
         return
 
 
-def has_votes(facts: Facts) -> bool:
-    return facts.times(*ANY_VOTE) > 0
+def _voter(user: str) -> str:
+    return f"voter {in_ascii(user) if '@' in user else user}"
+
+
+def _vote(message: bytes, user: str, is_spam: bool | None) -> Fact:
+    return f"{message.hex()} {_voter(user)}", label(is_spam)
 
 
 def _votes(case: Case, message: bytes) -> Iterator[tuple[str, bool]]:
     for user in case.recipient.logins:
         for is_spam in (True, False):
-            if case.facts.times(*fact_of_vote(message, user, is_spam)):
+            if case.facts.times(*_vote(message, user, is_spam)):
                 yield user, is_spam
 
 

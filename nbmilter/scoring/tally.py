@@ -58,11 +58,13 @@ class Tally:
     def occupied(self, lows: Numbers, width: int) -> list[int]:
         """The indexes of the ranges that may hold a number. Quicker than asking for each."""
         self._settle()
-        sizes = (
-            array.searchsorted(lows + width << shift) - array.searchsorted(lows << shift)
-            for shift, array in enumerate((self._base, self._recent))
-        )
-        indexes: list[int] = np.flatnonzero(sum(sizes)).tolist()
+        highs = lows + width
+        sizes = self._base.searchsorted(highs) - self._base.searchsorted(lows)
+        if self._recent_view:
+            sizes += self._recent.searchsorted((highs << 1) - 1) - self._recent.searchsorted(
+                lows << 1
+            )
+        indexes: list[int] = sizes.nonzero()[0].tolist()
         return indexes
 
     def is_empty(self) -> bool:

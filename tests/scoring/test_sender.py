@@ -2,10 +2,15 @@ import json
 import zlib
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
+from nbmilter.policy import Envelope
+from nbmilter.scoring.copies import phrases_of
 from nbmilter.store.texts import Text, pack_text
+from tests.scoring.conftest import Office
 
 SITE = Site(trusted=("mx.example.org",))
 
@@ -101,3 +106,27 @@ def test_a_lesson_keeps_the_sender_and_an_old_one_still_has_its_author():
     assert (text.document, text.sender) == (read.document, read.sender)
     document_alone = zlib.compress(json.dumps(read.document._asdict()).encode())
     assert Text(document_alone).sender[:3] == (*read.sender[:2], "unknown")
+
+
+FIELDS = "From To Reply-To Return-Path Received ARC-Seal List-Id Subject Authentication-Results"
+PIECES = [
+    *'<>()[]@.=;:," \\',
+    *["from", "SRS0=", "SRS1=", "prvs=", "xn--", "ü", "ß", "�", "1.2", "192.0.2.1", "ipv6:", "2001:db8::", "a.example"],
+    "mx.example.org; dmarc=fail ",
+    "\r\n ",
+]
+
+
+@pytest.fixture(scope="module")
+def scanner(taught_state):
+    return Office(taught_state).scanner()
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.dictionaries(st.sampled_from(FIELDS.split()), st.lists(st.sampled_from(PIECES))))
+def test_any_header_is_scored_and_can_be_stored(scanner, fields):
+    lines = [f"{name}: {''.join(pieces)}\r\n" for name, pieces in fields.items()]
+    raw = "".join(lines).encode(errors="surrogateescape") + b"\r\n"
+    message = scanner.scan(raw, Envelope(user="ann")).message
+    assert Text(pack_text(message)).sender.address == message.sender.address
+    assert len(set(map(len, phrases_of(message.document)))) == 1
