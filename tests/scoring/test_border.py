@@ -51,7 +51,8 @@ def border(tmp_path_factory):
     settings = {"authentication": authentication, "policy": {"leave_outbound": True}}
     daemon = Daemon(tmp_path_factory.mktemp("border"), **settings)
     with contextlib.ExitStack() as running:
-        verifiers, sink = running.enter_context(Verifiers(DOMAINS)), running.enter_context(Sink())
+        verifiers = running.enter_context(Verifiers(DOMAINS, dmarc_policy="reject"))
+        sink = running.enter_context(Sink())
         shipped = verifiers.postfix_settings(daemon.ports["milter"])
         routes = {"relay_domains": "example.org", "mynetworks": f"127.0.0.0/8 {INSIDE}"}
         postfix = postfix_for(daemon, "milter", sink, **shipped | routes)
@@ -79,7 +80,7 @@ def test_results_forged_in_our_name_are_removed(border, writer):
     delivered = border.deliver(forged + letter(SUPPLIER, message_id="<forged@x>"))
     assert b"=pass" not in delivered and b"verdict=spam" in delivered
     explain = wait_until(lambda: border.daemon.run("explain", "<forged@x>", check=False).stdout)
-    assert re.search(r"\+\d+\.\d+ +forgery +mail from billing@timber.example always", explain)
+    assert re.search(r"\+\d+\.\d+ +forgery +mail from billing@timber.example usually", explain)
 
 
 def test_results_in_an_attached_message_stay(border):
@@ -104,7 +105,7 @@ def test_list_mail_with_a_broken_signature_is_not_tagged(border):
 def test_outbound_mail_is_untouched_and_vouches_for_its_answer(border):
     def pitch(answers):
         raw = letter("sales@vendor.example", is_spammy=True, in_reply_to=answers)
-        return border.verdict(raw, "sales@vendor.example")
+        return border.verdict(border.signed(raw, "vendor.example"), "sales@vendor.example")
 
     request = letter("user@example.org", message_id="<quote@example.org>")
     sent = border.deliver(request, "user@example.org", "sales@vendor.example", INSIDE)

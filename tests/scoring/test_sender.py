@@ -109,9 +109,10 @@ def test_a_lesson_keeps_the_sender_and_an_old_one_still_has_its_author():
 
 
 FIELDS = "From To Reply-To Return-Path Received ARC-Seal List-Id Subject Authentication-Results"
+WORDS = "from SRS0= SRS1= prvs= xn-- ü ß \udcff 1.2 192.0.2.1 ipv6: 2001:db8:: a.example"
 PIECES = [
     *'<>()[]@.=;:," \\',
-    *["from", "SRS0=", "SRS1=", "prvs=", "xn--", "ü", "ß", "�", "1.2", "192.0.2.1", "ipv6:", "2001:db8::", "a.example"],
+    *WORDS.split(),
     "mx.example.org; dmarc=fail ",
     "\r\n ",
 ]
