@@ -99,7 +99,7 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
     "Invisible marks": _in_words(lambda word: _WITHIN_WORD.sub("\u034f\ufe00", word)),
     "Fillers for spaces": lambda text: text.replace(" ", "\u3164\u2800"),
 }
-_WRAPPINGS: dict[str, Trick] = {
+WRAPPINGS: dict[str, Trick] = {
     "Fillers around the text": lambda text, _: _plain(text.center(60_000, "\u3164")),
     "A title that says display:none": _page('<p>Hello</p><div title="display:none">TEXT</div>'),
     "A rule for some other element": _page(
@@ -164,7 +164,7 @@ def _catches(corpus: Corpus) -> dict[str, str]:
     return {
         "None": catch(),
         **{name: catch(spell=spell) for name, spell in _SPELLINGS.items()},
-        **{name: catch(wrap=wrap) for name, wrap in _WRAPPINGS.items()},
+        **{name: catch(wrap=wrap) for name, wrap in WRAPPINGS.items()},
     }
 
 
