@@ -14,7 +14,7 @@ from tests.support.smtp import Client, Sink
 from tests.support.verifiers import Verifiers
 
 SUPPLIER, OUTSIDE, INSIDE = "billing@timber.example", "198.51.100.1", "192.0.2.9"
-DOMAINS = ("timber.example", "tirnber.example", "lists.example", "example.org")
+DOMAINS = ("timber.example", "tirnber.example", "lists.example", "vendor.example", "example.org")
 
 
 class Border:
