@@ -138,8 +138,9 @@ def holdout(
     stage = f"Training on {len(taught):,}, then scoring"
     progress(stage, 0, len(tests))
     model = ahead.train(settings, taught)
-    for sample in {each.identity: each for each in training}.values():
-        run.history.note(sample)
+    by_example = {(each.document, each.is_spam): each for each in training}
+    for example in taught:
+        run.history.note(by_example[example])
     for done, sample in enumerate(_prepared(settings, tests), start=1):
         run.test(model, sample)
         progress(stage, done, len(tests))

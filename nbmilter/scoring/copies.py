@@ -70,8 +70,10 @@ def of_reported_mail(case: Case) -> Iterator[Finding]:
     sentence = f"{who} reported a copy of this message as spam"
     if reporters.has_admin or count >= PARAMETERS.reporters_for_proof:
         yield proof("copy", sentence, is_spam=True)
-    elif count > 1 or not taste.is_newsletter(case.sender, document):
-        yield sign("copy", sentence, PARAMETERS.report)
+    elif count == 1 and taste.is_newsletter(case.sender, document):
+        yield sign("copy", sentence, PARAMETERS.one_persons_word)
+    else:
+        yield sign("copy", sentence, PARAMETERS.most_signs)
 
 
 def report_numbers(lesson: Entry, document: Document) -> Iterator[int]:

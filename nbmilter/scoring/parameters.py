@@ -36,8 +36,6 @@ class Parameters(NamedTuple):
     shortest_misspelt: int = 6
     """Among shorter names of domains, most that look alike or differ by a letter are both real."""
 
-    report: float = 5.5
-    """Of a copy, by too few people to be proof."""
     reporters_for_proof: int = 3
     copy_share: float = 0.6
     """Of its particular wording, and of its opening, that a copy has from the reported message."""
@@ -47,8 +45,8 @@ class Parameters(NamedTuple):
     fewest_words: int = 6
     """Fewer particular words tell no mailing apart."""
 
-    move: float = 3.0
-    """A user's move that does not settle its sender."""
+    one_persons_word: float = 2.5
+    """A move to Junk that does not settle its sender, or a single report of a newsletter."""
     moves_for_newsletter: int = 1
     moves_for_anyone: int = 2
     moves_for_list: int = 3

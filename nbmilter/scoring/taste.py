@@ -128,7 +128,7 @@ def _on_sender(case: Case, user: str, pile: str) -> Iterator[Finding]:
                 sentence = f"{user} moved mail from {each.name.text} {where}"
                 yield proof(MOVE, sentence, is_spam=is_spam)
             return
-    weight = PARAMETERS.move if is_spam else -PARAMETERS.most_signs
+    weight = PARAMETERS.one_persons_word if is_spam else -PARAMETERS.most_signs
     yield sign(MOVE, f"{user} moved one message from {name.text} {where}", weight)
 
 
