@@ -164,7 +164,7 @@ def test_no_forgery_is_believed(site, opendmarc, field, trusted, spf_only):
             fields = f"{forgery}\r\n".encode() if forgery else b""
             assert client.send(fields + MESSAGE, "<a@timber.example>").startswith(b"250")
         reading = Site(trusted=site.config.authentication.trusted)
-        return read_message(site.frontends.scanned[-1][0], reading).origin.proof
+        return read_message(site.frontends.scanned[-1][0], reading).sender.proof
 
     if field:
         policy = add_spf_service(site.postfix, field=field)
