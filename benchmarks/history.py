@@ -16,11 +16,11 @@ from benchmarks.machine import scratch
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import Config, RetentionSettings, Thresholds
 from nbmilter.learning.advice import advise
-from nbmilter.learning.gate import HarmfulBatch, check_batch
+from nbmilter.learning.checks import HarmfulBatch
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.order import interleaved
-from nbmilter.learning.progress import silent
-from nbmilter.learning.teaching import Submission, learn, stage_batch
+from nbmilter.learning.teaching import Submission, learn
+from nbmilter.learning.undo import roll_back
 from nbmilter.mail.document import Site
 from nbmilter.mail.reader import read_message
 from nbmilter.policy import probability_of
@@ -52,12 +52,12 @@ def _probabilities(keeper: Keeper, mail: list[Submission]) -> list[float]:
 def _probabilities_while_learning(keeper: Keeper, mail: list[Submission]) -> list[float]:
     arrays = {name: array.copy() for name, array in keeper.update().arrays.items()}
     model = registry.restore_learner(keeper.config.model, arrays)
-    return [
-        probability_of(
-            model.learn(read_message(each.raw, Site()).document, each.is_spam).log_odds_before
-        )
-        for each in mail
-    ]
+    probabilities = []
+    for each in mail:
+        document = read_message(each.raw, Site()).document
+        probabilities.append(probability_of(model.assess(document).log_odds))
+        model.learn(document, each.is_spam)
+    return probabilities
 
 
 def _flagged(mail: list[Submission], probabilities: list[float], threshold: float = _TAG) -> str:
@@ -119,11 +119,11 @@ def gate(mail: list[Submission]) -> Rows:
 
 
 def _is_stopped(keeper: Keeper, batch: list[Submission]) -> bool:
-    with keeper.bulk_lock():
-        try:
-            check_batch(keeper.journal, stage_batch(keeper, batch, Author("benchmark"))[0], silent)
-        except HarmfulBatch:
-            return True
+    try:
+        learn(keeper, batch, Author("benchmark"), force=False)
+    except HarmfulBatch:
+        return True
+    roll_back(keeper, 1, Author("benchmark"))
     return False
 
 

@@ -21,13 +21,11 @@ from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Learner, Model
 from nbmilter.config.schema import ModelSettings, Thresholds
 from nbmilter.evaluation.measures import ranking_error
-from nbmilter.learning.keeper import is_large
 from nbmilter.learning.order import interleaved
 from nbmilter.learning.recipe import DEFAULT_SETTINGS, choose_recipe, fresh_learner, starter_recipe
 from nbmilter.mail.decoding import decode_text
 from nbmilter.mail.document import Document, Example, Site
 from nbmilter.mail.reader import arrival_time, read_message
-from nbmilter.store.starter import caution
 
 _TAG = math.log(Thresholds().tag / (1 - Thresholds().tag))
 _AFTER_THE_STARTERS_CORPUS = calendar.timegm((2005, 1, 1, 0, 0, 0))
@@ -60,10 +58,11 @@ def _tested(model: Model, mail: Iterable[Example]) -> Scored:
 
 def _online(mail: list[Example], wrong_labels: float = 0) -> Scored:
     model, chance = _empty(), random.Random(0)
-    return [
-        (is_spam, model.learn(document, is_spam != (chance.random() < wrong_labels))[0])
-        for document, is_spam in mail
-    ]
+    scored = []
+    for document, is_spam in mail:
+        scored.append((is_spam, model.assess(document).log_odds))
+        model.learn(document, is_spam != (chance.random() < wrong_labels))
+    return scored
 
 
 def _with_spam_share(mail: list[Example], share: float) -> list[Example]:
@@ -82,7 +81,6 @@ def _only_mistakes(mail: list[Example], min_messages: int) -> Scored:
     spam = weighed = 0
     for document, is_spam in mail:
         log_odds = model.assess(document).log_odds
-        log_odds -= caution(spam, len(lessons) - spam) if recipe.on_starter else 0
         scored.append((is_spam, log_odds))
         if (log_odds >= _TAG) == is_spam:
             continue
@@ -90,7 +88,7 @@ def _only_mistakes(mail: list[Example], min_messages: int) -> Scored:
         lessons.append(Example(document, is_spam))
         spam += is_spam
         wanted = choose_recipe(settings, spam, len(lessons) - spam)
-        if wanted != recipe or is_large(len(lessons) - weighed, len(lessons)):
+        if wanted != recipe or len(lessons) >= 1.05 * weighed:
             recipe, model, weighed = wanted, fresh_learner(wanted), len(lessons)
             for lesson in _mixed(lessons):
                 model.learn(*lesson)

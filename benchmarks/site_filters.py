@@ -90,10 +90,7 @@ class OurDaemon:
 
 
 class OurLibrary:
-    """The same scoring and learning in this process, and several times as quick.
-
-    It re-weights as soon as that is due, where the daemon waits for a quiet moment.
-    """
+    """The same scoring and learning in this process, and several times as quick."""
 
     def __init__(self, config_path: Path, site: Filter) -> None:
         self._config_path = config_path
@@ -108,7 +105,7 @@ class OurLibrary:
     def judge(self, entries: list[Entry], users: Sequence[str] = ()) -> list[Judgement]:
         with self._site.keeper() as keeper:
             self._second_thoughts.consider(keeper.journal)
-            keeper.reweigh_if_drifted()
+            keeper.update()
         verdicts, lessons = [], []
         with self._site.scanner() as scanner:
             for entry, user in itertools.zip_longest(entries, users):

@@ -13,7 +13,6 @@ from pathlib import Path
 import click
 import numpy as np
 
-from nbmilter.classifiers.protocol import Credit
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.learning.order import interleaved
 from nbmilter.mail.corpus import read_corpus
@@ -45,8 +44,9 @@ def train(corpora: list[list[Example]]) -> WeightedBayes:
         for label in (True, False)
     )
     for document, is_spam in interleaved(spam, ham):
-        credit = Credit(1 if is_spam else HAM_SHARE, adjusts_influence=False)
-        model.learn_on_credit(document, is_spam, lambda _, credit=credit: credit)
+        model.learn(document, is_spam, 1 if is_spam else HAM_SHARE)
+        model.arrays()["influence_steps"].fill(0)  # The file holds counts alone.
+        model = WeightedBayes.restore(DEFAULT_FEATURES, model.arrays())
     return model
 
 

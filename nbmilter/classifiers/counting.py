@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nbmilter.classifiers.linear import sum_of_shares
 from nbmilter.classifiers.prior import prior_log_odds
-from nbmilter.classifiers.protocol import Arrays, Assessment, Learned, Weight
+from nbmilter.classifiers.protocol import Arrays, Assessment, Weight
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.features.terms import TermReader, Terms
 from nbmilter.mail.document import Document
@@ -54,13 +54,16 @@ class CountingBayes(ABC):
         }
 
     def assess(self, document: Document) -> Assessment:
-        return self._assess(document, self._read(document))
-
-    def learn(self, document: Document, is_spam: bool) -> Learned:
         terms = self._read(document)
-        log_odds = self._assess(document, terms).log_odds
-        self._count(terms, is_spam, +1)
-        return Learned(log_odds, (1,))
+        seen = self._occurrences[terms.slots].astype(np.int64)
+        known = self._in_vocabulary(seen)
+        shares = terms.counts[known] * self._term_log_odds(seen[known])
+        bias = prior_log_odds(self._settings.prior, *self._messages) + self._empty_log_odds()
+        return sum_of_shares(self._reader, document, terms.slots[known], shares, bias)
+
+    def learn(self, document: Document, is_spam: bool) -> Weight:
+        self._count(self._read(document), is_spam, +1)
+        return (1,)
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
         self._count(self._read(document), is_spam, +1)
@@ -71,13 +74,6 @@ class CountingBayes(ABC):
     def _read(self, document: Document) -> Terms:
         slots, counts = self._reader.read(document)
         return Terms(slots, counts if self._counts_repeats() else np.ones_like(counts))
-
-    def _assess(self, document: Document, terms: Terms) -> Assessment:
-        seen = self._occurrences[terms.slots].astype(np.int64)
-        known = self._in_vocabulary(seen)
-        shares = terms.counts[known] * self._term_log_odds(seen[known])
-        bias = prior_log_odds(self._settings.prior, *self._messages) + self._empty_log_odds()
-        return sum_of_shares(self._reader, document, terms.slots[known], shares, bias)
 
     def _count(self, terms: Terms, is_spam: bool, sign: int) -> None:
         seen = self._occurrences[terms.slots].astype(np.int64)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmilter.classifiers.prior import prior_log_odds
-from nbmilter.classifiers.protocol import Arrays, Assessment, Evidence, Learned, Weight
+from nbmilter.classifiers.protocol import Arrays, Assessment, Evidence, Weight
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.features.measurements import MEASUREMENTS, measure
 from nbmilter.mail.document import Document
@@ -55,10 +55,9 @@ class GaussianBayes:
         prior = prior_log_odds(self._prior, *self._arrays["messages"])
         return Assessment(prior + float(shares.sum()), evidence)
 
-    def learn(self, document: Document, is_spam: bool) -> Learned:
-        log_odds = self.assess(document).log_odds
+    def learn(self, document: Document, is_spam: bool) -> Weight:
         self._count(document, is_spam, +1)
-        return Learned(log_odds, (1,))
+        return (1,)
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
         self._count(document, is_spam, +1)

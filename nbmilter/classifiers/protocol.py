@@ -1,7 +1,7 @@
 """What every classifier offers. Scores are finite log-odds of spam."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -28,23 +28,6 @@ class Assessment(NamedTuple):
     """Up to so many pieces, strongest first. Worked out only when called."""
 
 
-class Learned(NamedTuple):
-    log_odds_before: float
-    weight: Weight
-
-
-class Credit(NamedTuple):
-    """The terms on which a lesson is learned."""
-
-    share: float = 1.0
-    """Of the weight that it would otherwise get."""
-    is_guarded: bool = False
-    """It hardly moves the features that the other class is known to have."""
-    is_self_taught: bool = False
-    adjusts_influence: bool = True
-    """Only a fair sample of true labels can say which features deserve more influence."""
-
-
 Cells = Mapping[str, tuple[NDArray[Any], NDArray[Any]]]
 """By array: indexes, and the rows that are there."""
 
@@ -61,7 +44,7 @@ class Learner(Model, Protocol):
     Its scores depend only on the set of (document, label, weight) added, never on their order.
     """
 
-    def learn(self, document: Document, is_spam: bool) -> Learned:
+    def learn(self, document: Document, is_spam: bool) -> Weight:
         """Choose the lesson's weight from the model as it stands, and add it."""
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None: ...
@@ -73,21 +56,3 @@ class Learner(Model, Protocol):
 class BulkModel(Protocol):
     def assess_all(self, documents: Iterable[Document]) -> list[Assessment]:
         """The same as one at a time, and quicker."""
-
-
-@runtime_checkable
-class GuardedLearner(Learner, Protocol):
-    """A learner that can take a lesson in part, and tell which cells of its arrays it changed."""
-
-    learning_only: ClassVar[frozenset[str]]
-    """The arrays that scoring does not read."""
-
-    def learn_on_credit(
-        self, document: Document, is_spam: bool, credit_at: Callable[[float], Credit]
-    ) -> Learned:
-        """`credit_at` is given the document's log-odds before the lesson."""
-
-    def note_changes(self) -> None: ...
-
-    def changed_cells(self) -> Cells | None:
-        """Since `note_changes`. None if that was not called, or if most of the model changed."""

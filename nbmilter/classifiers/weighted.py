@@ -3,11 +3,17 @@
 A lesson adds to its features' counts as much as the model had yet to learn from it (Su, Zhang, Ling
 and Matwin, 2008), so correlated features are not counted many times over. Counts are integers, and
 a slot's log-ratio is a function of its own counts alone: subtracting a lesson restores every score.
+
+What all mail shares says nothing, yet each lesson pushes it towards the lesson's class. A run of
+one class would so move every score. The *tilt* is the mean log-ratio of the features that both
+classes have, and scoring takes most of it off again. Learning does not, so that it goes on
+correcting the tilt at its source.
+
 docs/model.md gives the formulas and the reasons for the constants.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from operator import mul
 from typing import Any, ClassVar, NamedTuple, Self
@@ -15,19 +21,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.protocol import (
-    Arrays,
-    Assessment,
-    Cells,
-    Credit,
-    Evidence,
-    Learned,
-    Weight,
-)
+from nbmilter.classifiers.protocol import Arrays, Assessment, Cells, Evidence, Weight
 from nbmilter.classifiers.weighted_evidence import strongest_phrases
 from nbmilter.classifiers.weighted_keys import HashedDocument, distinct, hashed
-from nbmilter.classifiers.weighted_lessons import COUNT_UNIT as COUNT_UNIT
-from nbmilter.classifiers.weighted_lessons import STEP_UNIT, WeightParts, lesson_weight
+from nbmilter.classifiers.weighted_lessons import COUNT_UNIT, STEP_UNIT, WeightParts, lesson_weight
 from nbmilter.features.groups import (
     GROUPS,
     MAX_PASSAGES,
@@ -44,15 +41,12 @@ from nbmilter.features.groups import (
 from nbmilter.features.hashing import Positions
 from nbmilter.mail.document import Document
 
-REVISION = 3
+REVISION = 4
 """Raise it when features or scoring change, so that snapshots are rebuilt from the journal."""
 DEFAULT_FEATURES = ("words", "ngrams")
 
 _RATIO_UNIT = 1024
 _SMOOTHING = 1.0 * COUNT_UNIT
-_COUNT_ARRAYS = ("counts", "guarded_counts")
-_GUARD = np.array([0.5, 60.0]) / COUNT_UNIT
-"""How strongly a slot's count of the other class holds back guarded ham, and guarded spam."""
 _MOST_NOTED_LESSONS = 1000
 
 _INFLUENCE = {
@@ -80,6 +74,18 @@ _GAIN = 2.5 / _RATIO_UNIT
 _SUSPICION = 4.0
 _ATTENTION_TO_FIRST = 1.65
 
+_SHARE_OF_TILT = 0.6
+_IMAGINED_SHARED_COUNT = 200 * COUNT_UNIT
+_USUAL_IMBALANCE = 2
+_LEAN_FROM_SPAM, _LEAN_FROM_HAM = 1.15, 0.8
+"""For each logarithm by which that class outnumbers the other more than is usual."""
+_MOST_LEAN_FROM_HAM = 1.2
+_IMAGINED_HAM = 100
+_STARTER_LEAN = -0.3
+"""Mail of which the starter knows nothing is ham."""
+_STARTER_INFLUENCE = {"subject": 0.4}
+"""Subjects have changed most since its mail was written."""
+
 _Passage = tuple[int, float]
 """Its size, and its leaning: the mean log-ratio, scaled so that 1 is nearly sure of spam."""
 _Places = tuple[Features, Positions]
@@ -98,19 +104,21 @@ class _Scores(NamedTuple):
 
 
 class WeightedBayes:
-    learning_only: ClassVar[frozenset[str]] = frozenset(_COUNT_ARRAYS)
+    learning_only: ClassVar[frozenset[str]] = frozenset({"counts"})
+    """The arrays that scoring does not read."""
 
     def __init__(self, features: tuple[str, ...], arrays: Arrays) -> None:
         self._kinds = features
         self._arrays = arrays
         self._log_ratios = arrays["log_ratios"]
-        self._influences = _adjusted_influences(arrays["influence_steps"])
-        self._lean = float(arrays["lean"][0])
-        self._changed: list[tuple[str, Positions]] | None = None
+        self._starter_share = float(arrays["starter_share"][0])
+        self._starter_lean = _STARTER_LEAN * self._starter_share
+        self._changed: list[Positions] | None = None
+        self._read_totals()
 
     @classmethod
     def empty(cls, features: tuple[str, ...]) -> Self:
-        return cls(features, arrays_of(np.empty(0, np.intp), np.empty((0, 2), np.int32)))
+        return cls(features, arrays_of(np.empty(0, np.intp), np.empty((0, 2), np.int32), 0))
 
     @classmethod
     def restore(cls, features: tuple[str, ...], arrays: Arrays) -> Self:
@@ -119,6 +127,11 @@ class WeightedBayes:
 
     def arrays(self) -> Arrays:
         return self._arrays
+
+    @property
+    def tilt(self) -> float:
+        shared, weighted = self._arrays["shared"].tolist()
+        return float(weighted / (shared + _IMAGINED_SHARED_COUNT) / _RATIO_UNIT)
 
     def assess(self, document: Document) -> Assessment:
         if isinstance(document, HashedDocument):
@@ -136,26 +149,25 @@ class WeightedBayes:
         places = zip(features, [firsts for _, firsts in found], strict=True)
         return list(map(self._assess, documents, places, scores))
 
-    def learn(self, document: Document, is_spam: bool) -> Learned:
-        return self.learn_on_credit(document, is_spam, lambda _: Credit())
-
-    def learn_on_credit(
-        self, document: Document, is_spam: bool, credit_at: Callable[[float], Credit]
-    ) -> Learned:
+    def learn(
+        self, document: Document, is_spam: bool, belief: float = 1, *, is_self_taught: bool = False
+    ) -> Weight:
         document = hashed(document, self._kinds)
-        scores = self._score(document.keys)
+        scores = self._score(document.keys, is_levelled=False)
         sizes = {group: sum([size for size, _ in own]) for group, own in scores.passages.items()}
-        credit = credit_at(scores.log_odds)
-        weight = lesson_weight(scores.log_odds, scores.leanings, sizes, is_spam, credit)
-        self._count(document.slots, is_spam, weight)
-        self._adjust_influences(weight)
-        return Learned(scores.log_odds, weight.joined())
+        parts = lesson_weight(
+            scores.log_odds, scores.leanings, sizes, is_spam, belief, is_self_taught
+        )
+        self.add(document, is_spam, parts.joined())
+        return parts.joined()
 
     def add(self, document: Document, is_spam: bool, weight: Weight) -> None:
         parts = WeightParts.of(weight)
-        if any(parts.plain) or any(parts.guarded):
-            self._count(hashed(document, self._kinds).slots, is_spam, parts)
-        self._adjust_influences(parts)
+        if any(parts.counts):
+            self._count(hashed(document, self._kinds).slots, is_spam, parts.counts)
+        self._arrays["influence_steps"][:] += parts.influence_steps
+        self._arrays["messages"][int(is_spam)] += parts.messages
+        self._read_totals()
 
     def subtract(self, document: Document, is_spam: bool, weight: Weight) -> None:
         self.add(document, is_spam, tuple(-amount for amount in weight))
@@ -164,16 +176,24 @@ class WeightedBayes:
         self._changed = []
 
     def changed_cells(self) -> Cells | None:
+        """Since `note_changes`. None if that was not called, or if most of the model changed."""
         if self._changed is None:
             return None
-        steps = self._arrays["influence_steps"]
-        cells = {"influence_steps": (np.arange(len(steps)), steps.copy())}
-        for name in (*_COUNT_ARRAYS, "log_ratios"):
-            if found := [each for array, each in self._changed if name in (array, "log_ratios")]:
-                slots = np.sort(np.concatenate(found).astype(np.uint32))  # Half the work to sort.
-                indexes = slots.take(first_of_each(slots)).astype(np.intp)
-                cells[name] = indexes, self._arrays[name].take(indexes, axis=0)
-        return cells
+        indexes = {
+            name: np.arange(len(self._arrays[name]))
+            for name in ("influence_steps", "messages", "shared")
+        }
+        if self._changed:
+            slots = np.sort(np.concatenate(self._changed).astype(np.uint32))  # Half the work.
+            each_once = slots.take(first_of_each(slots)).astype(np.intp)
+            indexes |= {"counts": each_once, "log_ratios": each_once}
+        return {name: (at, self._arrays[name].take(at, axis=0)) for name, at in indexes.items()}
+
+    def _read_totals(self) -> None:
+        self._influences = _adjusted_influences(self._arrays["influence_steps"])
+        self._offset = _SHARE_OF_TILT * self.tilt * _RATIO_UNIT
+        ham, spam = (self._arrays["messages"] / COUNT_UNIT).tolist()
+        self._balance = _lean_for_balance(ham, spam, self._starter_share)
 
     def _assess(self, document: Document, places: _Places | None, scores: _Scores) -> Assessment:
         return Assessment(scores.log_odds, partial(self._evidence, document, places, scores))
@@ -181,16 +201,22 @@ class WeightedBayes:
     def _evidence(
         self, document: Document, places: _Places | None, scores: _Scores, limit: int
     ) -> list[Evidence]:
-        pieces = [Evidence("model", "the starter model leans towards ham", self._lean)]
+        more, fewer = ("ham", "spam") if self._balance > 0 else ("spam", "ham")
+        pieces = [
+            Evidence("model", "the starter model leans towards ham", self._starter_lean),
+            Evidence("model", f"far more {more} than {fewer} has been taught", self._balance),
+        ]
         if scores.passages:
             if places is None:
                 features = Features(document, self._kinds)
                 places = features, distinct(features.keys)[1]
-            pieces += strongest_phrases(*places, _shares(scores, self._influences), limit)
+            shares = _shares(scores, self._influences, self._offset)
+            pieces += strongest_phrases(*places, shares, limit)
         pieces.sort(key=lambda piece: -abs(piece.weight))
         return [piece for piece in pieces[:limit] if piece.weight]
 
-    def _score(self, keys: Keys) -> _Scores:
+    def _score(self, keys: Keys, *, is_levelled: bool = True) -> _Scores:
+        offset, balance = (self._offset, self._balance) if is_levelled else (0, 0)
         log_ratios = self._log_ratios.take(keys & SLOT_MASK)
         bounds = keys.searchsorted(PASSAGE_STARTS)
         sizes = bounds[1:] - bounds[:-1]
@@ -200,9 +226,9 @@ class WeightedBayes:
         for number, size, total in zip(
             numbers.tolist(), sizes.take(numbers).tolist(), sums.tolist(), strict=True
         ):
-            leaning = total * _GAIN / (size + _IMAGINED_FEATURES)
+            leaning = (total - offset * size) * _GAIN / (size + _IMAGINED_FEATURES)
             passages.setdefault(number // MAX_PASSAGES, []).append((size, leaning))
-        log_odds, leanings, attention = self._lean, {}, {}
+        log_odds, leanings, attention = self._starter_lean + balance, {}, {}
         for group, own in passages.items():
             leaning = own[0][1]
             if len(own) > 1:
@@ -213,53 +239,63 @@ class WeightedBayes:
             log_odds += self._influences[group] * math.tanh(leaning)
         return _Scores(log_odds, leanings, passages, attention, log_ratios)
 
-    def _adjust_influences(self, weight: WeightParts) -> None:
-        if any(weight.influence_steps):
-            steps = self._arrays["influence_steps"]
-            steps += weight.influence_steps
-            self._influences = _adjusted_influences(steps)
-
-    def _count(self, slots: Keys, is_spam: bool, weight: WeightParts) -> None:
+    def _count(self, slots: Keys, is_spam: bool, by_group: Weight) -> None:
         """A slot is counted once, however many passages have it."""
-        is_guarded = any(weight.guarded)
-        by_group = weight.guarded if is_guarded else weight.plain
-        if not any(by_group):
-            return
         passages = slots & (2**PASSAGE_BITS - 1)
         amounts = np.array(by_group, np.int32).repeat(MAX_PASSAGES).take(passages)
         counted = amounts.nonzero()[0]
         indexes = (slots.take(counted) >> PASSAGE_BITS).astype(np.intp)
         # With a slot's two counts as one number, numpy fetches and stores them much faster.
-        tables = [self._arrays[name].view(np.int64).ravel() for name in _COUNT_ARRAYS]
-        taken = [table.take(indexes) for table in tables]
-        plain, guarded = pairs = [each.view(np.int32).reshape(-1, 2) for each in taken]
-        pairs[is_guarded][:, int(is_spam)] += amounts.take(counted)
-        tables[is_guarded][indexes] = taken[is_guarded]
-        counts = plain + guarded / (1 + _GUARD * plain[:, ::-1]) if taken[True].any() else plain
-        self._log_ratios[indexes] = _log_ratios(counts).astype(np.int16)
+        table = self._arrays["counts"].view(np.int64).ravel()
+        taken = table.take(indexes)
+        pairs = taken.view(np.int32).reshape(-1, 2)
+        self._arrays["shared"][:] -= _shared(pairs, self._log_ratios.take(indexes))
+        pairs[:, int(is_spam)] += amounts.take(counted)
+        table[indexes] = taken
+        self._log_ratios[indexes] = log_ratios = _log_ratios(pairs)
+        self._arrays["shared"][:] += _shared(pairs, log_ratios)
         if self._changed is not None:
-            self._changed.append((_COUNT_ARRAYS[is_guarded], indexes))
+            self._changed.append(indexes)
             if len(self._changed) > _MOST_NOTED_LESSONS:
                 self._changed = None
 
 
-def arrays_of(slots: NDArray[np.intp], pairs: NDArray[np.int32]) -> dict[str, NDArray[Any]]:
-    """A model's arrays, given the ham and spam counts of the slots that have any."""
-    arrays: dict[str, NDArray[Any]] = {
-        name: np.zeros((2**SLOT_BITS, 2), np.int32) for name in _COUNT_ARRAYS
+def arrays_of(
+    slots: NDArray[np.intp], pairs: NDArray[np.int32], starter_share: float
+) -> dict[str, NDArray[Any]]:
+    """A model with no lessons, on this share of the starter's ham and spam counts."""
+    pairs = np.rint(pairs * starter_share).astype(np.int32)
+    counts, log_ratios = np.zeros((2**SLOT_BITS, 2), np.int32), np.zeros(2**SLOT_BITS, np.int16)
+    counts[slots], log_ratios[slots] = pairs, _log_ratios(pairs)
+    influences = np.log([_STARTER_INFLUENCE.get(group.field, 1) for group in GROUPS])
+    return {
+        "counts": counts,
+        "log_ratios": log_ratios,
+        "influence_steps": np.rint(influences * starter_share * STEP_UNIT).astype(np.int64),
+        "messages": np.zeros(2, np.int64),
+        "shared": np.array(_shared(pairs, log_ratios[slots]), np.int64),
+        "starter_share": np.array([starter_share], np.float64),
     }
-    arrays["log_ratios"] = np.zeros(2**SLOT_BITS, np.int16)
-    arrays["influence_steps"] = np.zeros(len(GROUPS), np.int64)
-    arrays["lean"] = np.zeros(1)
-    arrays["counts"][slots] = pairs
-    arrays["log_ratios"][slots] = _log_ratios(pairs)
-    return arrays
 
 
-def influence_steps(factors: Mapping[str, float]) -> NDArray[np.int64]:
-    """The steps that multiply the influence of each of these fields by its factor."""
-    logs = [math.log(factors.get(group.field, 1)) for group in GROUPS]
-    return np.array([round(each * STEP_UNIT) for each in logs], np.int64)
+def _shared(pairs: NDArray[np.int32], log_ratios: NDArray[np.int16]) -> tuple[int, int]:
+    """The count that both classes have in these slots, and their log-ratios weighted by it."""
+    in_both = np.minimum(pairs[:, 0], pairs[:, 1]).astype(np.int64)
+    return int(in_both.sum()), int(in_both @ log_ratios)
+
+
+def _lean_for_balance(ham: float, spam: float, starter_share: float) -> float:
+    """A model knows its larger class better, and so finds it in the other's mail too.
+
+    Spam taught without ham would condemn the site's very language. A lean towards spam risks
+    false positives, so it is small, and waits for the site's own spam.
+    """
+    own_share = 1 - starter_share
+    usual_spam = _USUAL_IMBALANCE * ham + 1 + _IMAGINED_HAM * own_share
+    excess_of_spam = math.log(max(1, spam / usual_spam))
+    excess_of_ham = math.log(max(1, ham / (_USUAL_IMBALANCE * spam + 1)))
+    to_spam = min(_LEAN_FROM_HAM * excess_of_ham, _MOST_LEAN_FROM_HAM) * own_share
+    return to_spam - _LEAN_FROM_SPAM * excess_of_spam
 
 
 def _adjusted_influences(steps: NDArray[np.int64]) -> list[float]:
@@ -268,12 +304,12 @@ def _adjusted_influences(steps: NDArray[np.int64]) -> list[float]:
     return influences
 
 
-def _log_ratios(pairs: NDArray[Any]) -> NDArray[np.float64]:
+def _log_ratios(pairs: NDArray[np.int32]) -> NDArray[np.int16]:
     """log(spam / ham), shrunk where the counts are small or nearly equal."""
     ham, spam = pairs[:, 0] + _SMOOTHING, pairs[:, 1] + _SMOOTHING
     confidence = np.abs(spam - ham) / (spam + ham)
     ratios: NDArray[np.float64] = np.rint(np.log(spam / ham) * confidence * (2 * _RATIO_UNIT))
-    return ratios
+    return ratios.astype(np.int16)
 
 
 def _attention(leanings: list[float]) -> list[float]:
@@ -284,7 +320,7 @@ def _attention(leanings: list[float]) -> list[float]:
     return [value / total for value in raised]
 
 
-def _shares(scores: _Scores, influences: list[float]) -> NDArray[np.float64]:
+def _shares(scores: _Scores, influences: list[float], offset: float) -> NDArray[np.float64]:
     """Splits the log-odds into a share for each distinct key."""
     factors, sizes = [], []
     for group, passages in scores.passages.items():
@@ -293,5 +329,5 @@ def _shares(scores: _Scores, influences: list[float]) -> NDArray[np.float64]:
         for share, (size, _) in zip(scores.attention.get(group, (1.0,)), passages):  # noqa: B905
             factors.append(slope * share / (size + _IMAGINED_FEATURES))
             sizes.append(size)
-    shares: NDArray[np.float64] = np.array(factors).repeat(sizes) * scores.log_ratios
+    shares: NDArray[np.float64] = np.array(factors).repeat(sizes) * (scores.log_ratios - offset)
     return shares

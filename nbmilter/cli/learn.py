@@ -187,6 +187,8 @@ def _report(
         f"Version {status.version} in {status.state_dir} holds "
         f"{status.spam_messages} spam and {status.ham_messages} ham."
     )
+    if status.warning:
+        click.echo(status.warning)
     if status.on_starter:
         click.echo(f"The starter model serves until you teach {_lacking(status)}.")
 

@@ -20,9 +20,11 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning import undo
 from nbmilter.learning.ageing import apply_retention
+from nbmilter.learning.checks import describe
 from nbmilter.policy import user_key
 from nbmilter.store.backup import stream_backup, verify_backup, write_backup
 from nbmilter.store.damage import set_aside_if_damaged
+from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Journal
 from nbmilter.store.records import TEACHERS, Teacher, Version
 from nbmilter.store.rotation import add_backup
@@ -63,6 +65,8 @@ def _report(
     spam, ham = journal.counts()
     click.echo(f"{outcome} Version {version.number} holds {spam} spam and {ham} ham.")
     click.echo(f"To undo this: nbmilter model rollback {before or version.number - 1}")
+    if (health := stored_health(journal)).remedy:
+        click.echo(describe(health, with_cure=True))
 
 
 def _versions_of(journal: Journal, config: Config, user: str) -> Iterator[Version]:

@@ -32,5 +32,7 @@ def status_command(as_json: bool, config: Config) -> None:
     }
     for label, value in lines.items():
         click.echo(f"{label + ':':12}{value}")
+    if status.warning:
+        click.echo(status.warning)
     if status.expiry_waiting:
         click.echo(describe_waiting(status.expiry_waiting))

@@ -5,7 +5,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from nbmilter.learning.keeper import is_servable
+from nbmilter.learning.recipe import is_servable
 from nbmilter.scanner import ServedModel
 from nbmilter.store.files import FileState, file_state
 from nbmilter.store.patches import Patch
@@ -45,7 +45,7 @@ class ModelFeed:
             assert checked
             news = [patch.without(checked.learning_only) for patch in news]
             checked = checked.patched(news)
-        if not is_servable(checked):
+        if not is_servable(checked.info.recipe):
             raise SnapshotError(
                 f"{self._follower.path}: made by another version of nbmilter; it will be rebuilt"
             )

@@ -34,7 +34,7 @@ def _teaching(info: ModelInfo) -> Iterator[Metric]:
     yield gauge("doubted_votes", "Lessons that get under half their weight.", info.doubted_votes)
     yield gauge("known_ham_tagged_ratio", "Of a sample of ham lessons.", health.ham_tagged)
     yield gauge("known_spam_missed_ratio", "Of a sample of spam lessons.", health.spam_missed)
-    yield gauge("model_declined", "1 if too many of those are wrong.", health.has_declined)
+    yield gauge("model_declined", "1 if too many of those are wrong.", health.needs_attention)
     causes: dict[str, int] = {teacher: teacher == health.suspect for teacher in TEACHERS}
     yield labelled_gauge("model_decline_cause", "1 for the likely cause.", "teacher", causes)
     yield gauge("expiry_waiting_lessons", "Lessons awaiting `model expire`.", health.expiry_waiting)
@@ -46,6 +46,7 @@ def model_problems(info: ModelInfo) -> list[str]:
         "the model gets too many of its own lessons wrong; run `nbmilter doctor`": (
             info.health.has_declined
         ),
+        "a new model was mended or held back; run `nbmilter doctor`": info.health.remedy,
         "a large expiry waits for `nbmilter model expire`": info.health.expiry_waiting,
     }
     return [text for text, is_so in problems.items() if is_so]

@@ -16,13 +16,13 @@ from nbmilter.daemon.link import Parent
 from nbmilter.daemon.replication import ReplicationThread
 from nbmilter.errors import UserError
 from nbmilter.learning.automatic import drop_excess
+from nbmilter.learning.checks import describe
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.second_thoughts import SecondThoughts
-from nbmilter.learning.self_check import check_lessons, describe_decline, findings_of
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
-from nbmilter.store.health import store_health, stored_health
+from nbmilter.store.health import Health, stored_health
 from nbmilter.store.journal import Journal
 from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError
 from nbmilter.store.snapshot_file import SnapshotFile
@@ -35,15 +35,12 @@ _DROPPED_BEFORE_HOUSEKEEPING = 5000
 _QUIET_SECONDS = 3
 # In a cluster the server that made the last change re-weights. The others step in if it does not.
 _QUIET_AFTER_REMOTE_SECONDS = 600
-_LONGEST_DRIFT_SECONDS = 3600
 _CHECK_EVERY_SECONDS = 60
 _CHECKS_IN_A_BURST = 5
 """A quiet site is checked soon after each change, and a busy one pays for few checks."""
 _CHECK_AFTER_QUIET_SECONDS = 2
 _CHECK_AUTOMATIC_EVERY_SECONDS = 120
 """Self-teaching never pauses, and each of its lessons moves the model little."""
-_DRIFT_CHECK_PAUSE = 500
-"""Times as long as the check took."""
 
 
 class Trainer:
@@ -60,17 +57,19 @@ class Trainer:
         self._damaged: object = None
         self._checked: object = None
         self._next_publish = self._next_job = self._next_housekeeping = self._next_shadow = 0.0
-        self._next_check = self._next_automatic_check = self._next_drift_check = 0.0
+        self._next_check = self._next_automatic_check = 0.0
         self._dropped = 0
         self._changed_at = self._checked_at = time.monotonic()
-        self._drifting_since: float | None = self._changed_at
+        self._reported = Health()
         self._taught_by_people: object = None
 
     def run(self) -> None:
         parent = self._parent
+        # The supervisor waits for a model, or else for the first beat.
+        has_stopgap = self._publish_stopgap()
         self._guarded(self._step)
-        if self._job:
-            self._job.join(10)  # The supervisor waits for the first beat, in case of a repair.
+        if self._job and not has_stopgap:
+            self._job.join(10)
         self._replication.start()
         while True:
             parent.beat()
@@ -81,13 +80,23 @@ class Trainer:
             if time.monotonic() >= self._next_publish and not self._guarded(self._step):
                 self._next_publish = time.monotonic() + _RETRY_SECONDS
 
+    def _publish_stopgap(self) -> bool:
+        before = file_state(self._file.path)
+
+        def publish() -> None:
+            with self._journal as journal:
+                Keeper(self._parent.config, journal, file=self._file).publish_stopgap()
+
+        self._guarded(publish)
+        return file_state(self._file.path) != before
+
     def _step(self) -> None:
         if time.monotonic() < self._next_job:
             self._journal.close()  # A job failed, and this connection may be why: see KeptOpen.
         with self._journal as journal:
             keeper = Keeper(self._parent.config, journal, file=self._file)
             if self._bring_in_step(keeper) and not self._replication.is_mid_batch:
-                self._check_itself(keeper)
+                self._report_health(journal)
                 self._start_upkeep(keeper)
 
     def _bring_in_step(self, keeper: Keeper) -> bool:
@@ -97,7 +106,7 @@ class Trainer:
         state = (head, file_state(path), config.model, config.learning, config.retention)
         if state == self._settled or (head.version == 0 and not path.exists()):
             return True
-        self._note_drift(journal)
+        self._note_teaching(journal)
         self._dropped += self._second_thoughts.consider(journal) + drop_excess(config, journal)
         if snapshot := keeper.catch_up(keeper.wanted_recipe()):
             if snapshot.info.head == head and file_state(path) == state[1]:
@@ -111,12 +120,11 @@ class Trainer:
         self._next_publish = time.monotonic() + _TICK_SECONDS
         return False
 
-    def _note_drift(self, journal: Journal) -> None:
-        """Self-teaching never pauses, and is no reason to re-weight."""
+    def _note_teaching(self, journal: Journal) -> None:
+        """Self-teaching never pauses, so only people end a quiet spell."""
         taught = journal.latest_version_by_people()
         if taught != self._taught_by_people:
             self._taught_by_people, self._changed_at = taught, time.monotonic()
-            self._drifting_since = self._drifting_since or self._changed_at
             self._next_automatic_check = 0.0
 
     def _report_damage(self) -> None:
@@ -130,61 +138,39 @@ class Trainer:
             self._parent.row.count(RELOADS, "model", "error")
             self._parent.log.error("reload_failed", what="model", detail=f"{error}; rebuilding it")
 
-    def _check_itself(self, keeper: Keeper) -> None:
-        now, journal = time.monotonic(), keeper.journal
-        if now < max(self._next_check, self._next_automatic_check):
-            return
-        is_overdue = now - self._checked_at > _CHECK_AUTOMATIC_EVERY_SECONDS
-        is_quiet = now - self._changed_at > _CHECK_AFTER_QUIET_SECONDS
-        if not (is_quiet or is_overdue) or journal.head() == self._checked:
-            return
-        if not (snapshot := keeper.held()):
-            return
-        earliest = now - _CHECKS_IN_A_BURST * _CHECK_EVERY_SECONDS
-        self._next_check = max(self._next_check, earliest) + _CHECK_EVERY_SECONDS
-        self._checked_at, self._next_automatic_check = now, now + _CHECK_AUTOMATIC_EVERY_SECONDS
-        self._checked, before = snapshot.info.head, stored_health(journal)
-        health = check_lessons(journal, snapshot)
-        if findings_of(health) != findings_of(before):
-            with journal.writing():
-                store_health(journal, **findings_of(health))
-            keeper.catch_up()
-        if health.has_declined and not before.has_declined:
-            self._parent.log.warning(
-                "model_declined", detail=describe_decline(health), undo=health.cure
-            )
+    def _report_health(self, journal: Journal) -> None:
+        health, before = stored_health(journal), self._reported
+        is_news = (health.has_declined, health.remedy) != (before.has_declined, before.remedy)
+        if health.needs_attention and is_news:
+            self._parent.log.warning("model_declined", detail=describe(health), undo=health.cure)
+        self._reported = health
 
     def _start_upkeep(self, keeper: Keeper) -> None:
         now = time.monotonic()
         if now < self._next_job or (self._job and self._job.is_alive()):
             return
+        for_others = now - self._changed_at > _QUIET_AFTER_REMOTE_SECONDS
         if now >= self._next_housekeeping or self._dropped > _DROPPED_BEFORE_HOUSEKEEPING:
             self._next_housekeeping, self._dropped = now + _HOUSEKEEPING_SECONDS, 0
             self._start(self._housekeeper.keep_house)
-        elif self._is_time_to_check_drift(keeper.journal, now):
-            self._drifting_since = None
-            self._start(self._reweigh_if_drifted)
+        elif (held := keeper.held()) and keeper.is_reweighting_due(held, for_others=for_others):
+            self._start(Keeper.reweigh if for_others else Keeper.update)
+        elif self._is_time_to_check(keeper.journal, now):
+            earliest = now - _CHECKS_IN_A_BURST * _CHECK_EVERY_SECONDS
+            self._next_check = max(self._next_check, earliest) + _CHECK_EVERY_SECONDS
+            self._next_automatic_check = now + _CHECK_AUTOMATIC_EVERY_SECONDS
+            self._checked, self._checked_at = keeper.journal.head(), now
+            self._start(Keeper.check_health)
         elif now >= self._next_shadow and keeper.config.shadow.sample:
             self._next_shadow = now + _QUIET_SECONDS
             self._start(self._refresh_shadow)
 
-    def _is_time_to_check_drift(self, journal: Journal, now: float) -> bool:
-        if self._drifting_since is None or now < self._next_drift_check:
+    def _is_time_to_check(self, journal: Journal, now: float) -> bool:
+        if now < max(self._next_check, self._next_automatic_check):
             return False
-        latest = journal.latest_version_by_people()
-        if latest is None or latest.kind in ("rollback", "import"):
-            return False  # The admin asked for exactly this model.
-        quiet = _QUIET_AFTER_REMOTE_SECONDS if latest.is_remote else _QUIET_SECONDS
-        is_overdue = now - self._drifting_since > _LONGEST_DRIFT_SECONDS
-        return is_overdue or now - self._changed_at > quiet
-
-    def _reweigh_if_drifted(self, keeper: Keeper) -> None:
-        started = time.thread_time()
-        has_drifted = keeper.has_drifted()
-        pause = _DRIFT_CHECK_PAUSE * (time.thread_time() - started)
-        self._next_drift_check = time.monotonic() + pause
-        if has_drifted:
-            keeper.reweigh_if_drifted()
+        is_overdue = now - self._checked_at > _CHECK_AUTOMATIC_EVERY_SECONDS
+        is_quiet = now - self._changed_at > _CHECK_AFTER_QUIET_SECONDS
+        return (is_quiet or is_overdue) and journal.head() != self._checked
 
     def _refresh_shadow(self, keeper: Keeper) -> None:
         if not shadow_is_current(keeper):

@@ -8,10 +8,10 @@ from nbmilter.doctor.postfix import Postfix
 from nbmilter.doctor.routes import Route
 from nbmilter.errors import UserError
 from nbmilter.learning.ageing import describe_waiting, expiry_waiting
+from nbmilter.learning.checks import describe, examine
 from nbmilter.learning.keeper import Keeper
-from nbmilter.learning.self_check import check_lessons, describe_decline
 from nbmilter.learning.status import read_status
-from nbmilter.store.health import Health
+from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Journal
 
 
@@ -41,11 +41,12 @@ def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
 def _check_lessons(config: Config) -> Iterator[Finding]:
     with Journal(config.state_dir) as journal:
         served = Keeper(config, journal).published()
-        health = check_lessons(journal, served) if served else Health()
+        health = stored_health(journal)
+        health = examine(journal, served, health)[0] if served else health
         waiting = expiry_waiting(journal, config.retention)
-    if health.has_declined:
+    if health.needs_attention:
         look = "Look at `nbmilter model teachers` and `nbmilter model history`"
         fix = f"{look}, then: {health.cure}" if health.cure else f"{look}."
-        yield problem("model-declined", describe_decline(health), fix)
+        yield problem("model-declined", describe(health), fix)
     if waiting:
         yield problem("expiry-waiting", describe_waiting(waiting), "nbmilter model expire")

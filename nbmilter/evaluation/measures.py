@@ -1,12 +1,11 @@
 """Figures from labels and log-odds. Spam is the positive class, and both classes are present."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from nbmilter.learning import gate
 
 Labels = NDArray[np.bool_]
 Scores = NDArray[np.float64]
@@ -100,7 +99,8 @@ def sign_test(advantages: Sequence[float]) -> SignTest:
     """One-sided: the chance of so many wins from a fair coin. A tie counts as a loss."""
     trials, wins = len(advantages), sum(advantage > 0 for advantage in advantages)
     ties = sum(advantage == 0 for advantage in advantages)
-    return SignTest(wins, ties, trials - wins - ties, gate.sign_test(wins, trials - wins))
+    chance = sum(math.comb(trials, count) for count in range(wins, trials + 1)) / (1 << trials)
+    return SignTest(wins, ties, trials - wins - ties, chance)
 
 
 def _counts_by_score(is_spam: Labels, scores: Scores) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

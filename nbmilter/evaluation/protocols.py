@@ -17,7 +17,7 @@ from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Evidence, Model
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.evaluation.measures import Labels, Scores, ranking_error
-from nbmilter.evaluation.samples import Progress, Sample, replay_order
+from nbmilter.evaluation.samples import Progress, Sample, as_taught
 from nbmilter.evaluation.with_history import SenderHistory
 from nbmilter.learning import ahead
 
@@ -110,7 +110,7 @@ def _prepared(settings: ClassifierSettings, samples: Sequence[Sample]) -> Iterat
 def _test_with_retraining(run: Run, samples: Sequence[Sample], progress: Progress) -> None:
     edges = _growing_edges(_FIRST_RETRAINING, _RETRAINING_GROWTH, len(samples))
     for start, end in pairwise(edges):
-        taught = replay_order(samples[:start])
+        taught = as_taught(run.settings, samples[:start])
         model, run.trained = registry.train(run.settings, taught), len(taught)
         for number in range(start, end):
             run.test(model, samples[number])
@@ -128,7 +128,7 @@ def holdout(
     progress: Progress,
 ) -> Run:
     """Train on some mail, then score the rest."""
-    taught = replay_order(training)
+    taught = as_taught(settings, training)
     run = Run("holdout", settings, trained=len(taught))
     if left_out := len(training) - len(taught):
         run.notes.append(

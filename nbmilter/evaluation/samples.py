@@ -7,9 +7,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from nbmilter import parallel
+from nbmilter.config.schema import ClassifierSettings
 from nbmilter.errors import UserError
 from nbmilter.learning import order
 from nbmilter.mail.corpus import read_corpus
@@ -17,7 +18,6 @@ from nbmilter.mail.document import Document, Example, Message, Sender, Site
 from nbmilter.mail.reader import arrival_time, read_messages
 from nbmilter.mail.spamassassin import unwrap_report
 from nbmilter.mail.tally import Taken
-from nbmilter.store.records import Entry
 
 Progress = Callable[[str, int, int | None], None]
 """Takes the stage, the steps done, and the total if it is known."""
@@ -91,7 +91,7 @@ def require_both_classes(samples: Sequence[Sample], what: str, least: int = 1) -
         raise UserError(f"{what} has {spam} spam and {ham} ham; it needs at least {least} of each")
 
 
-def replay_order(samples: Sequence[Sample]) -> list[Example]:
+def as_taught(settings: ClassifierSettings, samples: Sequence[Sample]) -> list[Example]:
     """What `learn` would train on, in its order: each message once, and none with both labels.
 
     Two texts without a header may be equal by chance, as short rows are, so each of them counts.
@@ -100,7 +100,7 @@ def replay_order(samples: Sequence[Sample]) -> list[Example]:
     for number, sample in enumerate(samples):
         copies[sample.identity if sample.is_mail else number].append(sample)
     agreed = [same[-1] for same in copies.values() if len({each.is_spam for each in same}) == 1]
-    ordered = cast(list[Sample], order.replay_order(cast(list[Entry], agreed)))
+    ordered = order.training_order(settings, agreed)
     return [Example(sample.document, sample.is_spam) for sample in ordered]
 
 

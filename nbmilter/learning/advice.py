@@ -1,4 +1,4 @@
-"""Advises a threshold from the scores that lessons had before they were learned.
+"""Advises a threshold, by scoring each lesson with a model of those that arrived before it.
 
 If k of n ham scored at or above a threshold, the Clopper-Pearson bound limits the rate at which
 further ham of the same kind will. The advice is the lowest threshold whose bound is within budget,
@@ -15,7 +15,8 @@ import numpy as np
 from nbmilter.classifiers import registry
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import Keeper, current_info
-from nbmilter.learning.order import weighing_order
+from nbmilter.learning.model import SiteModel
+from nbmilter.learning.order import arrival_order
 from nbmilter.learning.recipe import StoredExamples
 from nbmilter.policy import probability_of
 from nbmilter.store.records import NOT_ITSELF
@@ -28,6 +29,7 @@ _DOUBT_PER_BUDGET = 20
 may leave at most this many times the budget in doubt: 0.5% is never advised less than 0.9."""
 _WARM_UP_SHARE = 0.1
 _MOST_WARM_UP = 500
+_MOST_LESSONS = 50_000
 
 
 @dataclass(frozen=True)
@@ -116,13 +118,14 @@ def _scores_before_learning(keeper: Keeper, budget: float) -> dict[bool, list[fl
         )
     with journal.reading():
         # What the filter taught itself was chosen for its score, and so proves nothing.
-        lessons = weighing_order(each for each in journal.lessons() if each.teacher in NOT_ITSELF)
-        if any(recipe.scheme in lesson.weighings for lesson in lessons):
+        lessons = arrival_order(each for each in journal.lessons() if each.teacher in NOT_ITSELF)
+        del lessons[:-_MOST_LESSONS]
+        if registry.learns_singly(recipe.settings):
+            beliefs = SiteModel(journal, recipe, journal.head()).judge(lessons, keeper.progress)
             # The first lessons were scored by a model that knew next to nothing.
             warm_up = min(_MOST_WARM_UP, int(_WARM_UP_SHARE * len(lessons)))
             for lesson in lessons[warm_up:]:
-                if weighing := lesson.weighings.get(recipe.scheme):
-                    scores[bool(lesson.is_spam)].append(weighing.log_odds_before)
+                scores[bool(lesson.is_spam)].append(beliefs[lesson.identity].log_odds)
         elif lessons:
             examples, half = StoredExamples(journal, lessons), len(lessons) // 2
             model = registry.train(recipe.settings, examples[:half])

@@ -49,8 +49,6 @@ def apply_retention(
         if expired and not confirmed_by:
             report("lessons", expired)
         drop_excess(config, journal)
-        if due:
-            keeper.reweigh_if_drifted()
         # Subtracting a lesson needs its text, so the model goes first.
         pruned = prune(journal, keeper.update().info.head, clock, retention.history)
     for what, count in pruned.items():
@@ -96,7 +94,7 @@ def _due(
     aged = clock.due(retention.max_age, is_asked=is_asked) if retention.max_age else Due()
     cutoff = max(aged.before, 0)
     due = journal.votes.cast_before(cutoff) if cutoff else []
-    due = [vote for vote in due if aged.covers(vote.taught)]
+    due = [vote for vote in due if aged.covers(vote.taught) and not vote.is_choice]
     if not retention.max_messages or sum(journal.counts(PEOPLE)) <= retention.max_messages:
         return due
     spam, ham = (journal.oldest_lessons(is_spam, cutoff) for is_spam in (True, False))

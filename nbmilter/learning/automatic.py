@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from nbmilter import policy
 from nbmilter.config.schema import Config
-from nbmilter.learning.draft import recorded
+from nbmilter.learning.model import UNRECORDED, recorded_votes
 from nbmilter.mail.document import Message
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan
 from nbmilter.store import settling
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import PEOPLE, TEACHERS, Entry, Teacher
+from nbmilter.store.records import PEOPLE, TEACHERS, Teacher, Vote
 from nbmilter.store.texts import pack_text
 
 _SURE_OF_HAM = -1.6
@@ -58,13 +58,25 @@ def record_automatic(journal: Journal, lessons: Sequence[AutomaticLesson]) -> No
         }
         if not news:
             return
-        version, entries = journal.auto_version(), []
-        for message, is_spam, teacher in news.values():
-            text, now = journal.store_document(packed[message.identity]), time.time()
-            entry = Entry(message.identity, is_spam, text, now, now, None, "", {}, "", "")
-            entries.append(recorded(entry._replace(teacher=teacher), version))
-        settling.cast(journal, [entry.as_vote() for entry in entries], version)
-        journal.count_votes(entries)
+        version, now = journal.auto_version(), time.time()
+        votes = [
+            Vote(
+                identity=message.identity,
+                teacher=teacher,
+                name="",
+                is_spam=is_spam,
+                document=journal.store_document(packed[message.identity]),
+                arrived=now,
+                taught=now,
+                user=None,
+                batch=UNRECORDED,
+                is_single=False,
+                stamp=UNRECORDED,
+            )
+            for message, is_spam, teacher in news.values()
+        ]
+        settling.cast(journal, recorded_votes(votes, version), version)
+        journal.count_votes(votes)
 
 
 def drop_excess(config: Config, journal: Journal) -> int:

@@ -1,4 +1,4 @@
-"""Keeps the published snapshot in step with the journal.
+"""Turns the journal into the published model, which must prove itself before it serves.
 
 Two locks are involved. The model lock is held briefly, to publish. The bulk lock is held for the
 whole of a slow job. A single correction takes only the first, so it never waits for a re-weighting.
@@ -11,23 +11,25 @@ from collections.abc import Iterator, Sequence
 
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import Config, ModelSettings
-from nbmilter.learning.draft import Draft, recorded_votes
+from nbmilter.learning import checks, drift
+from nbmilter.learning.checks import Suspect
+from nbmilter.learning.model import SiteModel, recorded_votes
 from nbmilter.learning.progress import Progress, silent
+from nbmilter.learning.rebuild import Rebuild
 from nbmilter.learning.recipe import (
     choose_recipe,
-    fresh_learner,
+    is_current,
     model_info,
-    own_recipe,
     retrained_snapshot,
-    starter_recipe,
     starter_snapshot,
+    stopgap_recipe,
 )
 from nbmilter.store import settling
 from nbmilter.store.files import daemon_is_running, locked
-from nbmilter.store.health import stored_health
-from nbmilter.store.journal import Author, Change, Journal
+from nbmilter.store.health import Health, store_health, stored_health
+from nbmilter.store.journal import Author, Head, Journal
 from nbmilter.store.patches import Patch
-from nbmilter.store.records import NOT_ITSELF, PEOPLE, Entry, VersionKind
+from nbmilter.store.records import NOT_ITSELF, PEOPLE, VersionKind, Vote
 from nbmilter.store.snapshot import (
     SNAPSHOT_NAME,
     ModelInfo,
@@ -39,16 +41,9 @@ from nbmilter.store.snapshot import (
 from nbmilter.store.snapshot_file import SnapshotFile
 
 LARGE_BATCH = 20
-_LARGE_SHARE = 0.05
-_DRIFTED_SHARE = 0.2
-"""A re-weighting then costs each new lesson as much as learning five."""
 _MOST_QUICK_CHANGES = 5000
+_STOPGAP_OF_EACH_CLASS = 1000
 _AUTOMATIC = Author("automatic")
-
-
-def is_large(changed: int, lessons: int) -> bool:
-    """Whether a batch of so many calls for a re-weighting."""
-    return changed >= max(LARGE_BATCH, _LARGE_SHARE * lessons)
 
 
 class Keeper:
@@ -69,11 +64,11 @@ class Keeper:
         self._holds_bulk_lock = False
 
     @contextlib.contextmanager
-    def bulk_lock(self) -> Iterator[None]:
+    def bulk_lock(self, *, wait: bool = True) -> Iterator[None]:
         if self._holds_bulk_lock:
             yield
             return
-        with locked(self.config.state_dir / "bulk.lock"):
+        with locked(self.config.state_dir / "bulk.lock", wait=wait):
             self._holds_bulk_lock = True
             try:
                 yield
@@ -86,7 +81,7 @@ class Keeper:
             try:
                 yield
             except BaseException:
-                self._file.forget()  # A draft may have changed it halfway.
+                self._file.forget()  # A model in the making may have changed it halfway.
                 raise
 
     def wanted_recipe(self) -> Recipe:
@@ -105,18 +100,31 @@ class Keeper:
         return None
 
     def _if_usable(self, snapshot: Snapshot) -> Snapshot | None:
-        usable = is_servable(snapshot) and self.journal.continues(snapshot.info.head)
+        usable = is_current(snapshot.info.recipe) and self.journal.continues(snapshot.info.head)
         return snapshot if usable else None
 
     def update(self) -> Snapshot:
         """Bring the snapshot up to date, however long that takes."""
-        if snapshot := self.catch_up(self.wanted_recipe()):
+        snapshot = self.catch_up(self.wanted_recipe())
+        if snapshot and not self.is_reweighting_due(snapshot):
             return snapshot
-        with self.bulk_lock():
-            return self.catch_up(self.wanted_recipe()) or self._build()
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self.bulk_lock(wait=snapshot is None))
+            except BlockingIOError:
+                assert snapshot
+                return snapshot
+            snapshot = self.catch_up(self.wanted_recipe())
+            if snapshot and not self.is_reweighting_due(snapshot):
+                return snapshot
+            if not self.held():
+                settling.settle_disputes(self.journal)
+            return self._build(
+                self._rebuild(), _AUTOMATIC, may_reweigh=drift.may_reweigh(self.journal)
+            )
 
     def catch_up(self, required: Recipe | None = None) -> Snapshot | None:
-        """Add the latest changes to the published model. None if that cannot be done quickly."""
+        """Add the latest changes to the published model. None if that is slow, or needs a test."""
         with self._model_lock():
             base = self.held()
             if base is None or required not in (None, base.info.recipe):
@@ -124,15 +132,31 @@ class Keeper:
             head = self.journal.head()
             if head == base.info.head:
                 return self._with_latest_health(base)
-            is_far_behind = head.position - base.info.head.position > _MOST_QUICK_CHANGES
-            if is_far_behind or not registry.learns_singly(base.info.recipe.settings):
+            if not self._is_small_step(base.info, head):
                 return None
-            draft = Draft.continuing(self.journal, base, in_place=True)
-            draft.advance(self.progress)
+            model = SiteModel.continuing(self.journal, base, in_place=True)
+            model.advance(self.progress)
             with self.journal.writing():
-                info = draft.commit(None)
-            patch = draft.patch(info)
-            return self._file.append(patch) if patch else self._file.publish(draft.snapshot(info))
+                info = model.commit(None)
+            patch = model.patch(info)
+            return self._file.append(patch) if patch else self._file.publish(model.snapshot(info))
+
+    def _is_small_step(self, info: ModelInfo, head: Head) -> bool:
+        since = info.head.position
+        if head.position - since > _MOST_QUICK_CHANGES:
+            return False
+        if head.position - since >= LARGE_BATCH and drift.may_reweigh(self.journal):
+            changed = sum(e.after.teacher in PEOPLE for e in self.journal.changes_since(since))
+            if changed >= LARGE_BATCH and drift.could_drift(changed, info.generation):
+                return False
+        return registry.learns_singly(info.recipe.settings)
+
+    def is_reweighting_due(self, snapshot: Snapshot, *, for_others: bool = False) -> bool:
+        generation = snapshot.info.generation
+        if not drift.could_drift(generation.changed, generation):
+            return False
+        has_drifted = drift.has_drifted(self.journal, generation, checks.classifier_in(snapshot))
+        return has_drifted and drift.may_reweigh(self.journal, for_others=for_others)
 
     def _with_latest_health(self, base: Snapshot) -> Snapshot:
         health = stored_health(self.journal)
@@ -140,31 +164,62 @@ class Keeper:
             return base
         return self._file.append(Patch(dataclasses.replace(base.info, health=health), {}, {}))
 
-    def reweigh(self, author: Author = _AUTOMATIC) -> Snapshot:
+    def reweigh(self, author: Author = _AUTOMATIC, set_aside: Suspect | None = None) -> Snapshot:
         with self.bulk_lock():
-            return self._build(author=author, anew=True)
+            rebuild = self._rebuild()
+            if set_aside:
+                rebuild.set_aside = set_aside
+                rebuild.remedy = "The model had declined, and some lessons have been set aside."
+            return self._build(rebuild, author, anew=True)
 
-    def add_batch(self, batch: Sequence[Entry], author: Author) -> Snapshot:
-        """Record and publish many votes as one version. The caller holds the bulk lock."""
-        if not is_large(len(batch), sum(self.journal.counts())):
-            base = self.update()
-            if registry.learns_singly(base.info.recipe.settings):
-                self._extend(base, batch, author)
-                return self.update()
-        self._build(batch, author, anew=True)
+    def add_batch(self, batch: Sequence[Vote], author: Author, *, force: bool) -> Snapshot:
+        """Record and publish many votes as one version, unless they would harm the model.
+
+        The caller holds the bulk lock.
+        """
+        if self.journal.head().version:
+            self.update()
+        rebuild, is_checked = self._rebuild(batch), len(batch) >= LARGE_BATCH and not force
+        # In a run over mailboxes the folders give the labels, so nobody can have swapped them.
+        if is_checked and all(vote.teacher == author.teacher for vote in batch):
+            rebuild.check_labels()
+        self._build(rebuild, author, is_checked=is_checked)
         return self.update()
 
-    def drift(self) -> int:
-        """People's lessons that were added or removed since the last re-weighting."""
-        return self.journal.drift(self.wanted_recipe().scheme)
-
-    def has_drifted(self) -> bool:
-        return self.drift() >= max(LARGE_BATCH, _DRIFTED_SHARE * sum(self.journal.counts(PEOPLE)))
-
-    def reweigh_if_drifted(self) -> None:
-        with self.bulk_lock():
-            if self.has_drifted():
+    def check_health(self) -> None:
+        """Test the serving model, note what was found, and mend a decline if that can be done."""
+        if not (snapshot := self.published()):
+            return
+        before = stored_health(self.journal)
+        health, culprit = checks.examine(self.journal, snapshot, before)
+        if health != before:
+            with self.journal.writing():
+                store_health(self.journal, **health.findings())
+            self.catch_up()
+        if health.has_declined and not before.has_declined and drift.may_reweigh(self.journal):
+            if culprit and culprit.may_be_set_aside:
+                self.reweigh(set_aside=culprit)
+            elif not culprit and snapshot.info.generation.changed:
                 self.reweigh()
+
+    def publish_stopgap(self) -> None:
+        """Where no model can serve and a rebuild takes long, quickly make one of a sample."""
+        if sum(self.journal.counts()) <= 3 * _STOPGAP_OF_EACH_CLASS:
+            return
+        with self._model_lock(), self.journal.reading():
+            if self.held():
+                return
+            model = SiteModel(
+                self.journal, stopgap_recipe(self.wanted_recipe()), self.journal.head()
+            )
+            spam, ham = (
+                self.journal.sample_lessons(is_spam, _STOPGAP_OF_EACH_CLASS)
+                for is_spam in (True, False)
+            )
+            model.weigh_as_believed([*spam, *ham], {})
+            model.advance()
+            self._file.publish(model.snapshot(model.info()))
+            self._file.forget()
 
     def has_the_sites_settings(self) -> bool:
         """False with a config file that would make another model than the site's last."""
@@ -173,51 +228,42 @@ class Keeper:
 
     def preview(self) -> Snapshot:
         """The model that these settings would make. Nothing is written."""
-        recipe, draft, _ = self._drafted((), anew=False)
-        if draft is None:
-            return retrained_snapshot(self.journal, recipe)
-        draft.advance()
-        return draft.snapshot(model_info(self.journal, recipe))
+        rebuild = self._rebuild()
+        if not registry.learns_singly(rebuild.recipe.settings):
+            return retrained_snapshot(self.journal, rebuild.recipe)
+        model = rebuild.model(anew=False, may_reweigh=False)
+        model.advance()
+        return model.snapshot(model.info())
 
-    def _extend(self, base: Snapshot, batch: Sequence[Entry], author: Author) -> None:
-        draft, position = Draft.continuing(self.journal, base), base.info.head.position
-        changes = [
-            Change(self.journal.entry_at(lesson.identity, position), lesson)
-            for lesson in settling.new_lessons(self.journal, map(Entry.as_vote, batch))
-        ]
-        draft.apply(changes, self.progress)
-        self._publish(draft, "learn", author, batch)
+    def _rebuild(self, batch: Sequence[Vote] = ()) -> Rebuild:
+        return Rebuild(self.journal, self.config.model, self.published(), self.progress, batch)
 
     def _build(
-        self, batch: Sequence[Entry] = (), author: Author = _AUTOMATIC, *, anew: bool = False
+        self,
+        rebuild: Rebuild,
+        author: Author,
+        *,
+        anew: bool = False,
+        may_reweigh: bool = True,
+        is_checked: bool = True,
     ) -> Snapshot:
-        recipe, draft, is_replayed = self._drafted(batch, anew=anew)
-        if draft is None:
-            return self._retrain(recipe, batch, author)
-        kind: VersionKind | None = "learn" if batch else "rebuild" if is_replayed else None
-        return self._publish(draft, kind, author, batch)
+        if not registry.learns_singly(rebuild.recipe.settings):
+            return self._retrain(rebuild.recipe, rebuild.batch, author)
+        model = rebuild.model(anew=anew, may_reweigh=may_reweigh)
+        if is_checked and (rebuild.batch or rebuild.is_new_generation):
+            model = rebuild.proven(model)
+        model.advance(self.progress)  # It leaves little to do while the others have to wait.
+        with self._model_lock():
+            with self.journal.writing():
+                self._note_settings()
+                if rebuild.is_new_generation or rebuild.remedy:
+                    self._note_remedy(rebuild)
+                kind = _kind_of_version(rebuild, author)
+                version = self.journal.begin_version(kind, author) if kind else None
+                info = model.commit(version, rebuild.batch)
+            return self._file.publish(model.snapshot(info))
 
-    def _drafted(self, batch: Sequence[Entry], *, anew: bool) -> tuple[Recipe, Draft | None, bool]:
-        """A model of all lessons, unless its classifier retrains, and whether all were weighed."""
-        with self.journal.reading():
-            position = self.journal.head().position
-            added = settling.new_lessons(self.journal, map(Entry.as_vote, batch))
-            lessons = list({e.identity: e for e in [*self.journal.lessons(), *added]}.values())
-        labels = [lesson.is_spam for lesson in lessons if lesson.teacher in NOT_ITSELF]
-        recipe = choose_recipe(self.config.model, labels.count(True), labels.count(False))
-        registry.check_available(recipe.settings)
-        learner = fresh_learner(recipe)
-        if learner is None:
-            return recipe, None, False
-        draft = Draft(self.journal, recipe, learner, position)
-        unweighed = sum(recipe.scheme not in lesson.weighings for lesson in lessons)
-        if is_replayed := anew or is_large(unweighed, len(lessons)):
-            draft.replay(lessons, self.progress)
-        else:
-            draft.apply([Change(None, lesson) for lesson in lessons], self.progress)
-        return recipe, draft, is_replayed
-
-    def _retrain(self, recipe: Recipe, batch: Sequence[Entry], author: Author) -> Snapshot:
+    def _retrain(self, recipe: Recipe, batch: Sequence[Vote], author: Author) -> Snapshot:
         published = self.published()
         with self.journal.writing():
             self._note_settings()
@@ -233,29 +279,28 @@ class Keeper:
         with self._model_lock():
             return self._file.publish(snapshot)
 
-    def _publish(
-        self, draft: Draft, kind: VersionKind | None, author: Author, batch: Sequence[Entry]
-    ) -> Snapshot:
-        draft.advance(self.progress)  # It leaves little to do while the others have to wait.
-        with self._model_lock():
-            with self.journal.writing():
-                self._note_settings()
-                version = self.journal.begin_version(kind, author) if kind else None
-                info = draft.commit(version, batch)
-            return self._file.publish(draft.snapshot(info))
+    def _note_remedy(self, rebuild: Rebuild) -> None:
+        """A new generation has not been examined yet, so earlier findings go."""
+        health = Health(remedy=rebuild.remedy)
+        if rebuild.remedy and rebuild.set_aside:
+            health = rebuild.set_aside.named_in(health)
+        store_health(self.journal, **health.findings())
 
     def _note_settings(self) -> None:
         self.journal.set_fact("model_settings", _described(self.config.model))
 
 
+def _kind_of_version(rebuild: Rebuild, author: Author) -> VersionKind | None:
+    """A step in the starter's fading belongs to the version whose lesson caused it."""
+    if rebuild.batch:
+        return "learn"
+    was_on_starter = rebuild.serving is not None and rebuild.serving.info.recipe.on_starter
+    is_fading = author is _AUTOMATIC and (was_on_starter or rebuild.recipe.on_starter)
+    return "rebuild" if rebuild.is_new_generation and not is_fading else None
+
+
 def _described(settings: ModelSettings) -> str:
     return json.dumps(dataclasses.asdict(settings), sort_keys=True)
-
-
-def is_servable(snapshot: Snapshot) -> bool:
-    """False if it was made by code that extracts or scores features differently."""
-    recipe = snapshot.info.recipe
-    return recipe == (starter_recipe() if recipe.on_starter else own_recipe(recipe.settings))
 
 
 def current_snapshot(config: Config) -> Snapshot:

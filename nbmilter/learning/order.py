@@ -1,16 +1,29 @@
-"""The order in which lessons are replayed.
+"""The orders in which lessons are taken.
 
 A lesson's weight depends on the model at the time. All ham followed by all spam leaves a model that
-calls most mail spam, so the classes are spread evenly through each other.
+calls most mail spam, so every order spreads the classes evenly through each other.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from nbmilter.learning.credit import is_beyond_doubt
+from nbmilter.classifiers import registry
+from nbmilter.config.schema import ClassifierSettings
+from nbmilter.learning.belief import can_be_doubted
 from nbmilter.store.records import Entry
 
+
+class Labelled(Protocol):
+    @property
+    def identity(self) -> bytes: ...
+    @property
+    def is_spam(self) -> bool | None: ...
+    @property
+    def arrived(self) -> float: ...
+
+
 T = TypeVar("T")
+L = TypeVar("L", bound=Labelled)
 
 
 def interleaved(spam: Sequence[T], ham: Sequence[T]) -> list[T]:
@@ -23,23 +36,35 @@ def interleaved(spam: Sequence[T], ham: Sequence[T]) -> list[T]:
     return [item for _, item in sorted(placed, key=lambda pair: pair[0])]
 
 
-def replay_order(lessons: Iterable[Entry]) -> list[Entry]:
-    """Oldest mail first. It depends on the lessons alone, not on the order they were taught in."""
-    return _classes_interleaved(sorted(lessons, key=lambda each: (each.arrived, each.identity)))
+def weighing_order(lessons: Iterable[L]) -> list[L]:
+    """By the messages' digests: it cannot depend on teachers or times, and any part is a fair
+    sample. In order of arrival, whatever kind of mail came last would count for too much.
+    """
+    return _classes_interleaved(sorted(lessons, key=lambda each: each.identity))
 
 
-def weighing_order(lessons: Iterable[Entry]) -> list[Entry]:
+def judging_order(lessons: Iterable[Entry]) -> list[Entry]:
     """Within each class, the admin's batches come first and the others follow as they were taught,
     so that each is doubted by a model that knows at least what it knew then.
     """
 
-    def place(lesson: Entry) -> tuple[float, float, bytes]:
-        return 0 if is_beyond_doubt(lesson) else lesson.taught, lesson.arrived, lesson.identity
+    def place(lesson: Entry) -> tuple[float, bytes]:
+        return lesson.taught if can_be_doubted(lesson) else 0, lesson.identity
 
     return _classes_interleaved(sorted(lessons, key=place))
 
 
-def _classes_interleaved(lessons: Sequence[Entry]) -> list[Entry]:
+def arrival_order(lessons: Iterable[L]) -> list[L]:
+    """Oldest mail first."""
+    return _classes_interleaved(sorted(lessons, key=lambda each: (each.arrived, each.identity)))
+
+
+def training_order(settings: ClassifierSettings, lessons: Iterable[L]) -> list[L]:
+    """A classifier that has to be trained whole may take only the last lessons: the newest."""
+    return weighing_order(lessons) if registry.learns_singly(settings) else arrival_order(lessons)
+
+
+def _classes_interleaved(lessons: Sequence[L]) -> list[L]:
     return interleaved(
         [lesson for lesson in lessons if lesson.is_spam],
         [lesson for lesson in lessons if not lesson.is_spam],

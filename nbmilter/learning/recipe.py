@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import math
 import time
 from collections.abc import Sequence
 from typing import overload
@@ -11,7 +12,7 @@ from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Learner
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.config.schema import ClassifierSettings, ModelSettings
-from nbmilter.learning.order import replay_order
+from nbmilter.learning.order import training_order
 from nbmilter.mail.document import Example
 from nbmilter.scoring.memory import Memory
 from nbmilter.store.health import stored_health
@@ -21,8 +22,10 @@ from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 from nbmilter.store.starter import STARTER_REVISION, load_starter
 
 DEFAULT_SETTINGS = ClassifierSettings("weighted", DEFAULT_FEATURES)
-_WEIGHING_REVISION = 2
+_WEIGHING_REVISION = 3
 """Raise it when lessons would get other weights, so that every site rebuilds its model."""
+_MOST_STEPS_OF_FADING = 50
+"""Each takes a rebuild."""
 
 
 def own_recipe(settings: ClassifierSettings) -> Recipe:
@@ -30,25 +33,51 @@ def own_recipe(settings: ClassifierSettings) -> Recipe:
     plain = ClassifierSettings(**{name: getattr(settings, name) for name in names})
     revisions = registry.revision(plain), _WEIGHING_REVISION
     described = json.dumps([dataclasses.asdict(plain), *revisions], sort_keys=True)
-    return Recipe(plain, False, hashlib.sha256(described.encode()).hexdigest()[:8])
+    return Recipe(plain, 0, hashlib.sha256(described.encode()).hexdigest()[:8])
 
 
-def starter_recipe() -> Recipe:
-    scheme = f"starter{STARTER_REVISION}_{registry.revision(DEFAULT_SETTINGS)}_{_WEIGHING_REVISION}"
-    return Recipe(DEFAULT_SETTINGS, True, scheme)
+def starter_recipe(share: float = 1.0) -> Recipe:
+    scheme = f"starter{STARTER_REVISION}_{own_recipe(DEFAULT_SETTINGS).scheme}_{share}"
+    return Recipe(DEFAULT_SETTINGS, share, scheme)
 
 
 def choose_recipe(settings: ModelSettings, spam_lessons: int, ham_lessons: int) -> Recipe:
-    if min(spam_lessons, ham_lessons) < settings.min_messages:
-        return starter_recipe()
-    return own_recipe(settings)
+    """The starter fades with each lesson of the scarcer class, so that no one lesson ends it."""
+    lacking = settings.min_messages - min(spam_lessons, ham_lessons)
+    if lacking <= 0:
+        return own_recipe(settings)
+    steps = min(settings.min_messages, _MOST_STEPS_OF_FADING)
+    step = math.ceil(steps * lacking / settings.min_messages)
+    return starter_recipe(round((step / steps) ** 2, 6))
 
 
-def fresh_learner(recipe: Recipe) -> Learner | None:
-    """None if the classifier cannot learn one message at a time."""
+def stopgap_recipe(wanted: Recipe) -> Recipe:
+    """For a model of a sample of the lessons, which serves while the whole one is built."""
+    base = wanted if wanted.on_starter else own_recipe(DEFAULT_SETTINGS)
+    return dataclasses.replace(base, scheme=f"{base.scheme}_sample")
+
+
+def is_current(recipe: Recipe) -> bool:
+    """False if it was made by code that extracts, weighs or scores differently."""
+    return recipe == _as_of_now(recipe)
+
+
+def is_servable(recipe: Recipe) -> bool:
+    return recipe in (_as_of_now(recipe), stopgap_recipe(_as_of_now(recipe)))
+
+
+def _as_of_now(recipe: Recipe) -> Recipe:
+    share = recipe.starter_share
+    return starter_recipe(share) if share else own_recipe(recipe.settings)
+
+
+def fresh_learner(recipe: Recipe) -> Learner:
+    """For a classifier that learns one message at a time."""
     if recipe.on_starter:
-        return registry.restore_learner(recipe.settings, load_starter())
-    return registry.empty_learner(recipe.settings)
+        return registry.restore_learner(recipe.settings, load_starter(recipe.starter_share))
+    learner = registry.empty_learner(recipe.settings)
+    assert learner is not None
+    return learner
 
 
 def starter_snapshot() -> Snapshot:
@@ -77,7 +106,7 @@ def retrained_snapshot(journal: Journal, recipe: Recipe) -> Snapshot:
     memory = Memory()
     with journal.reading():
         info = model_info(journal, recipe)
-        lessons = replay_order(journal.lessons())
+        lessons = training_order(recipe.settings, journal.lessons())
         model = registry.train(recipe.settings, StoredExamples(journal, lessons))
         memory.follow_votes(journal, 0)
         for lesson in lessons:

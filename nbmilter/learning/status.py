@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbmilter.config.schema import Config
+from nbmilter.learning.checks import describe
 from nbmilter.learning.keeper import current_info
 from nbmilter.store.files import daemon_is_running
 from nbmilter.store.journal import Journal
@@ -29,6 +30,8 @@ class Status:
     expiry_waiting: int = 0
     """Lessons that are due to expire, and wait for `model expire`."""
     on_starter: bool = False
+    warning: str | None = None
+    """If the model has declined, or a new one was mended or held back."""
 
 
 def read_status(config: Config) -> Status:
@@ -49,6 +52,7 @@ def read_status(config: Config) -> Status:
         doubted_votes=info.doubted_votes,
         expiry_waiting=info.health.expiry_waiting,
         on_starter=info.recipe.on_starter,
+        warning=describe(info.health, with_cure=True) if info.health.needs_attention else None,
     )
 
 

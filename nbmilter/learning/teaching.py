@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from nbmilter import parallel
 from nbmilter.config.schema import Config
-from nbmilter.learning import ageing, gate
-from nbmilter.learning.draft import UNRECORDED, recorded_votes
+from nbmilter.learning import ageing
 from nbmilter.learning.keeper import LARGE_BATCH, Keeper
+from nbmilter.learning.model import UNRECORDED, recorded_votes
 from nbmilter.learning.progress import tracked
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.mail.document import Message, Site
@@ -25,7 +25,7 @@ from nbmilter.scanner import Scanner, ServedModel, site_of
 from nbmilter.store import settling
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import drop_unused_documents
-from nbmilter.store.records import PEOPLE, Entry, Vote, voter_name
+from nbmilter.store.records import PEOPLE, Vote, voter_name
 from nbmilter.store.texts import pack_text
 
 _DOCUMENTS_PER_COMMIT = 100
@@ -133,9 +133,9 @@ def record_corrections(
             with _accounting(journal, batch, summary):
                 settling.cast(journal, recorded_votes(batch, version), version)
             journal.count_votes(batch)
-        for lesson in batch:
-            if lesson.identity in mistaken:
-                journal.count_up("false_negatives" if lesson.is_spam else "false_positives")
+        for vote in batch:
+            if vote.identity in mistaken:
+                journal.count_up("false_negatives" if vote.is_spam else "false_positives")
     return summary
 
 
@@ -151,11 +151,9 @@ def _learn_in_bulk(
     with keeper.bulk_lock():
         try:
             batch, summary = stage_batch(keeper, submissions, author)
-            if len(batch) >= LARGE_BATCH and not force:
-                gate.check_batch(journal, batch, keeper.progress)
             if batch:
                 with _accounting(journal, batch, summary):
-                    keeper.add_batch(batch, as_voter(keeper.config, author))
+                    keeper.add_batch(batch, as_voter(keeper.config, author), force=force)
         finally:
             drop_unused_documents(journal)
         spam, ham = journal.counts()
@@ -163,13 +161,11 @@ def _learn_in_bulk(
         spam_left, ham_left = journal.counts()
         summary.spam_lessons.expired = max(0, spam - spam_left)
         summary.ham_lessons.expired = max(0, ham - ham_left)
-        if len(batch) >= LARGE_BATCH:
-            keeper.reweigh_if_drifted()
     return summary
 
 
 @contextlib.contextmanager
-def _accounting(journal: Journal, votes: Sequence[Entry], summary: Summary) -> Iterator[None]:
+def _accounting(journal: Journal, votes: Sequence[Vote], summary: Summary) -> Iterator[None]:
     """Note what becomes of these messages' lessons while the votes are cast."""
 
     def label(identity: bytes) -> bool | None:
@@ -190,12 +186,12 @@ def _accounting(journal: Journal, votes: Sequence[Entry], summary: Summary) -> I
 
 def stage_batch(
     keeper: Keeper, submissions: Iterable[Submission], author: Author
-) -> tuple[list[Entry], Summary]:
+) -> tuple[list[Vote], Summary]:
     """Store the messages' text, and return the votes that are news. The caller holds the bulk lock.
 
     Transactions are short, so that memory stays small and corrections get their turn.
     """
-    staged: list[Entry] = []
+    staged: list[Vote] = []
     given, now = tracked(submissions, "Reading", keeper.progress), time.time()
     readings = parallel.map_in_batches(
         lambda batch: [reading for _, reading in _read(batch, keeper.config, author)],
@@ -221,7 +217,7 @@ def _reading(
 ) -> _Reading:
     arrived = arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
-        arrived = 0.0  # Replayed first, in an order that does not depend on when it was taught.
+        arrived = 0.0  # Unknown. The time of teaching would differ from server to server.
     is_move = author.teacher == "user" and bool(author.user)
     if given.user is not None:
         author, is_move = Author(author.origin, given.user, is_user=True), given.is_move
@@ -242,10 +238,9 @@ def _stored_identity(journal: Journal, identities: Identities) -> bytes:
 
 def _stage(
     journal: Journal, readings: Sequence[_Reading], now: float, *, is_single: bool
-) -> list[Entry]:
-    """Each vote as the lesson that it would make alone."""
+) -> list[Vote]:
     return [
-        Entry(
+        Vote(
             identity=_stored_identity(journal, reading.identities),
             is_spam=reading.is_spam,
             document=journal.store_document(reading.packed_text),
@@ -253,10 +248,9 @@ def _stage(
             taught=now,
             user=reading.voter.user,
             batch=UNRECORDED,
-            weighings={},
             stamp=UNRECORDED,
-            revision=UNRECORDED,
             teacher=reading.voter.teacher,
+            name=voter_name(reading.voter.teacher, reading.voter.user),
             is_single=is_single,
             is_move=reading.is_move,
         )
@@ -264,11 +258,11 @@ def _stage(
     ]
 
 
-def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry], Summary]:
+def _news_among(journal: Journal, staged: Sequence[Vote]) -> tuple[list[Vote], Summary]:
     """The votes that change something. A teacher who gives both labels at once casts neither."""
-    by_message: dict[bytes, dict[object, list[Entry]]] = defaultdict(lambda: defaultdict(list))
-    for lesson in staged:
-        by_message[lesson.identity][lesson.as_vote().key].append(lesson)
+    by_message: dict[bytes, dict[object, list[Vote]]] = defaultdict(lambda: defaultdict(list))
+    for vote in staged:
+        by_message[vote.identity][vote.key].append(vote)
     batch, summary = [], Summary()
     for identity, by_voter in by_message.items():
         votes = [vote for vote in journal.votes.on(identity) if vote.teacher in PEOPLE]
@@ -276,32 +270,32 @@ def _news_among(journal: Journal, staged: Sequence[Entry]) -> tuple[list[Entry],
         labels: dict[object, bool | None] = {key: vote.is_spam for key, vote in held.items()}
         has_both = False
         for key, given in by_voter.items():
-            if len({lesson.is_spam for lesson in given}) > 1:
+            if len({vote.is_spam for vote in given}) > 1:
                 has_both = True
                 continue
-            lesson, before = given[-1], labels.get(key)
-            is_news = before != lesson.is_spam or _becomes_a_move(lesson, held.get(key))
-            is_news = is_news and not _yields_to_a_move(lesson, held.get(key))
+            vote, before = given[-1], labels.get(key)
+            is_news = before != vote.is_spam or _becomes_a_move(vote, held.get(key))
+            is_news = is_news and not _yields_to_a_move(vote, held.get(key))
             summary.unchanged += len(given) - is_news
             if is_news:
-                batch.append(lesson)
-                summary.relabelled += before not in (None, lesson.is_spam)
-                labels[key] = lesson.is_spam
+                batch.append(vote)
+                summary.relabelled += before not in (None, vote.is_spam)
+                labels[key] = vote.is_spam
         summary.conflicts += has_both or set(labels.values()) >= {True, False}
-    summary.spam = sum(bool(lesson.is_spam) for lesson in batch)
+    summary.spam = sum(bool(vote.is_spam) for vote in batch)
     summary.ham = len(batch) - summary.spam
     return batch, summary
 
 
-def _yields_to_a_move(lesson: Entry, held: Vote | None) -> bool:
+def _yields_to_a_move(vote: Vote, held: Vote | None) -> bool:
     """What a user said of a message outranks where a mailbox run finds it, or a copy of it."""
     stands = held is not None and held.is_spam is not None and held.is_move and held.is_single
-    return stands and not lesson.is_move
+    return stands and not vote.is_move
 
 
-def _becomes_a_move(lesson: Entry, held: Vote | None) -> bool:
+def _becomes_a_move(vote: Vote, held: Vote | None) -> bool:
     """A correction is news though a mailbox run had the same label from that user."""
-    return lesson.is_move and lesson.is_single and held is not None and not held.is_move
+    return vote.is_move and vote.is_single and held is not None and not held.is_move
 
 
 def forget(keeper: Keeper, raws: Iterable[bytes], author: Author) -> Summary:
@@ -309,8 +303,6 @@ def forget(keeper: Keeper, raws: Iterable[bytes], author: Author) -> Summary:
     reading = tracked(raws, "Reading", keeper.progress)
     messages = list(parallel.map_each(lambda raw: lesson_identities(raw, site), reading, len))
     summary = record_forgetting(keeper.journal, messages, as_voter(keeper.config, author))
-    if summary.forgotten >= LARGE_BATCH:
-        keeper.reweigh_if_drifted()
     keeper.update()
     return summary
 

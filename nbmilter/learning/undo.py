@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from nbmilter.errors import UserError
-from nbmilter.learning.keeper import LARGE_BATCH, Keeper
+from nbmilter.learning.keeper import Keeper
 from nbmilter.policy import user_key
 from nbmilter.store import settling
 from nbmilter.store.backup import read_records
+from nbmilter.store.health import store_health, stored_health
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import oldest_version
 from nbmilter.store.records import PEOPLE, Entry, Teacher, Version, Vote
@@ -52,6 +53,7 @@ def roll_back(keeper: Keeper, number: int | None, author: Author) -> tuple[int, 
                 for vote in changed
             }
             _restore(journal, then, version, _weighed_at(journal, number))
+            store_health(journal, remedy=None)
         keeper.update()
     return number, journal.version(version.number) or version
 
@@ -133,21 +135,10 @@ def _take_back(
             version = journal.begin_version("undo", author)
             if not _restore(journal, before, version):
                 raise UserError(f"no lesson of {whose} is in effect; see `model teachers`")
-        if len(before) >= LARGE_BATCH:
-            _recover(keeper, before)
+        if stored_health(journal).remedy:
+            keeper.reweigh()  # The lessons that made it necessary may be gone.
         keeper.update()
     return journal.version(version.number) or version
-
-
-def _recover(keeper: Keeper, undone: Iterable[Vote]) -> None:
-    """Lessons that were weighed in one go with wrong ones still lean against them."""
-    scheme = keeper.wanted_recipe().scheme
-    lessons = (each for vote in undone for each in keeper.journal.past(vote.identity)[1:2])
-    believed = [each.weighings[scheme] for each in lessons if scheme in each.weighings]
-    if sum(each.generation_size > 0 and not each.is_doubted for each in believed) >= LARGE_BATCH:
-        keeper.reweigh()
-    else:
-        keeper.reweigh_if_drifted()
 
 
 def import_backup(keeper: Keeper, path: Path, author: Author) -> Version:
@@ -166,6 +157,7 @@ def import_backup(keeper: Keeper, path: Path, author: Author) -> Version:
             version = journal.begin_version("import", author)
             wanted = {vote: votes.pop(vote.key, None) for vote in journal.votes.standing()}
             _restore(journal, wanted, version, lessons, added=votes.values())
+            store_health(journal, remedy=None)
         keeper.update()
     return journal.version(version.number) or version
 

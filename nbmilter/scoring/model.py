@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 
 from nbmilter.classifiers import registry
-from nbmilter.classifiers.protocol import Assessment, BulkModel, Evidence
+from nbmilter.classifiers.protocol import Assessment, BulkModel
 from nbmilter.config.schema import Thresholds
 from nbmilter.mail.document import Message
 from nbmilter.scoring.case import Case
 from nbmilter.scoring.memory import Memory, classifier_arrays
 from nbmilter.scoring.score import Score, score
 from nbmilter.store.snapshot import Snapshot
-from nbmilter.store.starter import caution
 
 _USUAL_THRESHOLDS = Thresholds()
 
@@ -23,8 +22,6 @@ class ServedModel:
         self._classifier = registry.restore(
             info.recipe.settings, classifier_arrays(snapshot.arrays)
         )
-        lessons = info.spam_messages, info.ham_messages
-        self._caution = caution(*lessons) if info.recipe.on_starter else 0.0
 
     def assess(self, message: Message) -> Score:
         """For no recipient, and with no configuration."""
@@ -43,10 +40,4 @@ class ServedModel:
     def _checked(self, content: Assessment) -> Assessment:
         if not math.isfinite(content.log_odds):
             raise ArithmeticError("the model gave no finite score")
-        if not self._caution:
-            return content
-        held_back = Evidence("model", "far more spam than ham has been taught", -self._caution)
-        return Assessment(
-            content.log_odds - self._caution,
-            lambda limit: [held_back, *content.evidence(limit)][:limit],
-        )
+        return content

@@ -75,11 +75,14 @@ def remove_leftovers(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Exclude other processes and threads. The kernel releases the lock if its holder dies."""
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Exclude other processes and threads. The kernel releases the lock if its holder dies.
+
+    Without `wait`, a lock that another holds raises BlockingIOError.
+    """
     create_private(path)
     with _opened(path) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
 
 

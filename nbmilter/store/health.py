@@ -18,8 +18,18 @@ class Health:
     cause: str | None = None
     cure: str | None = None
     """The command that undoes the cause."""
+    remedy: str | None = None
+    """What was done about a new model that did worse than the serving one."""
     expiry_waiting: int = 0
     """Lessons that are due to expire, but are too many to go without the admin's word."""
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.has_declined or self.remedy is not None
+
+    def findings(self) -> dict[str, object]:
+        """The fields that tests of the model fill."""
+        return {name: value for name, value in vars(self).items() if name != "expiry_waiting"}
 
 
 def stored_health(journal: Journal) -> Health:

@@ -105,9 +105,9 @@ class Journal(Database):
     def count_up(self, name: str, by: int = 1) -> None:
         self.set_fact(name, self.fact(name, 0) + by)
 
-    def count_votes(self, lessons: Iterable[Entry]) -> None:
+    def count_votes(self, votes: Iterable[Vote]) -> None:
         """Tally votes as they are first cast on this server."""
-        kinds = Counter((lesson.teacher, lesson.is_spam) for lesson in lessons)
+        kinds = Counter((vote.teacher, vote.is_spam) for vote in votes)
         for (teacher, is_spam), count in kinds.items():
             self.count_up(f"votes {teacher} {'spam' if is_spam else 'ham'}", count)
 
@@ -174,10 +174,6 @@ class Journal(Database):
     def lessons(self) -> list[Entry]:
         return list(self.entries(_LESSON))
 
-    def latest_lessons(self, count: int) -> list[Entry]:
-        """Newest first."""
-        return list(self.entries(f"{_LESSON} ORDER BY taught DESC LIMIT ?", count))
-
     def latest_lessons_of(self, user: str | None, count: int) -> list[Entry]:
         """A person's, newest first."""
         condition = (
@@ -212,16 +208,6 @@ class Journal(Database):
 
     def changed_after(self, version: int) -> list[Entry]:
         return list(self.entries("superseded_by IS NULL AND version > ?", version))
-
-    def drift(self, scheme: str) -> int:
-        """People's lessons that were added or removed since a scheme's last re-weighting."""
-        alone, together, generation_size = self.sql.execute(
-            "SELECT total(size = 0), total(size > 0), coalesce(max(size), 0) FROM ("
-            "SELECT json_extract(weighings, ?) AS size FROM entries"
-            f" WHERE {_LESSON} AND +teacher IN ('admin', 'user'))",
-            [f'$."{scheme}"[2]'],
-        ).fetchone()
-        return int(alone + abs(generation_size - together))
 
     def past(self, identity: bytes) -> list[Entry]:
         """Every entry kept for a message, newest first."""

@@ -16,9 +16,37 @@ class Recipe:
     """How a model is made from lessons."""
 
     settings: ClassifierSettings
-    on_starter: bool
+    starter_share: float
+    """How much of the starter model lies beneath the lessons."""
     scheme: str
     """Names the above and the code's revision. Weights are only valid within one scheme."""
+
+    @property
+    def on_starter(self) -> bool:
+        return self.starter_share > 0
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The lessons that were weighed together, and what has happened since. Only people's count."""
+
+    lessons: Mapping[int, int] = field(default_factory=dict)
+    """By how many they were weighed with: 0 if alone. An undo can bring back an older weight."""
+    tilt: float = 0.0
+    """The classifier's, when they had all been weighed."""
+
+    @property
+    def size(self) -> int:
+        return max(filter(None, self.lessons), key=self.lessons.__getitem__, default=0)
+
+    @property
+    def removed(self) -> int:
+        return abs(self.size - self.lessons[self.size]) if self.size else 0
+
+    @property
+    def changed(self) -> int:
+        main = self.size or None
+        return self.removed + sum(abs(n) for size, n in self.lessons.items() if size != main)
 
 
 @dataclass(frozen=True)
@@ -33,6 +61,7 @@ class ModelInfo:
     votes_cast: Mapping[str, int] = field(default_factory=dict)
     doubted_votes: int = 0
     health: Health = field(default_factory=Health)
+    generation: Generation = field(default_factory=Generation)
 
     @property
     def name(self) -> str:
@@ -49,6 +78,8 @@ def info_from_json(info: dict[str, Any]) -> ModelInfo:
         settings["substrings"] = SubstringSettings(**settings["substrings"])
         recipe = Recipe(**info["recipe"] | {"settings": ClassifierSettings(**settings)})
         info.update(recipe=recipe, head=Head(*info["head"]), health=Health(**info["health"]))
+        lessons = {int(size): count for size, count in info["generation"]["lessons"].items()}
+        info["generation"] = Generation(lessons, info["generation"]["tilt"])
         return ModelInfo(**info)
     except (KeyError, TypeError) as error:
-        raise SnapshotError("made with settings that this version does not know") from error
+        raise SnapshotError("made by another version of nbmilter; it will be rebuilt") from error

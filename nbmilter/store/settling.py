@@ -1,7 +1,7 @@
 """From the votes on a message to the site's lesson, whatever order they came in.
 
-The admin decides, else the users if they agree, else a trap, else the filter itself. Where users
-disagree it is a matter of taste, and the site learns nothing.
+The admin decides, else the users, else a trap, else the filter itself. Where users disagree and no
+side has a clear majority, it is a matter of taste, and the site learns nothing.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +11,8 @@ from nbmilter.store.records import TEACHERS, Entry, Version, Vote
 
 MOST_BACKERS = 3
 """More users who agree change nothing."""
+_CLEAR_MAJORITY = 3
+"""Times as many votes as the other side has."""
 
 
 def lesson_from(votes: Iterable[Vote]) -> Entry | None:
@@ -19,8 +21,8 @@ def lesson_from(votes: Iterable[Vote]) -> Entry | None:
     if not standing:
         return None
     teacher = min((vote.teacher for vote in standing), key=TEACHERS.index)
-    deciding = [vote for vote in standing if vote.teacher == teacher]
-    if is_disputed(deciding):
+    deciding = _majority([vote for vote in standing if vote.teacher == teacher])
+    if not deciding:
         return None
     # A vote that is not recorded yet has no batch, and comes last.
     deciding.sort(key=lambda vote: (not vote.batch, vote.batch, vote.name))
@@ -30,8 +32,27 @@ def lesson_from(votes: Iterable[Vote]) -> Entry | None:
     return Entry(weighings={}, revision=backers[-1].stamp, backers=names, **shared)
 
 
-def is_disputed(votes: Iterable[Vote]) -> bool:
-    return {vote.is_spam for vote in votes} >= {True, False}
+def _majority(votes: Sequence[Vote]) -> list[Vote]:
+    """Mail that merely lies in a folder counts half as much as what someone filed."""
+    counts = {True: 0, False: 0}
+    for vote in votes:
+        counts[bool(vote.is_spam)] += 2 if vote.is_move or vote.is_single else 1
+    return [
+        vote
+        for vote in votes
+        if counts[bool(vote.is_spam)] >= _CLEAR_MAJORITY * counts[not vote.is_spam]
+    ]
+
+
+def settle_disputes(journal: Journal) -> None:
+    """Release 0.2.0 learned nothing from a message on which any two users disagreed."""
+    with journal.writing():
+        lessons = (lesson_from(journal.votes.on(each)) for each in journal.votes.disputed())
+        news = {
+            e.identity: e for e in lessons if e and not _is_held(e, journal.current(e.identity))
+        }
+        if news and (latest := journal.version(journal.head().version)):
+            cast(journal, [], latest, news)
 
 
 def votes_after(journal: Journal, votes: Iterable[Vote]) -> dict[bytes, list[Vote]]:

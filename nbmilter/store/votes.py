@@ -113,6 +113,14 @@ class Votes:
         condition = f"position IN ({positions}) AND +superseded_by IS NULL ORDER BY {LATEST_FIRST}"
         return list(self.where(condition, *piles))
 
+    def disputed(self) -> list[bytes]:
+        """The messages on which users disagree."""
+        query = (
+            f"SELECT identity FROM votes WHERE {_STANDING} AND teacher = 'user'"
+            " GROUP BY identity HAVING min(is_spam) < max(is_spam)"
+        )
+        return [identity for (identity,) in self._sql.execute(query)]
+
     def cast_before(self, time: float) -> list[Vote]:
         return list(self.where(f"{_STANDING} AND NOT {_IS_CHOICE} AND taught < ?", time))
 

@@ -96,7 +96,7 @@ def test_scores_are_finite_with_next_to_nothing_learned(settings):
 @pytest.mark.parametrize("settings", LEARNERS, ids=name)
 def test_forgetting_is_exact_and_order_does_not_matter(settings):
     learner = registry.empty_learner(settings)
-    weights = [learner.learn(*example).weight for example in reversed(TRAINING)]
+    weights = [learner.learn(*example) for example in reversed(TRAINING)]
     learner = registry.restore_learner(settings, learner.arrays())
     for example, weight in zip(reversed(TRAINING[10:]), weights, strict=False):
         learner.subtract(*example, weight)

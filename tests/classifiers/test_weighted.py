@@ -28,7 +28,7 @@ lessons = st.lists(st.tuples(documents(), st.booleans()), min_size=1, max_size=4
 
 def taught(examples):
     model = WeightedBayes.empty(DEFAULT_FEATURES)
-    return model, [model.learn(document, is_spam).weight for document, is_spam in examples]
+    return model, [model.learn(document, is_spam) for document, is_spam in examples]
 
 
 def slots_by_group_and_passage(document):
@@ -54,12 +54,20 @@ def plain_log_odds(examples, weights, document):
         ham, spam = counts[slot]
         return 2 * math.log(spam / ham) * abs(spam - ham) / (spam + ham)
 
-    total = 0.0
+    in_both = {slot: min(pair) - 1 for slot, pair in counts.items()}
+    tilt = sum(n * evidence(slot) for slot, n in in_both.items()) / (sum(in_both.values()) + 200)
+    spam = sum(is_spam for _, is_spam in examples)
+    total = min(0.8 * math.log(max(1, (len(examples) - spam) / (2 * spam + 1))), 1.2)
     for group, passages in slots_by_group_and_passage(document).items():
         in_order = [passages[number] for number in sorted(passages)]
-        leanings = np.array([2.5 * sum(map(evidence, own)) / (len(own) + 30) for own in in_order])
+        leanings = np.array(
+            [
+                2.5 * (sum(map(evidence, own)) - 0.6 * tilt * len(own)) / (len(own) + 30)
+                for own in in_order
+            ]
+        )
         attention = np.exp(4 * leanings) * [1.65, *[1] * (len(leanings) - 1)]
-        steps = sum(weight[2 * len(GROUPS) + group] for weight in weights) / 2**14
+        steps = sum(weight[len(GROUPS) + group] for weight in weights) / 2**14
         influence = weighted._INFLUENCE[GROUPS[group]] * math.exp(np.clip(steps, -1.2, 1.2))
         total += influence * math.tanh(np.average(leanings, weights=attention))
     return total
@@ -89,7 +97,8 @@ def test_the_evidence_is_readable_and_adds_up_to_the_score(examples, document):
     document = Document(*(" ".join(field.split()) for field in document))
     assessment = taught(examples)[0].assess(document)
     pieces = assessment.evidence(10_000)
-    assert all(piece.feature in getattr(document, piece.field) for piece in pieces)
+    phrases = [piece for piece in pieces if piece.field != "model"]
+    assert all(piece.feature in getattr(document, piece.field) for piece in phrases)
     assert sum(piece.weight for piece in pieces) == pytest.approx(assessment.log_odds, abs=1e-6)
 
 

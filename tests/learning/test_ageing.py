@@ -45,7 +45,7 @@ def test_a_large_expiry_waits_for_the_admin_and_says_so(aged):
     assert (aged.journal.counts(), read_status(aged.config).expiry_waiting) == ((40, 40), 40)
     assert apply_retention(aged.keeper, ADMIN) == 40
     assert (aged.journal.counts(), read_status(aged.config).expiry_waiting) == ((20, 20), 0)
-    assert aged.keeper.drift() == 0
+    assert aged.drift == 0
 
 
 def test_expiry_can_be_rolled_back_until_the_history_ends(aged, machine):

@@ -42,7 +42,7 @@ def test_sure_verdicts_become_lessons_in_one_version_and_go_as_a_whole(auto):
     before, version = auto.scores(), auto.version
     for start in (100, 110, 100):
         receive(auto, new_mail(range(start, start + 10)))
-    assert (auto.journal.counts(), auto.version, auto.keeper.drift()) == ((60, 60), version + 1, 0)
+    assert (auto.journal.counts(), auto.version, auto.drift) == ((60, 60), version + 1, 0)
     undo.undo_votes(auto.keeper, ADMIN, teacher="auto")
     assert (auto.journal.counts(), auto.scores()) == ((40, 40), before)
 

@@ -6,9 +6,9 @@ import pytest
 
 from nbmilter.config.schema import ModelSettings, Thresholds
 from nbmilter.learning import undo
-from nbmilter.learning.self_check import check_lessons
 from nbmilter.learning.teaching import Submission
 from nbmilter.mail.corpus import read_corpus
+from nbmilter.store.health import stored_health
 from tests.support.requirements import need_corpus
 from tests.support.site import ADMIN, LocalSite
 
@@ -47,6 +47,11 @@ def share_tagged(site, raws):
     return sum(verdict.category == "spam" for verdict in site.verdicts(raws)) / len(raws)
 
 
+def health_of(site):
+    site.keeper.check_health()
+    return stored_health(site.journal)
+
+
 def copy_of(raw, number):
     head, _, body = raw.partition(b"\n\n")
     head = b"Message-ID: <%d@example.net>\nTo: user%d@example.org\n%b" % (number, number, head)
@@ -66,7 +71,7 @@ def test_a_hundred_wrong_lessons_do_little_harm(site, mail, is_spam, teacher):
     after.append(share_tagged(site, raws[100:]))
     assert after == [pytest.approx(before, abs=0.03 if is_spam else 0.01)] * 2
     assert max(each.doubted for each in site.journal.votes.by_teacher()) >= 90
-    assert not check_lessons(site.journal, site.keeper.update()).has_declined
+    assert not health_of(site).has_declined
 
 
 def test_one_report_stops_copies_of_an_ordinary_spam(site, mail):
@@ -93,13 +98,13 @@ def test_three_users_stop_a_mailing_that_scored_as_sure_ham_unless_one_wants_it(
 
 
 def test_a_decline_is_noticed_and_its_cause_is_named(site, mail):
-    assert not check_lessons(site.journal, site.keeper.update()).has_declined
+    assert not health_of(site).has_declined
     site.vote("ann", untaught(mail, True)[0], True)
-    site.learn([Submission(raw, True) for raw in untaught(mail, False)[:60]], force=True)
-    health = check_lessons(site.journal, site.keeper.update())
+    site.learn([Submission(raw, False) for raw in untaught(mail, True)[:200]], force=True)
+    health = health_of(site)
     assert (health.has_declined, health.cure) == (True, f"nbmilter model undo {site.version}")
     undo.undo_batch(site.keeper, site.version, ADMIN)
-    assert not check_lessons(site.journal, site.keeper.update()).has_declined
+    assert not health_of(site).has_declined
 
 
 def test_a_site_with_almost_no_spam_learns_its_first(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from nbmilter.config.schema import ModelSettings, Thresholds
 from nbmilter.errors import UserError
 from nbmilter.learning import teaching
-from nbmilter.learning.gate import HarmfulBatch
+from nbmilter.learning.checks import HarmfulBatch
 from nbmilter.learning.teaching import Submission
 from nbmilter.mail.corpus import read_corpus
 from nbmilter.store.snapshot import SNAPSHOT_NAME
@@ -85,11 +85,11 @@ def test_a_batch_that_fails_midway_leaves_nothing(trained):
 
 
 def test_a_batch_that_is_small_for_the_site_keeps_the_generation(site):
-    site.learn(both_classes(range(300)))
+    site.learn(both_classes(range(400)))
     before = site.scores()
-    batch = lessons(range(300, 320), True) + lessons([1], True, label=False)
+    batch = lessons(range(400, 420), True) + lessons([1], True, label=False)
     site.learn(batch, force=True)
-    assert site.keeper.drift() == 22
+    assert site.drift == 22
     after = site.scores()
     (site.config.state_dir / SNAPSHOT_NAME).unlink()
     assert site.scores() == after != before
@@ -120,11 +120,10 @@ def test_corrections_made_during_a_reweighting_go_live_at_once_and_stay(trained)
 
 
 def test_single_lessons_of_one_class_lead_to_a_reweighting(trained):
-    for start in (100, 110):
-        trained.learn(lessons(range(start, start + 10), True))
-    assert trained.keeper.drift() == 20
-    trained.keeper.reweigh_if_drifted()
-    assert trained.keeper.drift() == 0
+    trained.learn(lessons([100, 101], True))
+    assert trained.drift == 2
+    trained.learn(lessons(range(102, 120), True))
+    assert trained.drift == 0
 
 
 @pytest.mark.parametrize("classifier", ["multinomial", "gaussian", "svm"])

@@ -84,7 +84,7 @@ def test_any_damage_to_a_backup_is_refused(trained, tmp_path):
             path.write_bytes(damaged)
             with pytest.raises(UserError):
                 verify_backup(path)
-    path.write_bytes(whole.replace(b'"format": 2', b'"format": 3'))
+    path.write_bytes(whole.replace(b'"format": 3', b'"format": 4'))
     with pytest.raises(UserError, match="newer"):
         verify_backup(path)
 

@@ -1,12 +1,15 @@
 import itertools
 import time
 
+import numpy as np
 import pytest
 
 from nbmilter.errors import UserError
 from nbmilter.learning import teaching, undo
 from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
+from nbmilter.scoring.memory import Memory
+from nbmilter.store import settling
 from nbmilter.store.backup import write_backup
 from nbmilter.store.journal import Author
 from nbmilter.store.records import Vote
@@ -120,7 +123,31 @@ def test_a_lesson_is_appended_to_the_model_and_equals_a_rebuild(trained):
     assert path.stat().st_ino == before.st_ino
     assert 0 < path.stat().st_size - before.st_size < 100_000
     patched = trained.keeper.published().arrays
+    patched = {**patched, **Memory(patched).arrays()}  # With its recent changes merged in.
     path.unlink()
-    assert all(
-        (patched[name] == each).all() for name, each in trained.keeper.update().arrays.items()
-    )
+    rebuilt = trained.keeper.update().arrays
+    assert all(np.array_equal(patched[name], each) for name, each in rebuilt.items())
+
+
+@pytest.mark.parametrize(
+    ("spam", "ham", "expected"), [(20, 1, True), (3, 1, True), (2, 1, None), (2, 6, False)]
+)
+def test_a_clear_majority_teaches_the_site_and_a_dissenter_keeps_their_verdict(
+    trained, spam, ham, expected
+):
+    raw = make_message(100, True)
+    for number, is_spam in enumerate([False] * ham + [True] * spam):
+        trained.vote(f"user{number}", raw, is_spam)
+    assert trained.journal.counts() == (40 + (expected is True), 40 + (expected is False))
+    first, last = (trained.verdicts([raw], f"user{n}")[0].category for n in (0, ham + spam - 1))
+    assert (first, last) == ("ham", "spam")
+
+
+def test_an_upgrade_settles_what_one_dissenter_had_cancelled(trained, monkeypatch):
+    with monkeypatch.context() as before:
+        before.setattr(settling, "_CLEAR_MAJORITY", 1000)
+        for number in range(5):
+            trained.vote(f"user{number}", 100, number > 0)
+    assert trained.journal.counts() == (40, 40)
+    (trained.config.state_dir / SNAPSHOT_NAME).unlink()
+    assert trained.keeper.update().info.spam_messages == 41

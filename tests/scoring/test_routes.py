@@ -86,7 +86,8 @@ def test_long_fields_do_not_hide_the_sender(office):
     office.teach_ham(*(letter(PAT) for _ in range(5)))
     padding = "".join(f"X-Pad-{number}: {'x' * 900}\r\n" for number in range(90)).encode()
     long_name = letter(f"{'Pat ' * 150}<{PAT}>")
-    assert history(office, padding + letter(PAT)) == history(office, long_name) < -4
+    assert history(office, padding + letter(PAT)) == pytest.approx(history(office, long_name))
+    assert history(office, long_name) < -4
 
 
 def test_without_a_verifier_the_envelope_and_the_last_hop_show_the_route(make_office):

@@ -240,7 +240,7 @@ def test_a_malformed_event_is_skipped_but_a_newer_one_is_waited_for(pair, client
     client.xadd(STREAM, {"format": 1, "event": "{"})
     first.exchange()
     assert len(first.complaints) == 1
-    client.xadd(STREAM, {"format": 3, "event": "{}"})
+    client.xadd(STREAM, {"format": 4, "event": "{}"})
     for _ in range(2):
         with pytest.raises(ClusterError, match="newer"):
             first.exchange()

@@ -60,5 +60,10 @@ class LocalSite:
         return self.journal.head().version
 
     @property
+    def drift(self):
+        """People's lessons that came or went since the last re-weighting."""
+        return self.keeper.published().info.generation.changed
+
+    @property
     def model(self):
         return current_snapshot(self.config).info.name
