@@ -235,6 +235,15 @@ purge_without_python() {
     expect_the_server_as_it_was
 }
 
+move_the_state() {
+    dpkg --install /new.deb
+    sed -i 's|^state_dir: .*|state_dir: /home/spam filter|' $CONFIG
+    nbmilter setup service --yes
+    test -n "$(find '/home/spam filter' -type f -user nbmilter)"
+    dpkg --purge nbmilter
+    expect_the_server_as_it_was
+}
+
 purge_what_was_wired_by_hand() {
     local conf=/usr/share/doc/nbmilter/conf
     dpkg --install /new.deb
@@ -298,7 +307,7 @@ init=$(pgrep --parent $container --exact systemd)
 inside=(env -i "$(command -v nsenter)" --all --target "$init")
 eventually "${inside[@]}" /usr/bin/systemctl list-units
 for name in without_nbmilter follow_the_readme read_manuals run_timers find_warnings use_a_socket \
-    upgrade remove_and_purge upgrade_from_the_earlier purge_without_python \
+    upgrade remove_and_purge upgrade_from_the_earlier purge_without_python move_the_state \
     purge_what_was_wired_by_hand; do
     step $name "${inside[@]}"
 done

@@ -207,12 +207,14 @@ def monitoring_command(run: _Run, output: Path | None, postfix_dir: Path | None)
     """Write out the dashboard, the alert rules and the scrape job."""
     path = run.config_path
     record = Record(path, "monitoring")
+    folder = (output or path.with_name("monitoring")).absolute()
     if run.is_undo:
         edits = undoing([record])
         files = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
-        run.undo(Plan([Step(files), daemon.undo_step(edits, path)]), record)
+        is_left = folder.exists() and not edits
+        notes = [f"setup has no record of making {folder}, so it stays."] if is_left else []
+        run.undo(Plan([Step(files), daemon.undo_step(edits, path)], notes), record)
     else:
-        folder = (output or path.with_name("monitoring")).absolute()
         plan = monitoring.plan_monitoring(Settings(path), folder)
         run.apply(record, plan, Checkup(path, postfix_dir))
 

@@ -70,7 +70,9 @@ def plan_service(config_path: Path) -> Plan:
 
 def plan_undo(edits: list[Edit], config_path: Path, postfix_dir: Path | None) -> Plan:
     if not stop_step(edits).action:
-        return Plan([daemon.undo_step(edits, config_path)])
+        unit = daemon.UNIT_FOLDER / "nbmilter.service"
+        notes = [f"setup has no record of making {unit}, so it stays."] if unit.exists() else []
+        return Plan([daemon.undo_step(edits, config_path)], notes)
     if find_program("postconf") and our_routes(load_config(config_path), read_postfix(postfix_dir)):
         raise UserError("Postfix's mail would wait for nbmilter; run `setup postfix --undo` first")
 
