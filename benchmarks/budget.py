@@ -6,7 +6,7 @@ from collections.abc import Callable
 from benchmarks import report
 from nbmilter.config.schema import Config
 from nbmilter.learning.recipe import starter_snapshot
-from nbmilter.mail.editing import replace_verdict
+from nbmilter.message.editing import replace_verdict
 from nbmilter.policy import Envelope, verdict_headers
 from nbmilter.scanner import Scanner, ServedModel
 from tests.support.costly import COSTLY, GIANTS

@@ -19,8 +19,8 @@ from benchmarks.corpus import Corpus
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import Thresholds
 from nbmilter.learning.recipe import DEFAULT_SETTINGS
-from nbmilter.mail.document import Document, Example, Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Document, Example, Site
+from nbmilter.reading.reader import read_message
 
 _SPAM = 200
 _FILLER = 3000

@@ -21,9 +21,9 @@ from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.order import interleaved
 from nbmilter.learning.teaching import Submission, learn
 from nbmilter.learning.undo import roll_back
-from nbmilter.mail.document import Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
 from nbmilter.policy import probability_of
+from nbmilter.reading.reader import read_message
 from nbmilter.scanner import ServedModel
 from nbmilter.store.journal import Author, Journal
 

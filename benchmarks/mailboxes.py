@@ -17,12 +17,12 @@ from benchmarks.command import benchmark_command
 from benchmarks.corpus import Corpus
 from nbmilter.evaluation import measures, protocols, samples
 from nbmilter.evaluation.samples import Sample
-from nbmilter.learning.progress import silent
 from nbmilter.learning.recipe import DEFAULT_SETTINGS
-from nbmilter.mail.document import Site
-from nbmilter.mail.header import message_header
-from nbmilter.mail.sources import read_one
-from nbmilter.mail.tally import Taken
+from nbmilter.message.document import Site
+from nbmilter.message.header import message_header
+from nbmilter.progress import silent
+from nbmilter.sources.files import read_one
+from nbmilter.sources.tally import Taken
 from tests.support.daemon import NBMILTER
 from tests.support.dovecot_store import dovecot_store
 

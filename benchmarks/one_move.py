@@ -27,9 +27,9 @@ from nbmilter.config.schema import Config
 from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.teaching import Submission, learn
 from nbmilter.learning.undo import undo_user
-from nbmilter.mail.document import Document, Sender
-from nbmilter.mail.header import message_header
-from nbmilter.mail.sender import read_sender
+from nbmilter.message.document import Document, Sender
+from nbmilter.message.header import message_header
+from nbmilter.message.sender import read_sender
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scanner, ServedModel
 from nbmilter.scoring import orders, taste

@@ -23,9 +23,9 @@ from nbmilter.config.schema import ModelSettings, Thresholds
 from nbmilter.evaluation.measures import ranking_error
 from nbmilter.learning.order import interleaved
 from nbmilter.learning.recipe import DEFAULT_SETTINGS, choose_recipe, fresh_learner, starter_recipe
-from nbmilter.mail.decoding import decode_text
-from nbmilter.mail.document import Document, Example, Site
-from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.message.decoding import decode_text
+from nbmilter.message.document import Document, Example, Site
+from nbmilter.reading.reader import arrival_time, read_message
 
 _TAG = math.log(Thresholds().tag / (1 - Thresholds().tag))
 _AFTER_THE_STARTERS_CORPUS = calendar.timegm((2005, 1, 1, 0, 0, 0))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.corpus import Entry
-from nbmilter.mail.header import message_header
+from nbmilter.message.header import message_header
 
 AUTHENTICATION = {"trusted": ["mx.example.org"], "own_domains": ["example.org"]}
 

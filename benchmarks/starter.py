@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks import report
 from nbmilter.config.schema import Config
 from nbmilter.learning.recipe import starter_snapshot
-from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.reader import arrival_time
 from nbmilter.policy import Envelope
+from nbmilter.reading.reader import arrival_time
 from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.sources.corpus import read_corpus
 
 _END_OF_2004 = 1.1e9
 

@@ -7,10 +7,10 @@ import time
 from benchmarks import report
 from benchmarks.command import benchmark_command
 from benchmarks.corpus import Corpus
+from nbmilter.classifiers.comparison.substrings import SubstringMatcher, searchable_text, select
 from nbmilter.config.schema import SUBSTRING_SETS, SubstringSettings
-from nbmilter.features.substrings import SubstringMatcher, searchable_text, select
-from nbmilter.mail.document import Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
+from nbmilter.reading.reader import read_message
 
 _CHARACTERS = 10_000_000
 _MESSAGES_MATCHED = 2000

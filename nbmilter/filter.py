@@ -14,8 +14,8 @@ from nbmilter.config.loader import find_config, load_config
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning.keeper import Keeper, current_snapshot
-from nbmilter.learning.progress import Progress, silent
 from nbmilter.policy import Action, Category, Envelope
+from nbmilter.progress import Progress, silent
 from nbmilter.scanner import Scan, Scanner, ServedModel
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import FileState, file_state

@@ -13,13 +13,13 @@ from itertools import repeat
 from nbmilter import policy
 from nbmilter.classifiers.protocol import Assessment, Evidence
 from nbmilter.config.schema import Config, Thresholds
-from nbmilter.mail.document import Message, Site
-from nbmilter.mail.domains import organisations
-from nbmilter.mail.reader import read_message, read_messages
-from nbmilter.mail.route import Connection
+from nbmilter.message.document import Message, Site
+from nbmilter.message.domains import organisations
+from nbmilter.message.route import Connection
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.policy.lists import has_rules, thresholds_for
 from nbmilter.policy.verdict import CERTAIN_LOG_ODDS
+from nbmilter.reading.reader import read_message, read_messages
 from nbmilter.scoring import history
 from nbmilter.scoring.case import Case, Recipient, no_recall
 from nbmilter.scoring.model import ServedModel as ServedModel

@@ -15,9 +15,9 @@ import numpy as np
 
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.learning.order import interleaved
-from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.document import Document, Example, Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Document, Example, Site
+from nbmilter.reading.reader import read_message
+from nbmilter.sources.corpus import read_corpus
 from nbmilter.store.starter import MAX_COUNT, MAX_SLOTS, STARTER_PATH, save_starter
 
 HAM_SHARE = 1.2

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
-from nbmilter.mail.document import Document
+from nbmilter.message.document import Document
 
 Arrays = Mapping[str, NDArray[Any]]
 """A whole model as plain arrays (no object dtype), which is how it is stored and shared."""

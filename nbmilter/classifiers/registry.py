@@ -8,7 +8,7 @@ from typing import Protocol
 from nbmilter.classifiers.protocol import Arrays, Learner, Model
 from nbmilter.config.schema import SUBSTRING_SETS, ClassifierSettings
 from nbmilter.errors import UserError
-from nbmilter.mail.document import Document, Example
+from nbmilter.message.document import Document, Example
 
 _REVISION = 2
 """Raise it when any classifier but the weighted one would score the same lessons differently."""
@@ -58,7 +58,7 @@ def train(settings: ClassifierSettings, examples: Sequence[Example]) -> Model:
     check_available(settings)
     learner = empty_learner(settings)
     if learner is None:
-        from nbmilter.classifiers import batch
+        from nbmilter.classifiers.comparison import batch
 
         return batch.train(settings, examples)
     for document, is_spam in examples:
@@ -69,7 +69,7 @@ def train(settings: ClassifierSettings, examples: Sequence[Example]) -> Model:
 def restore(settings: ClassifierSettings, arrays: Arrays) -> Model:
     if learns_singly(settings):
         return restore_learner(settings, arrays)
-    from nbmilter.classifiers import batch
+    from nbmilter.classifiers.comparison import batch
 
     return batch.restore(settings, arrays)
 
@@ -90,9 +90,9 @@ class _LearnerClass(Protocol):
 
 
 def _textbook_bayes(settings: ClassifierSettings) -> _LearnerClass:
-    from nbmilter.classifiers.bernoulli import BernoulliBayes
-    from nbmilter.classifiers.gaussian import GaussianBayes
-    from nbmilter.classifiers.multinomial import MultinomialBayes
+    from nbmilter.classifiers.comparison.bernoulli import BernoulliBayes
+    from nbmilter.classifiers.comparison.gaussian import GaussianBayes
+    from nbmilter.classifiers.comparison.multinomial import MultinomialBayes
 
     classes: dict[str, _LearnerClass] = {
         "multinomial": MultinomialBayes,

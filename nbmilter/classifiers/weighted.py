@@ -21,11 +21,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.protocol import Arrays, Assessment, Cells, Evidence, Weight
-from nbmilter.classifiers.weighted_evidence import strongest_phrases
-from nbmilter.classifiers.weighted_keys import HashedDocument, distinct, hashed
-from nbmilter.classifiers.weighted_lessons import COUNT_UNIT, STEP_UNIT, WeightParts, lesson_weight
-from nbmilter.features.groups import (
+from nbmilter.classifiers.groups import (
     GROUPS,
     MAX_PASSAGES,
     OPENINGS,
@@ -38,8 +34,12 @@ from nbmilter.features.groups import (
     Keys,
     first_of_each,
 )
-from nbmilter.features.hashing import Positions
-from nbmilter.mail.document import Document
+from nbmilter.classifiers.hashing import Positions
+from nbmilter.classifiers.protocol import Arrays, Assessment, Cells, Evidence, Weight
+from nbmilter.classifiers.weighted_evidence import strongest_phrases
+from nbmilter.classifiers.weighted_keys import HashedDocument, distinct, hashed
+from nbmilter.classifiers.weighted_lessons import COUNT_UNIT, STEP_UNIT, WeightParts, lesson_weight
+from nbmilter.message.document import Document
 
 REVISION = 4
 """Raise it when features or scoring change, so that snapshots are rebuilt from the journal."""

@@ -5,7 +5,7 @@ None of it depends on the model, so other cores can do it ahead of the one that 
 
 import numpy as np
 
-from nbmilter.features.groups import (
+from nbmilter.classifiers.groups import (
     PASSAGE_BITS,
     PASSAGE_STARTS,
     SLOT_BITS,
@@ -13,8 +13,8 @@ from nbmilter.features.groups import (
     Keys,
     first_of_each,
 )
-from nbmilter.features.hashing import Positions
-from nbmilter.mail.document import Document
+from nbmilter.classifiers.hashing import Positions
+from nbmilter.message.document import Document
 
 _SLOT_BITS = np.uint32(SLOT_BITS)
 _END_OF_PASSAGES = PASSAGE_STARTS[-1]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from nbmilter.classifiers.groups import GROUPS
 from nbmilter.classifiers.protocol import Weight
-from nbmilter.features.groups import GROUPS
 
 COUNT_UNIT = 1024
 """A count of one whole message."""

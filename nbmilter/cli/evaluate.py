@@ -20,11 +20,11 @@ from nbmilter.evaluation import protocols, report, samples, summary
 from nbmilter.evaluation.protocols import CurvePoint, Run
 from nbmilter.evaluation.samples import Progress, Sample
 from nbmilter.evaluation.tables import as_text
-from nbmilter.mail.reader import load_tables
-from nbmilter.mail.selection import select
-from nbmilter.mail.tally import Tally
-from nbmilter.mailboxes.votes import MailboxVotes
+from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import site_of
+from nbmilter.sources.mailboxes.votes import MailboxVotes
+from nbmilter.sources.selection import select
+from nbmilter.sources.tally import Tally
 
 _PUBLISHED_FREQUENCIES = 80, 8000
 

@@ -13,16 +13,15 @@ from nbmilter.cli.common import config_option, json_option, print_json, progress
 from nbmilter.cli.training import author_option, open_keeper
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.learning import teaching
-from nbmilter.learning.progress import tracked
+from nbmilter.learning import nightly, teaching
 from nbmilter.learning.status import Status, read_status
 from nbmilter.learning.teaching import Submission, Summary
-from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.forgettable import Forgettable
-from nbmilter.mail.selection import Paths, select
-from nbmilter.mail.tally import FolderTally, Taken, Tally
-from nbmilter.mailboxes import nightly
-from nbmilter.mailboxes.request import Request
+from nbmilter.progress import tracked
+from nbmilter.sources.corpus import read_corpus
+from nbmilter.sources.forgettable import Forgettable
+from nbmilter.sources.mailboxes.request import Request
+from nbmilter.sources.selection import Paths, select
+from nbmilter.sources.tally import FolderTally, Taken, Tally
 from nbmilter.store.journal import Author
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from nbmilter.cli.common import printable
-from nbmilter.mail.folders import Role, folder_key, levels_of
-from nbmilter.mail.selection import Paths, given_as_both
-from nbmilter.mail.tally import FolderTally, Tally
-from nbmilter.mailboxes.request import Request
+from nbmilter.sources.folders import Role, folder_key, levels_of
+from nbmilter.sources.mailboxes.request import Request
+from nbmilter.sources.selection import Paths, given_as_both
+from nbmilter.sources.tally import FolderTally, Tally
 
 _ROLES = {"spam": Role.JUNK, "ham": Role.KEPT, "skip": Role.UNWANTED}
 

@@ -14,10 +14,10 @@ from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.frontends.release import hand_over
-from nbmilter.mail.document import Site
-from nbmilter.mail.editing import replace_verdict
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
+from nbmilter.message.editing import replace_verdict
 from nbmilter.policy import Envelope, decide, trapped, verdict_headers
+from nbmilter.reading.reader import read_message
 from nbmilter.store.clock import Clock
 from nbmilter.store.quarantine import Held, Quarantine, StoredEnvelope
 from nbmilter.store.seal_key import make_seal_key, seal_fields
@@ -178,7 +178,7 @@ def _learn_as_ham(config: Config, quarantine: Quarantine, names: tuple[str, ...]
     # Slow to import, and only this option needs them.
     from nbmilter.cli.training import current_author, open_keeper
     from nbmilter.learning.teaching import Submission, learn
-    from nbmilter.mail.sources import NotMail
+    from nbmilter.sources.files import NotMail
 
     def lessons() -> Iterator[Submission]:
         catalogue = quarantine.catalogue()

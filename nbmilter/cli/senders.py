@@ -8,7 +8,7 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
 from nbmilter.learning.choices import Choice, choices_of, choose, forget_senders
-from nbmilter.mail.addresses import addresses_in, plain_address
+from nbmilter.message.addresses import addresses_in, plain_address
 from nbmilter.policy import user_key
 from nbmilter.store.journal import Author, Journal
 

@@ -12,7 +12,7 @@ from nbmilter.cli.common import progress_bars
 from nbmilter.config.schema import Config
 from nbmilter.filter import Filter
 from nbmilter.learning.keeper import Keeper
-from nbmilter.mail.reader import load_tables
+from nbmilter.reading.reader import load_tables
 from nbmilter.store.clock import Clock
 from nbmilter.store.journal import Author
 

@@ -2,7 +2,7 @@
 
 import threading
 
-from nbmilter.mail.document import Message
+from nbmilter.message.document import Message
 from nbmilter.scanner import ServedModel
 from nbmilter.scoring.score import Score
 from nbmilter.store.snapshot import SnapshotError, read_patches, read_whole

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import xxhash
 
-from nbmilter.mail.header import header_end
+from nbmilter.message.header import header_end
 from nbmilter.store.files import give_to_owner, replacing
 
 FILE_NAME = "suspects.json"

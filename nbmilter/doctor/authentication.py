@@ -8,7 +8,7 @@ from nbmilter.doctor.postfix import Postfix, Service
 from nbmilter.doctor.routes import Route, routes_from
 from nbmilter.doctor.tables import look_up
 from nbmilter.doctor.verifiers import RECEIVED_SPF, RESULTS, policy_services_of, verifiers_of
-from nbmilter.mail.authentication import is_believed
+from nbmilter.message.authentication import is_believed
 
 TABLE_FILE = "authentication.header_checks"
 CHECK_SPF_ITSELF = "Set SPFIgnoreResults and SPFSelfValidate to true in opendmarc.conf"

@@ -15,13 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmilter import parallel
-from nbmilter.classifiers import svm_fitting
+from nbmilter.classifiers.comparison import substrings, svm_fitting
+from nbmilter.classifiers.comparison.suffix_groups import SuffixGroups
+from nbmilter.classifiers.words import split_words
 from nbmilter.config.schema import SubstringSettings
 from nbmilter.evaluation.measures import Confusion, Labels, Scores, confusion
 from nbmilter.evaluation.samples import Progress, Sample, by_class, require_both_classes
-from nbmilter.features import substrings
-from nbmilter.features.suffix_groups import SuffixGroups
-from nbmilter.features.words import split_words
 
 Columns = NDArray[np.bool_]
 Choice = TypeVar("Choice")

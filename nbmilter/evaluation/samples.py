@@ -13,11 +13,11 @@ from nbmilter import parallel
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.errors import UserError
 from nbmilter.learning import order
-from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.document import Document, Example, Message, Sender, Site
-from nbmilter.mail.reader import arrival_time, read_messages
-from nbmilter.mail.spamassassin import unwrap_report
-from nbmilter.mail.tally import Taken
+from nbmilter.message.document import Document, Example, Message, Sender, Site
+from nbmilter.message.spamassassin import unwrap_report
+from nbmilter.reading.reader import arrival_time, read_messages
+from nbmilter.sources.corpus import read_corpus
+from nbmilter.sources.tally import Taken
 
 Progress = Callable[[str, int, int | None], None]
 """Takes the stage, the steps done, and the total if it is known."""

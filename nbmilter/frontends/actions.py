@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nbmilter.config.schema import Config
-from nbmilter.mail.editing import replace_verdict
+from nbmilter.message.editing import replace_verdict
 from nbmilter.policy import Verdict, verdict_headers
 
 TRY_AGAIN = b"451 4.3.0 Temporary failure in the filter, try again later"

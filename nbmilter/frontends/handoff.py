@@ -5,8 +5,8 @@ import dataclasses
 from nbmilter.config.schema import Config
 from nbmilter.frontends import actions
 from nbmilter.frontends.pipeline import Arrival
-from nbmilter.mail import editing
-from nbmilter.mail.seal import Seal
+from nbmilter.message import editing
+from nbmilter.message.seal import Seal
 from nbmilter.policy import Envelope, Verdict, is_left_alone
 from nbmilter.store.seal_key import seal_fields, seal_key
 

@@ -19,8 +19,8 @@ from nbmilter.frontends.listener import Connection, LimitReached, Listener
 from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced
 from nbmilter.frontends.received import Hop, received_field, was_queued_by
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
-from nbmilter.mail import editing
-from nbmilter.mail.seal import FIELD_NAME
+from nbmilter.message import editing
+from nbmilter.message.seal import FIELD_NAME
 from nbmilter.policy import Envelope, Verdict, is_left_alone, verdict_headers
 
 # Postfix says nothing to us while a slow sender uploads a message.

@@ -11,7 +11,7 @@ import socket
 from dataclasses import dataclass
 from email.utils import formatdate
 
-from nbmilter.mail.header import header_end
+from nbmilter.message.header import header_end
 from nbmilter.policy import Envelope
 
 _MAX_NAME = 255

@@ -20,7 +20,7 @@ from nbmilter.frontends.smtp_codec import (
     with_offered_parameters,
     xforward_commands,
 )
-from nbmilter.mail import maildir
+from nbmilter.store import maildir
 
 # An idle connection occupies one of Postfix's smtpd processes.
 _KEEP_OPEN_SECONDS = 2.0

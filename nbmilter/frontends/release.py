@@ -10,7 +10,7 @@ from nbmilter.config.values import ListenAddress, MaildirAddress, RelayAddress
 from nbmilter.errors import UserError
 from nbmilter.frontends.relay import LmtpDelivery, Relay
 from nbmilter.frontends.smtp_codec import Reply, with_crlf
-from nbmilter.mail import maildir
+from nbmilter.store import maildir
 from nbmilter.store.files import give_to_owner
 from nbmilter.store.quarantine import StoredEnvelope
 

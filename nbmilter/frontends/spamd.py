@@ -11,9 +11,9 @@ from nbmilter.frontends import actions
 from nbmilter.frontends import spamd_codec as codec
 from nbmilter.frontends.listener import Connection, LimitReached, Listener, is_within, last_words
 from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message
-from nbmilter.mail import editing
-from nbmilter.mail.sources import NotMail
+from nbmilter.message import editing
 from nbmilter.policy import Envelope, Verdict
+from nbmilter.sources.files import NotMail
 
 _REQUEST_SECONDS = 0.5
 _LESSON_SECONDS = 60

@@ -8,7 +8,7 @@ from nbmilter import parallel
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Model
 from nbmilter.config.schema import ClassifierSettings
-from nbmilter.mail.document import Document, Example
+from nbmilter.message.document import Document, Example
 from nbmilter.store.texts import Text
 
 

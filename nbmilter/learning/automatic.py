@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nbmilter import policy
 from nbmilter.config.schema import Config
 from nbmilter.learning.model import UNRECORDED, recorded_votes
-from nbmilter.mail.document import Message
+from nbmilter.message.document import Message
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan
 from nbmilter.store import settling

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from nbmilter.config.schema import Config
 from nbmilter.learning.keeper import Keeper
-from nbmilter.mail.addresses import plain_address
-from nbmilter.mail.document import Document, Message, Sender
-from nbmilter.mail.domains import in_unicode, with_parents
+from nbmilter.message.addresses import plain_address
+from nbmilter.message.document import Document, Message, Sender
+from nbmilter.message.domains import in_unicode, with_parents
 from nbmilter.policy import user_key, user_keys
 from nbmilter.scoring import taste
 from nbmilter.scoring.case import label

@@ -14,7 +14,6 @@ from nbmilter.config.schema import Config, ModelSettings
 from nbmilter.learning import checks, drift
 from nbmilter.learning.checks import Suspect
 from nbmilter.learning.model import SiteModel, recorded_votes
-from nbmilter.learning.progress import Progress, silent
 from nbmilter.learning.rebuild import Rebuild
 from nbmilter.learning.recipe import (
     choose_recipe,
@@ -24,6 +23,7 @@ from nbmilter.learning.recipe import (
     starter_snapshot,
     stopgap_recipe,
 )
+from nbmilter.progress import Progress, silent
 from nbmilter.store import settling
 from nbmilter.store.files import daemon_is_running, locked
 from nbmilter.store.health import Health, store_health, stored_health

@@ -21,8 +21,8 @@ from nbmilter.learning.ahead import prepared_texts
 from nbmilter.learning.belief import REMEMBERED_LESSONS, Belief, Doubt, Past, can_be_doubted
 from nbmilter.learning.drift import tilt_of
 from nbmilter.learning.order import judging_order, weighing_order
-from nbmilter.learning.progress import Progress, silent, tracked
 from nbmilter.learning.recipe import fresh_learner, model_info
+from nbmilter.progress import Progress, silent, tracked
 from nbmilter.scoring.memory import Memory, classifier_arrays, is_subscription
 from nbmilter.store import settling
 from nbmilter.store.journal import Change, Head, Journal

@@ -13,8 +13,8 @@ from nbmilter.learning import checks
 from nbmilter.learning.checks import HarmfulBatch, Sample, Suspect
 from nbmilter.learning.drift import could_drift, has_drifted
 from nbmilter.learning.model import SiteModel
-from nbmilter.learning.progress import Progress
 from nbmilter.learning.recipe import choose_recipe
+from nbmilter.progress import Progress
 from nbmilter.store import settling
 from nbmilter.store.journal import Change, Journal
 from nbmilter.store.records import NOT_ITSELF, Vote

@@ -13,7 +13,7 @@ from nbmilter.classifiers.protocol import Learner
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.config.schema import ClassifierSettings, ModelSettings
 from nbmilter.learning.order import training_order
-from nbmilter.mail.document import Example
+from nbmilter.message.document import Example
 from nbmilter.scoring.memory import Memory
 from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Head, Journal

@@ -13,15 +13,15 @@ from nbmilter.config.schema import Config
 from nbmilter.learning import ageing
 from nbmilter.learning.keeper import LARGE_BATCH, Keeper
 from nbmilter.learning.model import UNRECORDED, recorded_votes
-from nbmilter.learning.progress import tracked
 from nbmilter.learning.recipe import starter_snapshot
-from nbmilter.mail.document import Message, Site
-from nbmilter.mail.identity import other_identities
-from nbmilter.mail.reader import arrival_time, read_message, read_messages
-from nbmilter.mail.sources import NotMail, why_not_mail
-from nbmilter.mail.spamassassin import unwrap_report
+from nbmilter.message.document import Message, Site
+from nbmilter.message.identity import other_identities
+from nbmilter.message.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, decide, user_key
+from nbmilter.progress import tracked
+from nbmilter.reading.reader import arrival_time, read_message, read_messages
 from nbmilter.scanner import Scanner, ServedModel, site_of
+from nbmilter.sources.files import NotMail, why_not_mail
 from nbmilter.store import settling
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import drop_unused_documents

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from nbmilter.config.lists import Networks, Patterns
 from nbmilter.config.schema import AccessList, Config, RecipientSettings, SenderList, Thresholds
-from nbmilter.mail.addresses import domain_of
-from nbmilter.mail.domains import in_ascii, organisation, organisations, with_parents
-from nbmilter.mail.route import original_sender
+from nbmilter.message.addresses import domain_of
+from nbmilter.message.domains import in_ascii, organisation, organisations, with_parents
+from nbmilter.message.route import original_sender
 from nbmilter.policy.envelope import Envelope, is_left_alone, is_outbound
 from nbmilter.policy.users import without_extension
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from nbmilter.mail.document import Message, Sender
+from nbmilter.message.document import Message, Sender
 from nbmilter.scoring.facts import Facts
 from nbmilter.scoring.tally import Tally
 

@@ -16,8 +16,8 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from nbmilter.features.hashing import hash_words
-from nbmilter.mail.document import Document, Sender
+from nbmilter.classifiers.hashing import hash_words
+from nbmilter.message.document import Document, Sender
 from nbmilter.scoring import history, taste
 from nbmilter.scoring.case import Case, Finding, proof, sign
 from nbmilter.scoring.facts import Fact, Facts

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from nbmilter import policy
 from nbmilter.config.schema import Config
-from nbmilter.mail.addresses import domain_of, party_of, plain_address
-from nbmilter.mail.document import Message
-from nbmilter.mail.domains import in_ascii, organisation, organisations
-from nbmilter.mail.sender import identifiers_in
+from nbmilter.message.addresses import domain_of, party_of, plain_address
+from nbmilter.message.document import Message
+from nbmilter.message.domains import in_ascii, organisation, organisations
+from nbmilter.message.sender import identifiers_in
 from nbmilter.scoring.case import Case, Finding, proof, sign
 from nbmilter.scoring.names import own_name
 from nbmilter.scoring.parameters import PARAMETERS

@@ -7,8 +7,8 @@ for any proof but a failure, and one that shows no route speaks for any route.
 
 from collections.abc import Iterable, Iterator
 
-from nbmilter.mail.addresses import plain_address
-from nbmilter.mail.document import Sender
+from nbmilter.message.addresses import plain_address
+from nbmilter.message.document import Sender
 from nbmilter.scoring.case import Case, Finding, label, sign
 from nbmilter.scoring.facts import Fact, Facts
 from nbmilter.scoring.parameters import PARAMETERS

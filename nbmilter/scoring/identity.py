@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from nbmilter.mail.addresses import addresses_in, domain_of, party_of, plain_address
-from nbmilter.mail.document import Sender
-from nbmilter.mail.domains import in_unicode, organisation
+from nbmilter.message.addresses import addresses_in, domain_of, party_of, plain_address
+from nbmilter.message.document import Sender
+from nbmilter.message.domains import in_unicode, organisation
 from nbmilter.scoring import correspondence, history
 from nbmilter.scoring.case import Case, Finding, proof, sign
 from nbmilter.scoring.facts import Fact, Facts

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from nbmilter.mail.domains import in_unicode
+from nbmilter.message.domains import in_unicode
 from nbmilter.scoring.parameters import PARAMETERS
 
 _LONGEST_NAME = 40

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Assessment, BulkModel
 from nbmilter.config.schema import Thresholds
-from nbmilter.mail.document import Message
+from nbmilter.message.document import Message
 from nbmilter.scoring.case import Case
 from nbmilter.scoring.memory import Memory, classifier_arrays
 from nbmilter.scoring.score import Score, score

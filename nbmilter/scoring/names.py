@@ -2,8 +2,8 @@
 
 import re
 
-from nbmilter.mail.disguise import unmask
-from nbmilter.mail.document import Sender
+from nbmilter.message.document import Sender
+from nbmilter.reading.disguise import unmask
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _WORDS_OF_ROLES = """

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from nbmilter.mail.addresses import plain_address
-from nbmilter.mail.document import Sender
-from nbmilter.mail.domains import in_ascii, in_unicode, organisation, with_parents
+from nbmilter.message.addresses import plain_address
+from nbmilter.message.document import Sender
+from nbmilter.message.domains import in_ascii, in_unicode, organisation, with_parents
 from nbmilter.scoring import identity
 from nbmilter.scoring.case import Case, Finding, label, order
 from nbmilter.scoring.facts import Fact

@@ -8,9 +8,9 @@ seldom troubles to do all at once. A spammer can, so this is a sign, and ends wi
 import re
 from collections.abc import Iterator
 
-from nbmilter.mail.addresses import domain_of
-from nbmilter.mail.document import Sender
-from nbmilter.mail.domains import organisation
+from nbmilter.message.addresses import domain_of
+from nbmilter.message.document import Sender
+from nbmilter.message.domains import organisation
 from nbmilter.scoring import taste
 from nbmilter.scoring.case import Case, Finding, sign
 from nbmilter.scoring.facts import Fact

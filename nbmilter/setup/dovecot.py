@@ -16,12 +16,12 @@ from nbmilter.config.values import UnixAddress
 from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
-from nbmilter.mailboxes.doveadm import Doveadm
 from nbmilter.setup import daemon, sieve
 from nbmilter.setup.daemon import Settings
 from nbmilter.setup.files import Edit, read_text
 from nbmilter.setup.plan import Plan, Step, edits_for
 from nbmilter.shipped import shipped_file
+from nbmilter.sources.mailboxes.doveadm import Doveadm
 
 SOCKET = Path("/run/nbmilter/spamd")
 _CONF = "95-nbmilter.conf"

@@ -9,8 +9,8 @@ import re
 import textwrap
 from collections.abc import Iterable, Mapping
 
-from nbmilter.mail import folders
-from nbmilter.mail.folders import Role
+from nbmilter.sources import folders
+from nbmilter.sources.folders import Role
 
 _KINDS = {Role.JUNK: "junk", Role.KEPT: "kept"}
 _GAP = "[] _!#*+~'[-]*"

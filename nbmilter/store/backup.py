@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from nbmilter.errors import UserError
-from nbmilter.store import format_1
 from nbmilter.store.files import replacing
 from nbmilter.store.journal import Journal
+from nbmilter.store.migrations import format_1
 from nbmilter.store.records import Entry, Vote, entry_from_json, entry_to_json, vote_from_json
 
 FORMAT = 3

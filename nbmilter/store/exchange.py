@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from nbmilter.store import format_1, settling
+from nbmilter.store import settling
 from nbmilter.store.journal import Journal
+from nbmilter.store.migrations import format_1
 from nbmilter.store.records import (
     Entry,
     Version,

@@ -13,10 +13,10 @@ from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from nbmilter.mail.document import Document
+from nbmilter.message.document import Document
 from nbmilter.store.database import Database, Migration
 from nbmilter.store.filings import replace_moves_table
-from nbmilter.store.format_1 import add_votes
+from nbmilter.store.migrations.format_1 import add_votes
 from nbmilter.store.records import (
     TEACHERS,
     Entry,

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nbmilter.errors import UserError
-from nbmilter.mail import maildir
+from nbmilter.store import maildir
 from nbmilter.store.clock import Clock, Due
 
 # X-Spam fields are never learned, so the folder can be given to `learn` as it is.

@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 
 from nbmilter.config.schema import Config
-from nbmilter.mail.seal import Seal
+from nbmilter.message.seal import Seal
 from nbmilter.store.files import give_to_owner, locked, replacing
 
 KEY_NAME = "seal.key"

@@ -5,10 +5,10 @@ import zlib
 from functools import cached_property
 from typing import Any
 
-from nbmilter.mail.document import Document, Message, Sender
-from nbmilter.mail.domains import in_ascii, organisation
-from nbmilter.mail.header import message_header
-from nbmilter.mail.sender import read_sender
+from nbmilter.message.document import Document, Message, Sender
+from nbmilter.message.domains import in_ascii, organisation
+from nbmilter.message.header import message_header
+from nbmilter.message.sender import read_sender
 
 _NOT_KEPT = ("addressees", "answers")
 

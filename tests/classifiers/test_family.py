@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
-from nbmilter.classifiers import batch, registry, svm_fitting
+from nbmilter.classifiers import registry
+from nbmilter.classifiers.comparison import batch, svm_fitting
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.errors import UserError
-from nbmilter.mail.document import Document, Example, Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Document, Example, Site
+from nbmilter.reading.reader import read_message
 from tests.support.mail import make_message
 
 FEATURES = [
@@ -151,7 +152,7 @@ def test_a_scarce_class_is_fetched_from_older_lessons(monkeypatch):
 
 
 def test_only_training_the_svm_needs_scikit_learn(monkeypatch):
-    check = "import sys, nbmilter.classifiers.batch; print({'sklearn', 'scipy'} & {*sys.modules})"
+    check = "import sys, nbmilter.classifiers.comparison.batch; print({'sklearn', 'scipy'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", check]).strip() == b"set()"
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(UserError, match=r"nbmilter\[svm\]"):

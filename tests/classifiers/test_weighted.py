@@ -8,16 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbmilter.classifiers import weighted
+from nbmilter.classifiers.groups import GROUPS, MAX_PASSAGES, SLOT_BITS, Features
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.classifiers.weighted_keys import hashed
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.evaluation.measures import ranking_error
 from nbmilter.evaluation.protocols import online
 from nbmilter.evaluation.samples import load_corpus
-from nbmilter.features.groups import GROUPS, MAX_PASSAGES, SLOT_BITS, Features
-from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.document import Document, Site
-from nbmilter.mail.reader import arrival_time, read_message
+from nbmilter.message.document import Document, Site
+from nbmilter.reading.reader import arrival_time, read_message
+from nbmilter.sources.corpus import read_corpus
 from nbmilter.store.starter import STARTER_PATH, load_starter
 from tests.support.documents import documents
 from tests.support.requirements import need_corpus

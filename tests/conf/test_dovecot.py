@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from nbmilter.mail.reader import GTUBE
+from nbmilter.reading.reader import GTUBE
 from tests.support.daemon import Daemon, wait_until
 from tests.support.dovecot import Dovecot
 from tests.support.mail import make_message, train

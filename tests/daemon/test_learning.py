@@ -9,8 +9,8 @@ import pytest
 
 from nbmilter.daemon.teacher import Teacher
 from nbmilter.learning.automatic import AutomaticLesson
-from nbmilter.mail.document import Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
+from nbmilter.reading.reader import read_message
 from nbmilter.store.journal import Head
 from tests.faults.straight import ask_spamd
 from tests.support.daemon import Daemon, wait_until

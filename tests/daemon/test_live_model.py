@@ -12,8 +12,8 @@ from nbmilter.daemon.link import Update
 from nbmilter.daemon.live_model import LiveModel
 from nbmilter.daemon.model_feed import ModelFeed
 from nbmilter.learning.recipe import starter_snapshot
-from nbmilter.mail.document import Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
+from nbmilter.reading.reader import read_message
 from nbmilter.scanner import ServedModel
 from nbmilter.store.patches import Patch
 from nbmilter.store.snapshot import SnapshotError, load_snapshot

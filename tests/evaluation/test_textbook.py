@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
 
-from nbmilter.features.measurements import measure
-from nbmilter.mail.document import Document
+from nbmilter.classifiers.comparison.measurements import measure
+from nbmilter.message.document import Document
 from tests.support.learner import Learner
 
 PRIORS = {"learned": None, "equal": [0.5, 0.5]}

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nbmilter.frontends import actions, disk, listener, milter_codec, smtp_codec, spamd, spamd_codec
-from nbmilter.mail import maildir
+from nbmilter.store import maildir
 from tests.faults.ledger import RECIPIENTS
 from tests.support.daemon import wait_until
 from tests.support.frontends import HAM, SPAM, Frontends

@@ -52,7 +52,9 @@ def score_in(message):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_postfix_spamc_and_scan_agree_within_half_a_point(daemon, tmp_path, mode):
-    messages = [to_crlf(path.read_bytes()) for path in (PROJECT / "tests/mail/cases").glob("*.eml")]
+    messages = [
+        to_crlf(path.read_bytes()) for path in (PROJECT / "tests/reading/cases").glob("*.eml")
+    ]
     messages += [make_message(1000, True), make_message(1001, False)]
     messages += [make_message(1002, True, f"{HAM_WORDS} {SPAM_WORDS}")]
     mailbox = tmp_path / "mailbox"

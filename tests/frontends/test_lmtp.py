@@ -6,7 +6,7 @@ import time
 import pytest
 
 from nbmilter.frontends import actions
-from nbmilter.mail import seal
+from nbmilter.message import seal
 from nbmilter.store.quarantine import Quarantine
 from tests.support.frontends import HAM, SPAM, without_our_headers
 from tests.support.smtp import HANG_UP, STALL, Client, dot_stuffed, send, send_lmtp

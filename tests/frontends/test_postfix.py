@@ -93,7 +93,7 @@ def test_spam_and_ham_arrive_with_their_verdicts(site):
 
 
 def test_every_mail_case_keeps_its_body_on_one_connection(site):
-    cases = [to_crlf(path.read_bytes()) for path in (PROJECT / "tests/mail/cases").glob("*.eml")]
+    cases = [to_crlf(path.read_bytes()) for path in (PROJECT / "tests/reading/cases").glob("*.eml")]
     with Client(site.postfix.port) as client:
         for number, case in enumerate(cases):
             assert client.send(case, recipients=[f"<{number}@example.org>"]).startswith(b"250")

@@ -7,8 +7,8 @@ import pytest
 
 from nbmilter.config.values import TcpAddress
 from nbmilter.frontends.release import hand_over
-from nbmilter.mail.document import Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
+from nbmilter.reading.reader import read_message
 from nbmilter.store.quarantine import Quarantine
 from tests.support.frontends import HAM, SPAM, Frontends
 from tests.support.postfix import MODES, Postfix

@@ -9,8 +9,8 @@ import itertools
 import re
 
 from nbmilter.frontends import milter_codec, smtp_codec, spamd_codec
-from nbmilter.mail import editing
-from nbmilter.mail.html import read_html
+from nbmilter.message import editing
+from nbmilter.reading.html import read_html
 
 OUR_FIELD = ("X-Spam-Status", "No")
 

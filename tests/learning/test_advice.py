@@ -4,7 +4,7 @@ from scipy.stats import beta
 from nbmilter.config.schema import ModelSettings
 from nbmilter.learning.advice import TooLittleHam, advise, upper_bound
 from nbmilter.learning.teaching import Submission
-from nbmilter.mail.corpus import read_corpus
+from nbmilter.sources.corpus import read_corpus
 from tests.support.requirements import need_corpus
 from tests.support.site import LocalSite
 

@@ -9,8 +9,8 @@ from nbmilter.config.schema import (
 from nbmilter.learning import undo
 from nbmilter.learning.ageing import apply_retention
 from nbmilter.learning.automatic import lesson_in, record_automatic
-from nbmilter.mail.body import GTUBE
 from nbmilter.policy import Envelope
+from nbmilter.reading.body import GTUBE
 from tests.support.mail import make_message
 from tests.support.site import ADMIN, LocalSite, both_classes
 

@@ -5,8 +5,8 @@ import unicodedata
 
 import pytest
 
-from nbmilter.mail import text
-from nbmilter.mail.identity import other_identities
+from nbmilter.message import text
+from nbmilter.message.identity import other_identities
 from tests.support.learner import Learner
 
 HEADER = "From: a@example.net\nDate: Mon, 5 Jan 2026 10:00:00 +0000\nMessage-ID: <1@example.net>\n"

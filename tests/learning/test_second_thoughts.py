@@ -4,8 +4,8 @@ import pytest
 
 from nbmilter.learning.automatic import AutomaticLesson, record_automatic
 from nbmilter.learning.second_thoughts import SecondThoughts
-from nbmilter.mail.document import Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
+from nbmilter.reading.reader import read_message
 from tests.support.mail import make_message
 
 

@@ -9,7 +9,7 @@ from nbmilter.errors import UserError
 from nbmilter.learning import teaching
 from nbmilter.learning.checks import HarmfulBatch
 from nbmilter.learning.teaching import Submission
-from nbmilter.mail.corpus import read_corpus
+from nbmilter.sources.corpus import read_corpus
 from nbmilter.store.snapshot import SNAPSHOT_NAME
 from tests.support.mail import make_message
 from tests.support.requirements import need_corpus, need_root

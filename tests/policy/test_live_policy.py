@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 
-from nbmilter.mail.reader import GTUBE
+from nbmilter.reading.reader import GTUBE
 from tests.support.daemon import Daemon, wait_until
 from tests.support.mail import make_message, train
 from tests.support.postfix import MODES, postfix_for

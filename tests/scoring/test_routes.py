@@ -7,9 +7,9 @@ import pytest
 
 from nbmilter.config.schema import AccessList, AuthenticationSettings, ModelSettings, PolicySettings
 from nbmilter.learning.teaching import Submission
-from nbmilter.mail.corpus import read_corpus
-from nbmilter.mail.sources import why_not_mail
 from nbmilter.policy import Envelope
+from nbmilter.sources.corpus import read_corpus
+from nbmilter.sources.files import why_not_mail
 from tests.scoring.conftest import Office
 from tests.support.letters import from_host, letter, through
 from tests.support.requirements import need_corpus

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nbmilter.mail.document import Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
 from nbmilter.policy import Envelope
+from nbmilter.reading.reader import read_message
 from nbmilter.scoring.copies import phrases_of
 from nbmilter.store.texts import Text, pack_text
 from tests.scoring.conftest import Office

@@ -14,10 +14,10 @@ import pytest
 from nbmilter.doctor.dovecot import read_dovecot
 from nbmilter.doctor.examination import examine
 from nbmilter.frontends.spamd import SpamdFrontend
-from nbmilter.mail.folders import NAMES, Role, levels_of, role_of
-from nbmilter.mailboxes.doveadm import Doveadm
 from nbmilter.setup import dovecot as setup_dovecot
 from nbmilter.setup.sieve import learn_script
+from nbmilter.sources.folders import NAMES, Role, levels_of, role_of
+from nbmilter.sources.mailboxes.doveadm import Doveadm
 from nbmilter.store.journal import Journal
 from tests.support.daemon import free_port, wait_until
 from tests.support.dovecot import SHIPPED, Dovecot

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from nbmilter.cli import nbmilter
-from nbmilter.mail.corpus import read_corpus
+from nbmilter.sources.corpus import read_corpus
 from nbmilter.store.journal import Journal
 from tests.setup.test_dovecot import without_our_files
 from tests.support.daemon import wait_until

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from nbmilter.mail.reader import GTUBE
+from nbmilter.reading.reader import GTUBE
 from nbmilter.setup import daemon, service
 from tests.support.daemon import free_port
 from tests.support.mail import make_message

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from nbmilter.cli import nbmilter
-from nbmilter.mail.document import Site
-from nbmilter.mail.reader import read_message
+from nbmilter.message.document import Site
+from nbmilter.reading.reader import read_message
 from nbmilter.setup.trust import border_table
 from tests.support.postfix import Postfix
 from tests.support.smtp import Client, send

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from nbmilter.mail.document import Document
+from nbmilter.message.document import Document
 
 _PIECES = "Free|prize|a|x_1|incomprehensibilities|Приз|été|会議|資|안녕|€|😀|«|!!!| | | |\n"
 

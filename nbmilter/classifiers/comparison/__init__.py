@@ -1,0 +1,1 @@
+"""The textbook classifiers and substring features, which the default is compared with."""

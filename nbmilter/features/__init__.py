@@ -1,1 +1,0 @@
-"""Documents to numbers. No I/O."""

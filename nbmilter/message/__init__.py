@@ -1,0 +1,1 @@
+"""Mail as bytes: its header, identity, sender and route, edits and the seal."""

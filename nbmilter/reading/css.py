@@ -1,0 +1,176 @@
+"""Style sheets and style attributes, cut into the rules and declarations that bear on what is seen.
+
+tinycss2 takes a microsecond for each character, and a newsletter has tens of thousands. So CSS is
+first cut at its braces and semicolons, and only the declarations that matter are tokenized.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from selectolax.lexbor import LexborHTMLParser, SelectolaxError
+
+from nbmilter.reading.style import PROPERTIES
+
+_LONGEST_CACHED_BLOCK = 1000
+_MAX_DECLARATION = 300
+_MAX_SELECTOR = 300
+_MAX_FUNCTIONS = 12
+_NEVER, _SOMETIMES, _ALWAYS = range(3)
+_NARROWEST_SCREEN, _WIDEST_SCREEN = 280, 2000
+
+# CSS Syntax 4: within these tokens, a brace or a semicolon is only text.
+_STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+_OPAQUE = rf"""{_STRING}|\((?:[^)"']++|{_STRING})*+\)?|\\.?"""
+_COMMENT = re.compile(rf"/\*.*?(?:\*/|\Z)|({_STRING}|url\([^)]*+|\\.)", re.DOTALL)
+_DECLARATIONS = re.compile(rf"""(?:[^;"'(\\]++|{_OPAQUE})++""", re.DOTALL)
+_UP_TO_BRACE = re.compile(rf"""((?:[^{{}}"'(\\]++|{_OPAQUE})*+)([{{}}]|\Z)""", re.DOTALL)
+
+_ATTRIBUTE_TEST = rf"\[(?:[^\]\"']++|{_STRING})*+\]?"
+_ARGUMENTS = r"\((?:[^()]++|\((?:[^()]++|\([^()]*+\)?)*+\)?)*+\)?"
+_BRACKETED = rf"{_ATTRIBUTE_TEST}|{_ARGUMENTS}|\\[0-9a-fA-F]{{1,6}} ?|\\.?"
+_SELECTOR = re.compile(rf"(?:[^,\[(\\]++|{_BRACKETED})++")
+_STEP = re.compile(rf"([>+~]?)\s*+((?:[^\s>+~\[(\\]++|{_BRACKETED})++)")
+_BRACKETS = re.compile(f"{_ATTRIBUTE_TEST}|{_ARGUMENTS}")
+_NAME = re.compile(r"(?:^|[.#])[^\0-,./:-@\[-^`{-\x7f]+")
+_UNCOUNTED = re.compile(rf":where{_ARGUMENTS}|:(?:not|is|has)\b|(?<=\[)[^\]]*|\([\dn +-]*\)")
+_SIMPLE_SELECTOR = re.compile(r"[.#:]?[\w-]+|\[")
+_ADDED_CONTENT = re.compile(r":(?:before|after)$")
+_STATE = re.compile(r"::|:(?:hover|active|focus|visited|target|checked|first-l)", re.IGNORECASE)
+_WIDTH = re.compile(r"\((?:(min|max)-(?:device-)?width:|width([<>])=?)(\d{1,9})(?:px)?\)")
+
+
+class Step(NamedTuple):
+    """Of `div.a > p`, one step is `p` with the combinator `>`, and the next is `div.a`."""
+
+    compound: str
+    combinator: str
+
+
+class Rule(NamedTuple):
+    key: str
+    """A tag, `.class` or `#id` that all the elements it selects have, or `*`."""
+    steps: tuple[Step, ...]
+    """From the selected element outwards. None are given where the key says all that we know."""
+    specificity: int
+    declarations: tuple[str, ...]
+    is_sure: bool
+    """False if it applies only on some screens, or in a state such as `:hover`."""
+
+
+class _Selector(NamedTuple):
+    key: str
+    steps: tuple[Step, ...]
+    specificity: int
+    is_sure: bool
+
+
+_UNKNOWN = _Selector("*", (), 10**9, False)
+
+
+def split_declarations(block: str) -> tuple[str, ...]:
+    """Those that may matter, in lower case. One that is too long gets a value that is unknown."""
+    return (_split if len(block) <= _LONGEST_CACHED_BLOCK else _split.__wrapped__)(block)
+
+
+@functools.lru_cache(maxsize=2048)
+def _split(block: str) -> tuple[str, ...]:
+    block = _without_comments(block.lower())
+    has_opaque = "(" in block or "'" in block or '"' in block or "\\" in block
+    pieces = _DECLARATIONS.findall(block) if has_opaque else block.split(";")
+    relevant = [
+        piece.strip() if len(piece) <= _MAX_DECLARATION else f"{name[:_MAX_DECLARATION]}:unknown()"
+        for piece in pieces
+        if (name := piece.partition(":")[0].strip()) in PROPERTIES or "\\" in name
+    ]
+    return tuple(relevant)
+
+
+def read_rules(sheet: str, media: str) -> Iterator[Rule]:
+    """A rule for each selector, in the order written. `media` is that of the style element."""
+    empty_page = LexborHTMLParser("")
+    for selectors, block, applies in _blocks(sheet, media):
+        if declarations := split_declarations(block):
+            # A browser drops the whole rule for one selector that it does not know.
+            is_known = _is_understood(selectors, empty_page)
+            for selector in map(str.strip, _SELECTOR.findall(selectors)):
+                if selector and not _ADDED_CONTENT.search(selector):
+                    read = _selector(selector) if len(selector) <= _MAX_SELECTOR else _UNKNOWN
+                    steps = read.steps if is_known else ()
+                    is_sure = applies and is_known and read.is_sure
+                    yield Rule(read.key, steps, read.specificity, declarations, is_sure)
+
+
+def _blocks(sheet: str, media: str) -> Iterator[tuple[str, str, bool]]:
+    """The selectors and declarations of each rule that can apply, and whether it always does."""
+    sheet = _without_comments(sheet).replace("<!--", " ").replace("-->", " ")
+    blocks = [("@", _applies(f"@media {media}"))]
+    for text, brace in _UP_TO_BRACE.findall(sheet):
+        if brace == "{":
+            prelude = text.rpartition(";")[2].strip()
+            outer, applies = blocks[-1]
+            if prelude.startswith("@") or not outer.startswith("@"):
+                applies = min(applies, _applies(prelude))
+            blocks.append((prelude, applies))
+        elif len(blocks) > 1:
+            prelude, applies = blocks.pop()
+            if applies != _NEVER and not prelude.startswith("@"):
+                yield prelude, text, applies == _ALWAYS
+
+
+def _applies(at_rule: str) -> int:
+    """On how many of the screens that mail is read on."""
+    at_rule = at_rule.lower()
+    if at_rule.startswith("@layer"):
+        return _ALWAYS
+    if not at_rule.startswith("@media"):
+        return _SOMETIMES
+    return max(map(_query_holds, at_rule.removeprefix("@media").split(",")))
+
+
+def _query_holds(query: str) -> int:
+    query = query.strip().removeprefix("only ")
+    holds = min(map(_condition_holds, query.removeprefix("not ").split(" and ")))
+    return _ALWAYS - holds if query.startswith("not ") else holds
+
+
+def _condition_holds(condition: str) -> int:
+    condition = "".join(condition.split())
+    if width := _WIDTH.fullmatch(condition):
+        pixels = int(width[3])
+        is_wider = _ALWAYS - (pixels > _NARROWEST_SCREEN) - (pixels >= _WIDEST_SCREEN)
+        return is_wider if width[1] == "min" or width[2] == ">" else _ALWAYS - is_wider
+    return {"": _ALWAYS, "all": _ALWAYS, "screen": _ALWAYS, "print": _NEVER}.get(
+        condition, _SOMETIMES
+    )
+
+
+def _without_comments(css: str) -> str:
+    return _COMMENT.sub(lambda token: token[1] or " ", css) if "/*" in css else css
+
+
+def _is_understood(selectors: str, empty_page: LexborHTMLParser) -> bool:
+    if selectors.count("(") > _MAX_FUNCTIONS:
+        return False
+    try:
+        empty_page.css_matches(selectors)
+    except SelectolaxError:
+        return False
+    return True
+
+
+@functools.lru_cache(maxsize=4096)
+def _selector(text: str) -> _Selector:
+    steps = [Step(compound, combinator) for combinator, compound in _STEP.findall(text)]
+    subject = _BRACKETS.sub("[]", steps[-1].compound) if steps else ""
+    names = [] if "\\" in subject or "|" in subject else _NAME.findall(subject)
+    key = names[-1] if names else "*"
+    key = key if key[0] in ".#" else key.lower()
+    specificity = sum(
+        10_000 if each[0] == "#" else 100 if each[0] in ".:[" else 1
+        for each in _SIMPLE_SELECTOR.findall(_UNCOUNTED.sub(" ", text))
+    )
+    if not steps or _STATE.search(text):
+        return _Selector(key, (), specificity, False)
+    return _Selector(key, () if text == key else tuple(reversed(steps)), specificity, True)

@@ -1,0 +1,227 @@
+"""HTML or SVG to the text that a reader sees, by lexbor, which parses as a browser does.
+
+Like a browser, it takes quadratic time over some input, and it cannot be interrupted. So a page is
+given to it whole only if the worst case for a page of those counts fits the budget. Any other is
+given to it in small pieces, each within the elements that the last one left open. Once the budget
+is spent, the tags are taken out of the rest unread. No text is lost on any of these ways.
+"""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
+
+from nbmilter.reading.references import resolve_references
+from nbmilter.reading.visibility import (
+    STYLE_ATTRIBUTES,
+    Budget,
+    Sheets,
+    TooMuchWork,
+    find_hidden,
+    read_sheets,
+)
+
+MAX_TAGS = 30_000
+"""For one message. Later tags are only taken out."""
+MAX_DEPTH = 100
+"""So many open elements are carried from one piece to the next."""
+
+_SHARE_FOR_A_WHOLE_PAGE = 0.7
+_TAGS_IN_A_PIECE = 200
+_LONGEST_PLAIN_TAG = 200
+_MARKUP_AT_THE_START, _MARKUP_AT_THE_END = 8000, 2500
+
+_BLOCK_NAMES = """address article aside blockquote br button caption center dd div dl dt fieldset
+    figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre
+    section select td text textarea th ul"""
+_BLOCKS = frozenset(_BLOCK_NAMES.split())
+_NEVER_SHOWN = "style,script,title,iframe,noembed,noframes,svg desc,svg metadata"
+
+# HTML 13.2.5. Every branch ends in an optional closer, so no text is scanned twice.
+_SPACE = r"\t\n\f\r "
+_ATTRIBUTE = rf"""([^{_SPACE}/>][^{_SPACE}/>=]*+)
+    (?:[{_SPACE}]*+=[{_SPACE}]*+(?:"[^"]*+"?|'[^']*+'?|[^{_SPACE}>]*+))?"""
+_ATTRIBUTES = rf"(?:[{_SPACE}/]++|{_ATTRIBUTE})*+"
+# `|(?!)` is for Python before 3.11.5: see docs/architecture.md.
+_TOKEN = re.compile(
+    rf"""<(?:
+        (?P<raw>(?i:style|script|title|textarea|xmp|iframe|noembed|noframes))(?=[{_SPACE}/>])
+        (?P<attributes>{_ATTRIBUTES})>?
+        (?P<content>[^<]*+(?:<(?!/(?i:(?P=raw))[{_SPACE}/>])[^<]*+|(?!))*+)(?:<[^>]*+>?)?
+      | (?P<name>/?[a-zA-Z][^{_SPACE}/>]*+){_ATTRIBUTES}>?
+      | !--(?:-?>|[^>]*+(?:(?<!--)(?<!--!)>[^>]*+|(?!))*+>?)
+      | (?!!\[CDATA)[!?/][^>]*+>?
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_MARKUP = re.compile(r"<(?:(?i:style|script|title)[^<]*+|[a-zA-Z/!?][^>]*+>?)")
+_MEDIA = re.compile(r"""\smedia\s*=\s*["']?([^"']*)""", re.IGNORECASE)
+_ONE_ATTRIBUTE = re.compile(_ATTRIBUTE, re.VERBOSE)
+_ANY_TAGS = re.compile(r"(?:<[a-zA-Z/!?][^>]*+>?)+")
+_TESTED_ATTRIBUTE = re.compile(r"\[\s*([\w:-]+)")
+# Those that the parser opens again in every later block until they are closed. It keeps three that
+# are alike, and one `a` and one `nobr`.
+_FORMATTING = re.compile(rb"<(?:b|big|code|em|font|i|s|small|strike|strong|tt|u)[\s/>]")
+_FRAMESET = re.compile(rb"<[fF](?i:rameset)")
+_STYLES_THE_PAGE = re.compile(r"<(?i:style|body)")
+_OF_THE_PAGE = re.compile(rf"<(?i:html|body)[{_SPACE}/]")
+_TAG_NAME = re.compile(rf"</?[^{_SPACE}/>]*")
+_IS_IN_A_NAME = bytes(chr(code) not in "\t\n\f\r /\"'" for code in range(256))
+
+
+class Page(NamedTuple):
+    text: str
+    hidden_text: str
+    markup: str
+    """The tags and style sheets near its beginning and its end."""
+
+
+def read_html(source: str, budget: Budget | None = None, pages: int = 1) -> Page:
+    """`pages` is how many share the message's limits."""
+    budget = budget or Budget()
+    encoded = source.encode(errors="replace")
+    work = _worst_case(encoded)
+    if work <= budget.left * _SHARE_FOR_A_WHOLE_PAGE:
+        texts = [_read_whole(encoded, work, budget)]
+    else:
+        texts = list(_read_in_pieces(encoded.decode(), budget, pages))
+    shown, hidden = zip(*texts, strict=True)
+    return Page("".join(shown), " ".join(hidden), _markup(source))
+
+
+def _markup(source: str) -> str:
+    end = max(_MARKUP_AT_THE_START, len(source) - _MARKUP_AT_THE_END)
+    return "".join(_MARKUP.findall(source, 0, _MARKUP_AT_THE_START) + _MARKUP.findall(source, end))
+
+
+def _names(markup: bytes) -> int:
+    """The most attributes that it could have."""
+    in_name = np.frombuffer(markup.translate(_IS_IN_A_NAME), np.uint8)
+    return int(np.count_nonzero(in_name[1:] > in_name[:-1]))
+
+
+def _worst_case(markup: bytes, text_size: int = 0) -> float:
+    """The most microseconds that parsing may take, from counts that no context can lower."""
+    tags, names = markup.count(b"<"), _names(markup)
+    formatting = Counter(_FORMATTING.findall(markup.lower()))
+    reopened = sum(min(n, 3) if tag.endswith(b">") else n for tag, n in formatting.items())
+    return (
+        2 * tags
+        + tags * tags / 300  # A tag searches all the open elements.
+        + names * names / 450  # An attribute is compared with all before it.
+        + tags * (len(markup) + text_size) / 1500  # A tag makes a long text or attribute be copied.
+        + reopened * (tags - formatting.total())
+    )
+
+
+def _parse(markup: bytes) -> LexborHTMLParser:
+    """Webmail shows a message within a page of its own: never in quirks mode, nor as frames."""
+    markup = b"<!DOCTYPE html>" + _FRAMESET.sub(b"<no-frameset", markup)
+    return LexborHTMLParser(markup, options=LexborDocumentOptions.WO_EVENTS)
+
+
+def _read_whole(markup: bytes, work: float, budget: Budget) -> tuple[str, str]:
+    budget.spend(work)
+    tree = _parse(markup)
+    styles = [(style.text(), style.attrs.sget("media")) for style in tree.tags("style")]
+    return _texts(tree, len(markup), read_sheets(styles, budget), budget)
+
+
+def _texts(
+    tree: LexborHTMLParser, size: int, sheets: Sheets | None, budget: Budget, doubted: str = ""
+) -> tuple[str, str]:
+    """What is shown, and what is hidden."""
+    unseen = []
+    if sheets:
+        with contextlib.suppress(TooMuchWork):
+            for node in find_hidden(tree, size, sheets, budget, doubted):
+                unseen.append(node)  # What is found before the budget ends counts.
+    for element in tree.css(_NEVER_SHOWN):
+        element.decompose(recursive=False)
+    hidden = []
+    for node in unseen:
+        if node.tag == "html":
+            return "", node.text()
+        hidden.append(node.text())
+        node.decompose(recursive=False)
+    for element in tree.css("*"):
+        if element.tag in _BLOCKS:
+            element.insert_before(" ")
+            element.insert_after(" ")
+    return tree.root.text() if tree.root else "", " ".join(hidden)
+
+
+class _Tokens(NamedTuple):
+    tags: list[str]
+    texts: list[str]
+    """The one before each tag."""
+    styles: list[tuple[str, str]]
+    rest: str
+
+
+def _read_in_pieces(source: str, budget: Budget, pages: int) -> Iterator[tuple[str, str]]:
+    tags, texts, styles, rest = _tokens(source, MAX_TAGS // pages)
+    sheets = None if _STYLES_THE_PAGE.search(rest) else read_sheets(styles, budget)
+    heeded = STYLE_ATTRIBUTES.union(*[_TESTED_ATTRIBUTE.findall(css.lower()) for css, _ in styles])
+    doubted, done = "+~:", 0
+    with contextlib.suppress(TooMuchWork):
+        # A body tag gives its attributes to the one body, wherever it stands.
+        opened = [_trimmed(tag, heeded, budget) for tag in filter(_OF_THE_PAGE.match, tags)]
+        while done < len(tags):
+            piece = slice(done, done + _TAGS_IN_A_PIECE)
+            trimmed = [_trimmed(tag, heeded, budget) for tag in tags[piece]]
+            content = "".join(map(str.__add__, texts[piece], trimmed))
+            markup = "".join(opened + trimmed).encode()
+            budget.spend(_worst_case(markup, len(content)) + 3 * len(opened))
+            tree = _parse("".join([*opened, content, "<wbr><template>"]).encode())
+            opened = _open_tags(tree)
+            yield _texts(tree, len(markup), sheets, budget, doubted)
+            if len(opened) > MAX_DEPTH:
+                opened, doubted = opened[:MAX_DEPTH], "+~:> "
+            done += _TAGS_IN_A_PIECE
+    budget.is_spent |= bool(rest)
+    yield resolve_references(" ".join([*texts[done:], _ANY_TAGS.sub(" ", rest)]), pages), ""
+
+
+def _tokens(source: str, limit: int) -> _Tokens:
+    """Without comments, raw text or any `<` but the tags', so that the parser finds no other."""
+    tags, texts, styles, position = [], [], [], 0
+    for _, token in zip(range(limit), _TOKEN.finditer(source), strict=False):
+        text, position = source[position : token.start()], token.end()
+        raw = (token["raw"] or "").lower()
+        if raw == "style":
+            styles.append((token["content"], ",".join(_MEDIA.findall(token["attributes"]))))
+        elif raw in ("textarea", "xmp"):
+            text += f" {token['content']} "
+        tags.append(token[0] if token["name"] else "")
+        texts.append(text.replace("<", "&lt;"))
+    rest = source[position:]
+    if len(tags) < limit:
+        return _Tokens([*tags, ""], [*texts, rest.replace("<", "&lt;")], styles, "")
+    return _Tokens(tags, texts, styles, rest)
+
+
+def _trimmed(tag: str, heeded: frozenset[str], budget: Budget) -> str:
+    """A long tag keeps only the attributes that bear on style."""
+    if len(tag) <= _LONGEST_PLAIN_TAG:
+        return tag
+    budget.spend(10 + _names(tag.encode()) / 2)
+    name = _TAG_NAME.findall(tag, 0, _LONGEST_PLAIN_TAG)[0]
+    attributes = _ONE_ATTRIBUTE.finditer(tag, len(name))
+    kept = [each[0] for each in attributes if each[1].lower() in heeded]
+    return " ".join([name, *kept, "/>" if tag.endswith("/>") else ">"])
+
+
+def _open_tags(tree: LexborHTMLParser) -> list[str]:
+    """The start tags of the elements around the template that ends a piece, outermost first."""
+    tags = []
+    element = next(reversed(tree.tags("template")), None)
+    while element and (element := element.parent) and element.is_element_node:
+        attributes = [f' {name}="{escape(value or "")}"' for name, value in element.attrs.items()]
+        tags.append(f"<{element.tag}{''.join(attributes)}>")
+    return tags[::-1]

@@ -1,0 +1,378 @@
+"""Which text of a parsed page is styled so that no reader sees it.
+
+Spam hides innocent words to dilute its own. Few elements have a declaration that could hide
+anything, so those are picked out first, and styles are worked out only for the text within them.
+Where a style leaves doubt, the text counts as seen, and so does all that lies beyond the budget.
+"""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
+
+from selectolax.lexbor import LexborHTMLParser, SelectolaxError
+from selectolax.lexbor import LexborNode as Node
+
+from nbmilter.reading.css import Rule, Step, read_rules, split_declarations
+from nbmilter.reading.style import (
+    TRANSPARENT,
+    UNKNOWN,
+    USUAL_FONT_SIZE,
+    WHITE,
+    Colour,
+    Declaration,
+    Look,
+    Style,
+    could_hide,
+    is_relative,
+    may_blend_in,
+    only_revealing,
+    read_declaration,
+    removes,
+    style_of,
+)
+
+MAX_WORK = 180_000
+"""For the HTML of one message, in microseconds of the worst case."""
+
+_USUAL_FONT = Declaration("font size", (USUAL_FONT_SIZE, 0))
+_OWN_COLOUR = Declaration("colour", UNKNOWN)
+_INLINE = Declaration("inline", True)
+_DEFAULTS: dict[str | None, tuple[Declaration, ...]] = {
+    # Some readers do not carry the font into a table.
+    "table": (_USUAL_FONT, _OWN_COLOUR),
+    **dict.fromkeys(["a", "b", "em", "font", "i", "span", "strong", "td", "th", "u"], (_INLINE,)),
+    **dict.fromkeys(
+        ["button", "select", "textarea", "mark", "svg"],
+        (_USUAL_FONT, _OWN_COLOUR, Declaration("background", UNKNOWN)),
+    ),
+}
+_SHOWING = {"display": "display", "opacity": "opacity"}
+_BGCOLOR = {"bgcolor": "background-color"}
+_PRESENTATION: dict[str | None, dict[str, str]] = {
+    "font": {"color": "color"},
+    "body": {"text": "color", **_BGCOLOR},
+    **dict.fromkeys(["table", "tbody", "thead", "tfoot", "tr", "td", "th", "marquee"], _BGCOLOR),
+    **dict.fromkeys(["g", "text", "tspan"], _SHOWING),
+}
+"""For each tag, the attributes that stand for a property."""
+_WITH_PRESENTATION = "[bgcolor],[color],[hidden],[text],[display],[opacity]"
+STYLE_ATTRIBUTES = frozenset(
+    {"background", "class", "hidden", "href", "id", "size", "style"}.union(*_PRESENTATION.values())
+)
+_INHERITED = ("colour", "font size", "invisible")
+_CLASS = re.compile(r"[^\t\n\f\r ]+")
+_BARE_HEX = re.compile(r"[0-9a-f]{6}")
+_LONGEST_ATTRIBUTE = 60
+_MOST_SEARCHES = 20
+_LONGEST_CACHED = 30_000
+# Each of these makes the selector engine search the page again for every element.
+_SEARCH = re.compile(r":(?:nth|has|\w+-of-type)|[\s~](?<![,(]\s)(?=[^\[\]]*\))", re.IGNORECASE)
+
+
+class TooMuchWork(Exception):
+    pass
+
+
+class Budget:
+    """The work that is left for a message's HTML, in microseconds.
+
+    A step is charged its worst case, cached or not, so that earlier mail changes no result.
+    """
+
+    def __init__(self, thrift: int = 1) -> None:
+        self.left: float = MAX_WORK / thrift
+        self.is_spent = False
+        self._declarations: set[str] = set()
+
+    def spend(self, work: float) -> None:
+        if work > self.left:
+            self.is_spent = True
+            raise TooMuchWork
+        self.left -= work
+
+    def spend_on_declarations(self, declarations: set[str]) -> None:
+        unseen = declarations - self._declarations
+        self.spend(3 * len(declarations) + 15 * len(unseen) + 2 * len("".join(unseen)))
+        self._declarations |= unseen
+
+
+class Sheets:
+    """A page's style sheets, each given as its text and its `media`."""
+
+    def __init__(self, sheets: tuple[tuple[str, str], ...]) -> None:
+        rules = [rule for sheet, media in sheets for rule in read_rules(sheet, media)]
+        self.rules = sorted(rules, key=attrgetter("specificity"))
+        """The weakest first."""
+        self.by_key: dict[str, list[int]] = {}
+        self.by_declaration: dict[str, list[Rule]] = {}
+        """The rules that always apply, which alone may hide text."""
+        self.painted = {rule.key for rule in rules if "background" in "".join(rule.declarations)}
+        """The keys of the rules that set a background."""
+        for number, rule in enumerate(self.rules):
+            self.by_key.setdefault(rule.key, []).append(number)
+            for text in rule.declarations if rule.is_sure else ():
+                self.by_declaration.setdefault(text, []).append(rule)
+
+
+_cached_sheets = functools.lru_cache(maxsize=64)(Sheets)
+
+
+def read_sheets(sheets: Sequence[tuple[str, str]], budget: Budget) -> Sheets | None:
+    """None if they are too long to read. Any of them might show what a tag hides."""
+    written = "".join(chain.from_iterable(sheets))
+    try:
+        budget.spend(80 * len(sheets) + len(written) / 3 + 12 * sum(map(written.count, "{,")))
+        # Mail from one template has the same sheets.
+        return (_cached_sheets if len(written) <= _LONGEST_CACHED else Sheets)(tuple(sheets))
+    except TooMuchWork:
+        return None
+
+
+def find_hidden(
+    tree: LexborHTMLParser, size: int, sheets: Sheets, budget: Budget, doubted: str = ""
+) -> Iterator[Node]:
+    """The elements and texts that are not seen. `size` is the length of the tree's source.
+
+    If the tree is a piece of a page, `doubted` has the signs, such as `+`, by which a selector asks
+    about what the piece lacks. A space among them means that some ancestors are missing.
+    """
+    return _Cascade(tree, size, sheets, budget, doubted).hidden()
+
+
+class _Cascade:
+    """Nodes are known by `mem_id`, since comparing two would write them out."""
+
+    def __init__(
+        self, tree: LexborHTMLParser, size: int, sheets: Sheets, budget: Budget, doubted: str
+    ) -> None:
+        self._tree, self._size, self._sheets, self._budget = tree, size, sheets, budget
+        self._doubted = doubted
+        self._inline: dict[int, tuple[str, ...]] = {}
+        self._presented: dict[int, tuple[str, ...]] = {}
+        self._selected: dict[str, dict[int, Node]] = {}
+        self._styles: dict[int, Style] = {}
+        self._backgrounds: dict[int, Colour] = {}
+        self._looks: dict[int, Look | None] = {}
+        self._searched: set[tuple[int, Declaration]] = set()
+
+    def hidden(self) -> Iterator[Node]:
+        found, inheriting = set(), []
+        for element, suspect in self._suspects():
+            if suspect.aspect in _INHERITED:
+                inheriting.append((element, suspect))
+            elif element.mem_id not in found and removes(self._style(element)):
+                found.add(element.mem_id)
+                yield element
+        if " " in self._doubted:
+            return
+        for element, suspect in inheriting:
+            for text in self._texts_inheriting(element, suspect, found):
+                if text.mem_id not in found and self._is_unseen(text, suspect):
+                    found.add(text.mem_id)
+                    yield text
+
+    def _suspects(self) -> Iterator[tuple[Node, Declaration]]:
+        """Each declaration that could hide text, with each element that it may apply to."""
+        blocks: dict[str, list[Node]] = {}
+        for element in self._tree.css("[style]"):
+            blocks.setdefault(element.attrs.sget("style"), []).append(element)
+        self._budget.spend(5 * len(blocks) + sum(map(len, blocks)) / 5)
+        styled = [(split_declarations(block), elements) for block, elements in blocks.items()]
+        self._inline = {each.mem_id: texts for texts, elements in styled for each in elements}
+        for element in self._tree.css(_WITH_PRESENTATION):
+            self._budget.spend(4)
+            texts = self._presented[element.mem_id] = _presentation(element.tag, element.attributes)
+            styled.append((texts, [element]))
+
+        by_declaration = self._sheets.by_declaration
+        declarations = set(by_declaration).union(*[texts for texts, _ in styled])
+        self._budget.spend_on_declarations(declarations)
+        suspects = could_hide(declarations)
+        selected = (
+            ((text,), self._selected_by(rule))
+            for text in sorted(suspects)
+            for rule in by_declaration.get(text, ())
+        )
+        for texts, elements in chain(styled, selected):
+            for suspect in filter(None, map(suspects.get, texts)):
+                self._budget.spend(1 + 2 * len(elements))
+                for element in elements:
+                    yield element, suspect
+
+    def _texts_inheriting(
+        self, element: Node, suspect: Declaration, removed: set[int]
+    ) -> Iterator[Node]:
+        """The texts within the element, but for those under a tag that sets the aspect anew."""
+        aspect, waiting = suspect.aspect, [element]
+        while waiting:
+            element = waiting.pop()
+            if element.mem_id in removed or (element.mem_id, suspect) in self._searched:
+                continue
+            self._searched.add((element.mem_id, suspect))
+            children = list(element.iter(include_text=True, skip_empty=True))
+            self._budget.spend(2 + len(children))
+            for child in children:
+                if child.is_text_node:
+                    if (child.text_content or "").strip():
+                        yield child
+                elif not _sets_anew(self._inline.get(child.mem_id, ()), aspect):
+                    waiting.append(child)
+
+    def _background(self, node: Node | None) -> Colour:
+        """The nearest one, as it is written. Quicker to find than a whole look."""
+        painted, passed, background = self._sheets.painted, [], None
+        while background is None:
+            if not (node := node and node.parent) or not node.is_element_node:
+                background = WHITE
+            elif (background := self._backgrounds.get(at := node.mem_id)) is None:
+                passed.append(at)
+                if painted and not painted.isdisjoint(self._keys(node)):
+                    style = self._style(node)
+                else:
+                    style = _own_style(self._presented.get(at, ()) + self._inline.get(at, ()))
+                if style.get("image"):
+                    background = UNKNOWN
+                elif style.get("background") != TRANSPARENT:
+                    background = style.get("background")
+        self._backgrounds.update(dict.fromkeys(passed, background))
+        self._budget.spend(2 + 2 * len(passed))
+        return background
+
+    def _is_unseen(self, text: Node, suspect: Declaration) -> bool:
+        """False within a removed element, which is found for itself."""
+        if suspect.aspect == "colour" and not may_blend_in(suspect.value, self._background(text)):
+            return False
+        unknown, element = [], text.parent
+        while element and element.is_element_node and element.mem_id not in self._looks:
+            unknown.append(element)
+            element = element.parent
+        look = self._looks.get(element.mem_id, Look()) if element else Look()
+        for element in reversed(unknown):
+            style = self._style(element)
+            look = look.under(style) if look and not removes(style) else None
+            self._looks[element.mem_id] = look
+        return look is not None and look.hides_text()
+
+    def _style(self, element: Node) -> Style:
+        if (style := self._styles.get(element.mem_id)) is not None:
+            return style
+        tag, attributes = element.tag, element.attributes
+        self._budget.spend(12 + len(attributes))
+        blocks = [(self._presented.get(element.mem_id, ()), True)]
+        blocks += self._blocks(element) if self._sheets.rules else ()
+        blocks.append((self._inline.get(element.mem_id, ()), True))
+        declarations = _defaults(tag, attributes)
+        for texts, is_sure in blocks:
+            if texts:
+                self._budget.spend(len(texts))
+                if not is_sure:
+                    self._budget.spend_on_declarations(set(texts))
+                read = chain.from_iterable(map(read_declaration, texts))
+                declarations += read if is_sure else only_revealing(read)
+        style = self._styles[element.mem_id] = style_of(declarations)
+        return style
+
+    def _keys(self, element: Node) -> set[str]:
+        classes = _CLASS.findall(element.attrs.sget("class"))
+        self._budget.spend(3 + len(classes) / 3)
+        return {"*", f"{element.tag}".lower(), f"#{element.id}", *[f".{each}" for each in classes]}
+
+    def _blocks(self, element: Node) -> Iterator[tuple[tuple[str, ...], bool]]:
+        """The declarations of each rule for the element, weakest first, and whether it is sure."""
+        keys = self._keys(element)
+        numbers = [number for key in keys for number in self._sheets.by_key.get(key, ())]
+        self._budget.spend(len(numbers))
+        for number in sorted(numbers):
+            rule = self._sheets.rules[number]
+            if self._doubted and self._is_doubted(rule):
+                yield rule.declarations, False
+            elif not rule.steps or self._matches(element, rule.steps):
+                yield rule.declarations, rule.is_sure
+
+    def _is_doubted(self, rule: Rule) -> bool:
+        self._budget.spend(len(rule.steps))
+        signs = [combinator or " " for _, combinator in rule.steps[:-1]]
+        signs += [":" for compound, _ in rule.steps if ":" in compound]
+        return any(sign in self._doubted for sign in signs)
+
+    def _selected_by(self, rule: Rule) -> list[Node]:
+        compounds = [compound for compound, _ in rule.steps] or [rule.key]
+        if not all(map(self._select, reversed(compounds))):
+            return []
+        return list(self._select(compounds[0]).values())
+
+    def _matches(self, element: Node, steps: Sequence[Step]) -> bool:
+        """The combinators are followed here, since lexbor would take exponential time over them."""
+        self._budget.spend(len(steps) / 4)
+        if not all(self._select(compound) for compound, _ in reversed(steps)):
+            return False
+        reached = [element]
+        for number, (compound, combinator) in enumerate(steps, 1):
+            selected = self._select(compound)
+            reached = [each for each in reached if each.mem_id in selected]
+            if number < len(steps):
+                reached = _related(reached, combinator)
+            self._budget.spend(2 + len(reached))
+        return bool(reached)
+
+    def _select(self, compound: str) -> dict[int, Node]:
+        if compound not in self._selected:
+            visits = self._elements ** min(1 + len(_SEARCH.findall(compound)), _MOST_SEARCHES)
+            compared = self._size if "*=" in compound else 0
+            self._budget.spend(5 + self._size / 1000 + len(compound) * (visits + compared) / 300)
+            try:
+                elements = self._tree.css(compound)
+            except SelectolaxError:
+                elements = []
+            self._budget.spend(len(elements) / 4)
+            self._selected[compound] = {each.mem_id: each for each in elements}
+        return self._selected[compound]
+
+    @functools.cached_property
+    def _elements(self) -> int:
+        return len(self._tree.css("*"))
+
+
+def _related(elements: list[Node], combinator: str) -> list[Node]:
+    """The ancestors, parents, earlier siblings or previous siblings of the elements."""
+    related: dict[int, Node] = {}
+    step = attrgetter("prev" if combinator in ("+", "~") else "parent")
+    for element in elements:
+        node = step(element)
+        while node and node.mem_id not in related:
+            related[node.mem_id] = node
+            if node.is_element_node and combinator in (">", "+"):
+                break
+            node = step(node)
+    return list(related.values())
+
+
+@functools.lru_cache(maxsize=2048)
+def _own_style(texts: tuple[str, ...]) -> Style:
+    return style_of(chain.from_iterable(map(read_declaration, texts)))
+
+
+def _sets_anew(texts: tuple[str, ...], aspect: str) -> bool:
+    return bool(texts) and not is_relative(aspect, _own_style(texts).get(aspect))
+
+
+def _defaults(tag: str | None, attributes: dict[str, str | None]) -> list[Declaration]:
+    defaults = list(_DEFAULTS.get(tag, ()))
+    if attributes.get("background"):
+        defaults.append(Declaration("image", True))
+    if tag == "a" and "href" in attributes:
+        defaults.append(_OWN_COLOUR)
+    if tag == "font" and attributes.get("size"):
+        defaults.append(_USUAL_FONT)
+    return defaults
+
+
+def _presentation(tag: str | None, attributes: dict[str, str | None]) -> tuple[str, ...]:
+    """The declarations that attributes such as `bgcolor=ffffff` stand for."""
+    declarations = ["display:none"] if "hidden" in attributes else []
+    for attribute, name in _PRESENTATION.get(tag, {}).items():
+        if value := (attributes.get(attribute) or "").strip().lower()[:_LONGEST_ATTRIBUTE]:
+            declarations.append(f"{name}:{'#' if _BARE_HEX.fullmatch(value) else ''}{value}")
+    return tuple(declarations)

@@ -1,0 +1,152 @@
+"""Mailboxes read straight from disk: Maildirs in either layout, and mbox files.
+
+Links inside a mailbox are never followed. They lead to shared mail, or to a file of another user.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import xxhash
+
+from nbmilter.message.header import message_header
+from nbmilter.reading.reader import arrival_time
+from nbmilter.sources import files as sources
+from nbmilter.sources.files import Unreadable
+from nbmilter.sources.folders import Role, levels_of, name_on_disk, role_of
+from nbmilter.sources.mailboxes.pattern import find_users
+from nbmilter.sources.mailboxes.server import Fault, Fetched, Folder, Listed, Mailbox
+from nbmilter.sources.marks import MAILDIR_LETTERS, Mark, imap_marks, maildir_letters, stored_marks
+from nbmilter.store.files import file_state
+
+_MAILDIR_PARTS = ("cur", "new", "tmp")
+_UNIQUE_NAME = re.compile(r"(\d{0,10})[^:;!,]*")
+
+
+def find_mailboxes(pattern: str, declared: Mapping[str, Role]) -> Iterator[Mailbox]:
+    for user, root in find_users(pattern):
+        mailbox = Mailbox(user, str(root))
+        if root.is_file():
+            mailbox.folders.append(_mbox("INBOX", role_of(["INBOX"], declared), root))
+        else:
+            is_home = os.path.isdir(root / "Maildir")  # noqa: PTH112 - Path's raises if denied.
+            _walk(mailbox, root / "Maildir" if is_home else root, [], declared, in_maildir=False)
+        yield mailbox
+
+
+def _walk(
+    mailbox: Mailbox, path: Path, levels: list[str], declared: Mapping[str, Role], in_maildir: bool
+) -> None:
+    try:
+        with os.scandir(path) as found:
+            entries = {entry.name: entry for entry in found}
+    except OSError as error:
+        mailbox.faults.append(_fault(error, path))
+        return
+    if "dbox-Mails" in entries or (not levels and {"mailboxes", "storage"} <= entries.keys()):
+        mailbox.faults.append(Fault(sources.DBOX, str(path)))
+        return
+    if is_maildir := any(_is_folder(entries.get(part)) for part in ("cur", "new")):
+        is_shared = bool(levels) and "dovecot-shared" in entries
+        role = Role.SHARED if is_shared else role_of(levels or ["INBOX"], declared)
+        listing = functools.partial(_list_maildir, path)
+        mailbox.folders.append(Folder("/".join(levels) or "INBOX", role, listing, _fetch_files))
+    for name, entry in sorted(entries.items()):
+        if is_maildir and name in _MAILDIR_PARTS:
+            continue
+        below = levels_of("/".join([*levels, name_on_disk(name)]))
+        # Beside Maildirs, and in hidden folders, other files are the server's own.
+        only_maildirs = in_maildir or is_maildir or name.startswith(".")
+        if _is_folder(entry):
+            _walk(mailbox, Path(entry), below, declared, only_maildirs)
+        elif only_maildirs or sources.BOOKKEEPING.fullmatch(name):
+            continue
+        elif entry.is_file(follow_symlinks=False):
+            mailbox.folders.append(_mbox("/".join(below), role_of(below, declared), Path(entry)))
+
+
+def _is_folder(entry: os.DirEntry[str] | None) -> bool:
+    return entry is not None and entry.is_dir(follow_symlinks=False)
+
+
+def _fault(error: OSError | Unreadable, path: Path | str) -> Fault:
+    reason = error.reason if isinstance(error, Unreadable) else f"unreadable: {error.strerror}"
+    return Fault(reason, str(path))
+
+
+def _list_maildir(path: Path) -> list[Listed] | Fault:
+    """From the files' names alone, which is what makes a nightly run quick."""
+    try:
+        flags = MAILDIR_LETTERS | _keywords(path / "dovecot-keywords")
+        files: list[os.DirEntry[str]] = []
+        for box in (path / "new", path / "cur"):
+            if box.is_dir() and not box.is_symlink():
+                with os.scandir(box) as entries:
+                    files += [each for each in entries if each.is_file(follow_symlinks=False)]
+    except OSError as error:
+        return _fault(error, path)
+
+    @functools.cache
+    def marks(letters: str) -> Mark:
+        return imap_marks([flags.get(letter, "") for letter in letters])
+
+    return [
+        Listed(unique[0], file.path, marks(maildir_letters(file.name)), int(unique[1] or 0))
+        for file in files
+        if not file.name.startswith(".") and (unique := _UNIQUE_NAME.match(file.name))
+    ]
+
+
+def _keywords(path: Path) -> dict[str, str]:
+    """Dovecot numbers a folder's keywords in this file, and writes 0 as `a` in a file's name."""
+    lines = path.read_text("latin-1") if path.is_file() else ""
+    numbered = re.findall(r"^(\d\d?) (\S+)", lines, re.MULTILINE)
+    return {chr(ord("a") + int(number)): keyword for number, keyword in numbered}
+
+
+def _fetch_files(messages: Sequence[Listed]) -> Iterator[Fetched | Fault]:
+    for message in messages:
+        try:
+            yield Fetched(message, message.where, sources.read_one(message.where).raw)
+        except FileNotFoundError:
+            continue
+        except (OSError, Unreadable) as error:
+            yield _fault(error, message.where)
+
+
+def _mbox(name: str, role: Role, path: Path) -> Folder:
+    listing, fetch = functools.partial(_list_mbox, path), functools.partial(_fetch_mbox, path)
+    return Folder(name, role, listing, fetch, state=str(file_state(path)))
+
+
+def _list_mbox(path: Path) -> list[Listed] | Fault:
+    listed = []
+    try:
+        for each in sources.read_file(str(path)):
+            if not each.in_mbox and (reason := sources.why_not_mail(each.raw)):
+                return Fault(reason, str(path))
+            filed = int(arrival_time(each.raw) or 0)
+            listed.append(Listed(_mbox_key(each.raw), each.source, stored_marks(each), filed))
+    except (OSError, Unreadable) as error:
+        return _fault(error, path)
+    return listed
+
+
+def _fetch_mbox(path: Path, messages: Sequence[Listed]) -> Iterator[Fetched | Fault]:
+    """By key and not by position, since the file may have been rewritten since the listing."""
+    wanted = {message.key: message for message in messages}
+    try:
+        for each in sources.read_file(str(path)):
+            if message := wanted.pop(_mbox_key(each.raw), None):
+                yield Fetched(message, each.source, each.raw)
+    except (OSError, Unreadable) as error:
+        yield _fault(error, path)
+
+
+def _mbox_key(raw: bytes) -> str:
+    """An mbox keeps its flags in the header, so most of that is left out."""
+    header = message_header(raw)
+    fields = [header.get(name) for name in (b"message-id", b"date", b"from", b"subject")]
+    return xxhash.xxh3_64_hexdigest(b"\n".join([*fields, raw[header.body_start :].rstrip()]))

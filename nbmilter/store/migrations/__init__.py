@@ -1,0 +1,1 @@
+"""What opens the stored data of earlier releases."""
