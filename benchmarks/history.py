@@ -16,8 +16,8 @@ from benchmarks.machine import scratch
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import Config, RetentionSettings, Thresholds
 from nbmilter.learning.advice import advise
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.checks import HarmfulBatch
-from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.order import interleaved
 from nbmilter.learning.teaching import Submission, learn
 from nbmilter.learning.undo import roll_back
@@ -35,23 +35,23 @@ Rows = Iterator[tuple[str, str]]
 
 
 @contextlib.contextmanager
-def _taught(*batches: list[Submission], **settings: Any) -> Iterator[Keeper]:
+def _taught(*batches: list[Submission], **settings: Any) -> Iterator[ModelBuilder]:
     with scratch(in_memory=True) as folder, Journal(folder) as journal:
-        keeper = Keeper(Config(state_dir=folder, **settings), journal)
+        builder = ModelBuilder(Config(state_dir=folder, **settings), journal)
         for batch in batches:
-            learn(keeper, batch, Author("benchmark"), force=True)
-        yield keeper
+            learn(builder, batch, Author("benchmark"), force=True)
+        yield builder
 
 
-def _probabilities(keeper: Keeper, mail: list[Submission]) -> list[float]:
-    model = ServedModel(keeper.update())
+def _probabilities(builder: ModelBuilder, mail: list[Submission]) -> list[float]:
+    model = ServedModel(builder.update())
     messages = (read_message(each.raw, Site()) for each in mail)
     return [probability_of(model.assess(message).log_odds) for message in messages]
 
 
-def _probabilities_while_learning(keeper: Keeper, mail: list[Submission]) -> list[float]:
-    arrays = {name: array.copy() for name, array in keeper.update().arrays.items()}
-    model = registry.restore_learner(keeper.config.model, arrays)
+def _probabilities_while_learning(builder: ModelBuilder, mail: list[Submission]) -> list[float]:
+    arrays = {name: array.copy() for name, array in builder.update().arrays.items()}
+    model = registry.restore_learner(builder.config.model, arrays)
     probabilities = []
     for each in mail:
         document = read_message(each.raw, Site()).document
@@ -91,16 +91,16 @@ def order(mail: list[Submission]) -> Rows:
         "Spam alone, on the starter": [spam],
     }
     for name, batches in ways.items():
-        with _taught(*batches) as keeper:
-            yield name, _flagged(later, _probabilities(keeper, later))
+        with _taught(*batches) as builder:
+            yield name, _flagged(later, _probabilities(builder, later))
 
 
 def gate(mail: list[Submission]) -> Rows:
     """The batch sizes that are stopped, of 20, 100 and 500"""
     for count in (200, 2000):
         known, new = _earlier_and_later(mail, count)
-        with _taught(known) as keeper:
-            scored = zip(new, _probabilities(keeper, new), strict=True)
+        with _taught(known) as builder:
+            scored = zip(new, _probabilities(builder, new), strict=True)
             swapped = [Submission(each.raw, not each.is_spam, is_corpus_text=True) for each in new]
             batches = {
                 "right": new,
@@ -114,16 +114,16 @@ def gate(mail: list[Submission]) -> Rows:
                 "spam taught as ham": _of_class(swapped, False),
             }
             for name, batch in batches.items():
-                stopped = [str(size) for size in _BATCH_SIZES if _is_stopped(keeper, batch[:size])]
+                stopped = [str(size) for size in _BATCH_SIZES if _is_stopped(builder, batch[:size])]
                 yield f"{count:,} known; {name}", ", ".join(stopped) or "none"
 
 
-def _is_stopped(keeper: Keeper, batch: list[Submission]) -> bool:
+def _is_stopped(builder: ModelBuilder, batch: list[Submission]) -> bool:
     try:
-        learn(keeper, batch, Author("benchmark"), force=False)
+        learn(builder, batch, Author("benchmark"), force=False)
     except HarmfulBatch:
         return True
-    roll_back(keeper, 1, Author("benchmark"))
+    roll_back(builder, 1, Author("benchmark"))
     return False
 
 
@@ -131,13 +131,13 @@ def advice(mail: list[Submission]) -> Rows:
     """Advice for 0.5%. Ham; spam that reaches the threshold"""
     for share in (0.5, 0.7, 0.9, 1):
         cut = int(share * len(mail))
-        with _taught(mail[:cut]) as keeper:
-            advised, later = advise(keeper, _BUDGET), mail[cut:]
+        with _taught(mail[:cut]) as builder:
+            advised, later = advise(builder, _BUDGET), mail[cut:]
             threshold = advised.threshold
             yield f"{share:.0%} taught: threshold; spam", f"{threshold}; {advised.spam_caught:.0%}"
             ways = {"no more lessons": _probabilities, "all taught": _probabilities_while_learning}
             for name, score in ways.items() if later else ():
-                probabilities = score(keeper, later)
+                probabilities = score(builder, later)
                 yield f"The last {1 - share:.0%}, {name}", _flagged(later, probabilities, threshold)
 
 
@@ -146,8 +146,8 @@ def ageing(mail: list[Submission]) -> Rows:
     earlier, later = _earlier_and_later(mail, 3 * len(mail) // 4)
     for divisor in (1, 2, 4, 8):
         retention = RetentionSettings(max_messages=len(earlier) // divisor)
-        with _taught(earlier, retention=retention) as keeper:
-            yield f"The newest {1 / divisor:.0%}", _flagged(later, _probabilities(keeper, later))
+        with _taught(earlier, retention=retention) as builder:
+            yield f"The newest {1 / divisor:.0%}", _flagged(later, _probabilities(builder, later))
 
 
 _PARTS: dict[str, Callable[[list[Submission]], Rows]] = {

@@ -24,7 +24,7 @@ from benchmarks.corpus import Corpus, Entry
 from benchmarks.machine import program, scratch
 from benchmarks.peers import rspamd
 from nbmilter.config.schema import Config
-from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.teaching import Submission, learn
 from nbmilter.learning.undo import undo_user
 from nbmilter.message.document import Document, Sender
@@ -84,8 +84,8 @@ def _trial(corpus: Corpus, to_junk: bool, taught_as_spam: bool | None) -> _Trial
     return _Trial(earlier, list(newsletters.values()), others[:: len(others) // _OTHER_MAIL or 1])
 
 
-def _tagged(keeper: Keeper, mail: list[Entry], user: str) -> np.ndarray:
-    scanner = Scanner(keeper.config, ServedModel(keeper.update()))
+def _tagged(builder: ModelBuilder, mail: list[Entry], user: str) -> np.ndarray:
+    scanner = Scanner(builder.config, ServedModel(builder.update()))
     scans = scanner.scan_all([entry.path.read_bytes() for entry in mail], user)
     return np.array([scan.verdict.category == "spam" for scan in scans])
 
@@ -93,23 +93,23 @@ def _tagged(keeper: Keeper, mail: list[Entry], user: str) -> np.ndarray:
 def _ours(trial: _Trial) -> dict[str, str]:
     counts: Counter[str] = Counter()
     with scratch(in_memory=True) as folder, Journal(folder) as journal:
-        keeper, admin = Keeper(Config(state_dir=folder), journal), Author("benchmark")
+        builder, admin = ModelBuilder(Config(state_dir=folder), journal), Author("benchmark")
         lessons = [
             Submission(entry.path.read_bytes(), entry.is_spam, is_corpus_text=True)
             for entry in trial.taught
         ]
-        learn(keeper, lessons, admin, force=True)
-        usual = _tagged(keeper, trial.other_mail, _BYSTANDER)
+        learn(builder, lessons, admin, force=True)
+        usual = _tagged(builder, trial.other_mail, _BYSTANDER)
         for moved, *issues in trial.newsletters:
-            before = _tagged(keeper, issues, _BYSTANDER)
+            before = _tagged(builder, issues, _BYSTANDER)
             move = Submission(moved.path.read_bytes(), moved.is_spam, is_corpus_text=True)
-            learn(keeper, [move], Author("spamd", _MOVER), force=False)
+            learn(builder, [move], Author("spamd", _MOVER), force=False)
             counts["issues"] += len(issues)
             counts["before"] += before.sum()
-            counts["after"] += _tagged(keeper, issues, _MOVER).sum()
-            counts["changed"] += (_tagged(keeper, issues, _BYSTANDER) != before).sum()
-            counts["other"] += (_tagged(keeper, trial.other_mail, _BYSTANDER) != usual).sum()
-            undo_user(keeper, _MOVER, admin)
+            counts["after"] += _tagged(builder, issues, _MOVER).sum()
+            counts["changed"] += (_tagged(builder, issues, _BYSTANDER) != before).sum()
+            counts["other"] += (_tagged(builder, trial.other_mail, _BYSTANDER) != usual).sum()
+            undo_user(builder, _MOVER, admin)
     share = {name: f"{count / counts['issues']:.1%}" for name, count in counts.items()}
     others = counts["other"] / len(usual) / len(trial.newsletters)
     return {

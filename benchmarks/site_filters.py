@@ -18,8 +18,8 @@ from benchmarks.peers import rspamd
 from benchmarks.peers.bogofilter import Bogofilter
 from nbmilter import Filter
 from nbmilter.cli import nbmilter
-from nbmilter.learning.automatic import lesson_in, record_automatic
-from nbmilter.learning.second_thoughts import SecondThoughts
+from nbmilter.learning.automatic import automatic_vote, record_automatic
+from nbmilter.learning.overruled import OverruledSenders
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan
 from nbmilter.store.journal import Journal
@@ -95,7 +95,7 @@ class OurLibrary:
     def __init__(self, config_path: Path, site: Filter) -> None:
         self._config_path = config_path
         self._site = site
-        self._second_thoughts = SecondThoughts()
+        self._overruled = OverruledSenders()
 
     def teach_as_admin(self, entries: list[Entry]) -> None:
         index = write_index(self._config_path.with_name("index"), entries)
@@ -103,9 +103,9 @@ class OurLibrary:
             raise RuntimeError(result.output)
 
     def judge(self, entries: list[Entry], users: Sequence[str] = ()) -> list[Judgement]:
-        with self._site.keeper() as keeper:
-            self._second_thoughts.consider(keeper.journal)
-            keeper.update()
+        with self._site.builder() as builder:
+            self._overruled.consider(builder.journal)
+            builder.update()
         verdicts, lessons = [], []
         with self._site.scanner() as scanner:
             for entry, user in itertools.zip_longest(entries, users):
@@ -113,11 +113,11 @@ class OurLibrary:
                 scan = scanner.scan(entry.path.read_bytes(), envelope)
                 self.observe(entry, scan)
                 verdicts.append((scan.verdict.score, scan.verdict.category == "spam"))
-                lessons.append(lesson_in(scanner.config, scan, envelope))
+                lessons.append(automatic_vote(scanner.config, scan, envelope))
         if any(lessons):
-            with self._site.keeper() as keeper:
-                record_automatic(keeper.journal, list(filter(None, lessons)))
-                keeper.update()
+            with self._site.builder() as builder:
+                record_automatic(builder.journal, list(filter(None, lessons)))
+                builder.update()
         return verdicts
 
     def observe(self, entry: Entry, scan: Scan) -> None:

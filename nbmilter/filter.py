@@ -13,7 +13,7 @@ from nbmilter.classifiers.protocol import Evidence
 from nbmilter.config.loader import find_config, load_config
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.learning.keeper import Keeper, current_snapshot
+from nbmilter.learning.builder import ModelBuilder, current_snapshot
 from nbmilter.policy import Action, Category, Envelope
 from nbmilter.progress import Progress, silent
 from nbmilter.scanner import Scan, Scanner, ServedModel
@@ -99,24 +99,24 @@ class Filter:
         if not isinstance(spam, bool):
             raise TypeError(f"spam must be True or False, not {spam!r}")
         given = [teaching.Submission(raw, spam)]
-        with self.keeper() as keeper:
-            return teaching.learn(keeper, given, author, force=False).changed > 0
+        with self.builder() as builder:
+            return teaching.learn(builder, given, author, force=False).changed > 0
 
     def forget(self, raw: bytes, user: str | None = None) -> bool:
         """Withdraw that user's vote or, as the admin, everyone's. False if there was none."""
         from nbmilter.learning import teaching
 
         raw, author = _as_bytes(raw), _author(user)
-        with self.keeper() as keeper:
-            return teaching.forget(keeper, [raw], author).changed > 0
+        with self.builder() as builder:
+            return teaching.forget(builder, [raw], author).changed > 0
 
     @contextlib.contextmanager
-    def keeper(self) -> Iterator[Keeper]:
+    def builder(self) -> Iterator[ModelBuilder]:
         """For the commands, which teach many messages as one batch. Not part of the interface."""
         registry.check_available(self._config.model)
         with self._lock, self._journal as journal:
             self._scanner = None  # Teaching writes to the arrays that it reads.
-            yield Keeper(self._config, journal, self._progress, self._file)
+            yield ModelBuilder(self._config, journal, self._progress, self._file)
 
     @contextlib.contextmanager
     def scanner(self) -> Iterator[Scanner]:
@@ -136,8 +136,8 @@ class Filter:
 
     def _held_if_current(self, journal: Journal) -> Snapshot | None:
         """Only what was appended to the model's file since the last call is read."""
-        keeper = Keeper(self._config, journal, file=self._file)
-        held, wanted = keeper.held(), (journal.head(), keeper.wanted_recipe())
+        builder = ModelBuilder(self._config, journal, file=self._file)
+        held, wanted = builder.held(), (journal.head(), builder.wanted_recipe())
         return held if held and (held.info.head, held.info.recipe) == wanted else None
 
 

@@ -10,7 +10,7 @@ import click
 
 from nbmilter.cli import mail_options
 from nbmilter.cli.common import config_option, json_option, print_json, progress_bars
-from nbmilter.cli.training import author_option, open_keeper
+from nbmilter.cli.training import author_option, open_builder
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning import nightly, teaching
@@ -78,11 +78,11 @@ def learn_command(
         _report_dry_run(tally, server, as_json)
         return
 
-    with open_keeper(config) as keeper, contextlib.ExitStack() as stack:
+    with open_builder(config) as builder, contextlib.ExitStack() as stack:
         if server:
-            run = nightly.new_votes(server, keeper, tally, reread=reread)
+            run = nightly.new_votes(server, builder, tally, reread=reread)
             given = itertools.chain(given, map(_submission, stack.enter_context(run)))
-        summary = teaching.learn(keeper, given, author, force=force)
+        summary = teaching.learn(builder, given, author, force=force)
         _require_mail(tally, server)
     _report(summary, _describe_learning(summary), tally.total(), config, as_json)
 
@@ -98,8 +98,8 @@ def forget_command(
 ) -> None:
     """Take back what these messages taught."""
     messages = Forgettable(sources, attached)
-    with open_keeper(config) as keeper:
-        summary = teaching.forget(keeper, messages, author)
+    with open_builder(config) as builder:
+        summary = teaching.forget(builder, messages, author)
     summary.unchanged = max(0, messages.count - summary.forgotten)
     if not messages.count and not summary.forgotten:
         raise UserError(_nothing_found(messages.tally))

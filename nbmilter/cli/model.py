@@ -14,7 +14,7 @@ from typing import Any, cast
 import click
 
 from nbmilter.cli.common import config_option, json_option, local_time, print_json, printable
-from nbmilter.cli.training import current_author, open_keeper
+from nbmilter.cli.training import current_author, open_builder
 from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
@@ -143,9 +143,9 @@ def teachers_command(as_json: bool, config: Config) -> None:
 @config_option
 def rollback_command(version: int | None, as_json: bool, config: Config) -> None:
     """Return exactly to VERSION or, without one, undo the latest learning batch."""
-    with open_keeper(config) as keeper:
-        restored, made = undo.roll_back(keeper, version, current_author())
-        _report(keeper.journal, made, f"Returned to version {restored}.", as_json)
+    with open_builder(config) as builder:
+        restored, made = undo.roll_back(builder, version, current_author())
+        _report(builder.journal, made, f"Returned to version {restored}.", as_json)
 
 
 def _is_a_user(config: Config, name: str) -> bool:
@@ -196,15 +196,15 @@ def undo_command(
         )
     if user in ("auto", "trap", "admin") and not _is_a_user(config, user):
         user, teacher = None, cast(Teacher, user)  # As `model teachers` names them.
-    with open_keeper(config) as keeper:
+    with open_builder(config) as builder:
         if batch is not None:
-            made = undo.undo_batch(keeper, batch, current_author())
+            made = undo.undo_batch(builder, batch, current_author())
         else:
             made = undo.undo_votes(
-                keeper, current_author(), user=user, teacher=teacher, since=since
+                builder, current_author(), user=user, teacher=teacher, since=since
             )
         outcome = f"Took back {_lessons(made.spam + made.ham + made.forgotten)}."
-        _report(keeper.journal, made, outcome, as_json)
+        _report(builder.journal, made, outcome, as_json)
 
 
 @model_command.command("expire")
@@ -213,9 +213,9 @@ def undo_command(
 def expire_command(as_json: bool, config: Config) -> None:
     """Expire all that `retention` says is due, however much that is."""
     config.refuse_doubts()
-    with open_keeper(config) as keeper:
-        before = keeper.journal.head().version
-        expired = apply_retention(keeper, current_author()) if before else 0
+    with open_builder(config) as builder:
+        before = builder.journal.head().version
+        expired = apply_retention(builder, current_author()) if before else 0
     if as_json:
         print_json({"expired": expired})
     elif expired:
@@ -229,14 +229,14 @@ def expire_command(as_json: bool, config: Config) -> None:
 @config_option
 def rebuild_command(as_json: bool, config: Config) -> None:
     """Expire old lessons, and weigh the rest anew."""
-    with open_keeper(config) as keeper:
-        if not keeper.journal.head().version:
+    with open_builder(config) as builder:
+        if not builder.journal.head().version:
             raise UserError(f"nothing has been learned in {config.state_dir}")
-        before = keeper.journal.head().version
-        expired = apply_retention(keeper)
-        made = keeper.journal.version(keeper.reweigh(current_author()).info.head.version)
+        before = builder.journal.head().version
+        expired = apply_retention(builder)
+        made = builder.journal.version(builder.reweigh(current_author()).info.head.version)
         assert made is not None
-        _report(keeper.journal, made, f"Rebuilt; {_lessons(expired)} expired.", as_json, before)
+        _report(builder.journal, made, f"Rebuilt; {_lessons(expired)} expired.", as_json, before)
 
 
 @model_command.command("export")
@@ -299,6 +299,6 @@ def import_command(file: Path, as_json: bool, config: Config) -> None:
         lessons = verify_backup(file)
         if aside := set_aside_if_damaged(config.state_dir):
             click.echo(f"The journal was damaged, and is now {aside}.", err=True)
-        keeper = stack.enter_context(open_keeper(config))
-        made = undo.import_backup(keeper, file, current_author())
-        _report(keeper.journal, made, f"Imported {_lessons(lessons)}.", as_json)
+        builder = stack.enter_context(open_builder(config))
+        made = undo.import_backup(builder, file, current_author())
+        _report(builder.journal, made, f"Imported {_lessons(lessons)}.", as_json)

@@ -176,7 +176,7 @@ def _folder(config: Config, is_trapped: bool) -> Quarantine:
 def _learn_as_ham(config: Config, quarantine: Quarantine, names: tuple[str, ...]) -> None:
     """First, since a released message is gone. A wrong name is left for the release to report."""
     # Slow to import, and only this option needs them.
-    from nbmilter.cli.training import current_author, open_keeper
+    from nbmilter.cli.training import current_author, open_builder
     from nbmilter.learning.teaching import Submission, learn
     from nbmilter.sources.files import NotMail
 
@@ -189,8 +189,8 @@ def _learn_as_ham(config: Config, quarantine: Quarantine, names: tuple[str, ...]
                 except NotMail as error:  # It is still released.
                     click.echo(f"{name}: {error}", err=True)
 
-    with open_keeper(config) as keeper:
-        summary = learn(keeper, lessons(), current_author(), force=True)
+    with open_builder(config) as builder:
+        summary = learn(builder, lessons(), current_author(), force=True)
     click.echo(f"Learned {summary.ham} ham; {summary.unchanged} already known.")
 
 

@@ -72,8 +72,8 @@ def _choose(
     config: Config, user: str, typed: tuple[str, ...], as_json: bool, *, is_spam: bool
 ) -> None:
     senders, name = list(map(_sender, typed)), user_key(config, user)
-    with Filter(config) as site, site.keeper() as keeper:
-        changed = choose(keeper, user, senders, is_spam=is_spam)
+    with Filter(config) as site, site.builder() as builder:
+        changed = choose(builder, user, senders, is_spam=is_spam)
     done = "blocked" if is_spam else "allowed"
     if as_json:
         print_json({"user": name, done: senders, "changed": changed})
@@ -129,9 +129,9 @@ def forget_command(
     name, withdrawn = user_key(config, user), 0
     if _has_journal(config):
         wanted = [spelling for each in senders for spelling in _spellings(each)]
-        with Filter(config) as site, site.keeper() as keeper:
+        with Filter(config) as site, site.builder() as builder:
             author = Author("cli", name, is_user=True)
-            withdrawn = forget_senders(keeper, user, wanted if senders else None, author)
+            withdrawn = forget_senders(builder, user, wanted if senders else None, author)
     if senders and not withdrawn:
         raise UserError(
             f"{name} has moved no mail from {', '.join(senders)}, and chosen nothing about it; "

@@ -11,7 +11,7 @@ from nbmilter import parallel
 from nbmilter.cli.common import progress_bars
 from nbmilter.config.schema import Config
 from nbmilter.filter import Filter
-from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.reading.reader import load_tables
 from nbmilter.store.clock import Clock
 from nbmilter.store.journal import Author
@@ -36,12 +36,12 @@ author_option = click.option(
 
 
 @contextlib.contextmanager
-def open_keeper(config: Config) -> Iterator[Keeper]:
+def open_builder(config: Config) -> Iterator[ModelBuilder]:
     with (
         progress_bars() as progress,
         Filter(config, progress) as site,
-        site.keeper() as keeper,
+        site.builder() as builder,
         parallel.all_cores(load_tables),
     ):
         Clock.read(config.state_dir)  # So that the record knows the time on these lessons.
-        yield keeper
+        yield builder

@@ -5,7 +5,7 @@ import dataclasses
 import click
 
 from nbmilter.cli.common import config_option, json_option, print_json
-from nbmilter.cli.training import open_keeper
+from nbmilter.cli.training import open_builder
 from nbmilter.config import values
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.learning.advice import TooLittleHam, advise
@@ -51,8 +51,8 @@ def _thresholds_yaml(current: Thresholds, tag: float) -> str:
 def tune_command(budget: float, as_json: bool, config: Config) -> None:
     """Advise a threshold that keeps false positives within a budget."""
     try:
-        with open_keeper(config) as keeper:
-            advice = advise(keeper, budget)
+        with open_builder(config) as builder:
+            advice = advise(builder, budget)
     except TooLittleHam as shortage:
         if as_json:
             figures = {"ham_messages": shortage.ham_messages, "ham_needed": shortage.ham_needed}

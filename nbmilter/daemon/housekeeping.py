@@ -6,7 +6,7 @@ import time
 from nbmilter.daemon.link import Parent
 from nbmilter.errors import UserError
 from nbmilter.learning.ageing import apply_retention, describe_waiting
-from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.store.clock import JUMP_SECONDS, READ_EVERY_SECONDS, Clock
 from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.health import stored_health
@@ -22,8 +22,8 @@ class Housekeeper:
         self._parent = parent
         threading.Thread(target=self._watch_the_clock, daemon=True).start()
 
-    def keep_house(self, keeper: Keeper) -> None:
-        config = keeper.config
+    def keep_house(self, builder: ModelBuilder) -> None:
+        config = builder.config
         if config.doubts:
             self._parent.log.warning("deletion_paused", detail="; ".join(config.doubts))
             return
@@ -38,9 +38,9 @@ class Housekeeper:
             self._expire_correspondents(clock)
         except UserError as error:  # A fault in their file does not hold up the lessons.
             self._parent.report_error("store", str(error))
-        if keeper.journal.head().version:
-            apply_retention(keeper, report=self._report)
-            if waiting := stored_health(keeper.journal).expiry_waiting:
+        if builder.journal.head().version:
+            apply_retention(builder, report=self._report)
+            if waiting := stored_health(builder.journal).expiry_waiting:
                 self._parent.log.warning("expiry_waiting", detail=describe_waiting(waiting))
 
     def _purge(self, quarantine: Quarantine, clock: Clock, age: float) -> None:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from nbmilter.daemon.correspondent_writer import CorrespondentWriter
 from nbmilter.daemon.deferred_writer import DeferredWriter
 from nbmilter.daemon.link import Parent
-from nbmilter.learning.automatic import AutomaticLesson, lesson_in, record_automatic
+from nbmilter.learning.automatic import AutomaticVote, automatic_vote, record_automatic
 from nbmilter.learning.teaching import (
     Submission,
     as_voter,
@@ -45,13 +45,13 @@ class Teacher:
     def notice(self, scan: Scan, envelope: Envelope) -> None:
         """Called on the event loop for each message, after its reply has gone."""
         self._correspondents.notice(scan, envelope)
-        if lesson := lesson_in(self._parent.config, scan, envelope):
+        if lesson := automatic_vote(self._parent.config, scan, envelope):
             self._writer.add([lesson])
 
     def _report(self, error: Exception) -> None:
         self._parent.report_error("store", f"automatic lessons are not kept: {error}")
 
-    def _write(self, batch: list[AutomaticLesson]) -> None:
+    def _write(self, batch: list[AutomaticVote]) -> None:
         served = self._parent.models["model"].info.head
         with self._journal as journal:
             if journal.head().position - served.position > _MOST_UNPUBLISHED:

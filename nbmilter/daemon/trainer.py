@@ -16,9 +16,9 @@ from nbmilter.daemon.link import Parent
 from nbmilter.daemon.replication import ReplicationThread
 from nbmilter.errors import UserError
 from nbmilter.learning.automatic import drop_excess
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.checks import describe
-from nbmilter.learning.keeper import Keeper
-from nbmilter.learning.second_thoughts import SecondThoughts
+from nbmilter.learning.overruled import OverruledSenders
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
@@ -48,7 +48,7 @@ class Trainer:
         self._parent = parent
         self._journal = KeptOpen(Journal, parent.config.state_dir)
         self._file = SnapshotFile(parent.config.state_dir / SNAPSHOT_NAME)
-        self._second_thoughts = SecondThoughts()
+        self._overruled = OverruledSenders()
         self._job: threading.Thread | None = None
         self._housekeeper = Housekeeper(parent)
         self._replication = ReplicationThread(parent)
@@ -85,7 +85,7 @@ class Trainer:
 
         def publish() -> None:
             with self._journal as journal:
-                Keeper(self._parent.config, journal, file=self._file).publish_stopgap()
+                ModelBuilder(self._parent.config, journal, file=self._file).publish_stopgap()
 
         self._guarded(publish)
         return file_state(self._file.path) != before
@@ -94,29 +94,29 @@ class Trainer:
         if time.monotonic() < self._next_job:
             self._journal.close()  # A job failed, and this connection may be why: see KeptOpen.
         with self._journal as journal:
-            keeper = Keeper(self._parent.config, journal, file=self._file)
-            if self._bring_in_step(keeper) and not self._replication.is_mid_batch:
+            builder = ModelBuilder(self._parent.config, journal, file=self._file)
+            if self._bring_in_step(builder) and not self._replication.is_mid_batch:
                 self._report_health(journal)
-                self._start_upkeep(keeper)
+                self._start_upkeep(builder)
 
-    def _bring_in_step(self, keeper: Keeper) -> bool:
+    def _bring_in_step(self, builder: ModelBuilder) -> bool:
         """Publish what can be published at once. False if a job has to do the rest."""
-        config, journal, path = keeper.config, keeper.journal, self._file.path
+        config, journal, path = builder.config, builder.journal, self._file.path
         head = journal.head()
         state = (head, file_state(path), config.model, config.learning, config.retention)
         if state == self._settled or (head.version == 0 and not path.exists()):
             return True
         self._note_teaching(journal)
-        self._dropped += self._second_thoughts.consider(journal) + drop_excess(config, journal)
-        if snapshot := keeper.catch_up(keeper.wanted_recipe()):
+        self._dropped += self._overruled.consider(journal) + drop_excess(config, journal)
+        if snapshot := builder.catch_up(builder.wanted_recipe()):
             if snapshot.info.head == head and file_state(path) == state[1]:
                 self._settled = state
             else:
                 self._next_publish = time.monotonic() + _PUBLISH_EVERY_SECONDS
             return True
         self._report_damage()
-        self._start(Keeper.update, wait=0 if keeper.held() else 1)
-        keeper.catch_up()  # Until the new model is ready, the old one goes on learning.
+        self._start(ModelBuilder.update, wait=0 if builder.held() else 1)
+        builder.catch_up()  # Until the new model is ready, the old one goes on learning.
         self._next_publish = time.monotonic() + _TICK_SECONDS
         return False
 
@@ -145,7 +145,7 @@ class Trainer:
             self._parent.log.warning("model_declined", detail=describe(health), undo=health.cure)
         self._reported = health
 
-    def _start_upkeep(self, keeper: Keeper) -> None:
+    def _start_upkeep(self, builder: ModelBuilder) -> None:
         now = time.monotonic()
         if now < self._next_job or (self._job and self._job.is_alive()):
             return
@@ -153,15 +153,15 @@ class Trainer:
         if now >= self._next_housekeeping or self._dropped > _DROPPED_BEFORE_HOUSEKEEPING:
             self._next_housekeeping, self._dropped = now + _HOUSEKEEPING_SECONDS, 0
             self._start(self._housekeeper.keep_house)
-        elif (held := keeper.held()) and keeper.is_reweighting_due(held, for_others=for_others):
-            self._start(Keeper.reweigh if for_others else Keeper.update)
-        elif self._is_time_to_check(keeper.journal, now):
+        elif (held := builder.held()) and builder.is_reweighting_due(held, for_others=for_others):
+            self._start(ModelBuilder.reweigh if for_others else ModelBuilder.update)
+        elif self._is_time_to_check(builder.journal, now):
             earliest = now - _CHECKS_IN_A_BURST * _CHECK_EVERY_SECONDS
             self._next_check = max(self._next_check, earliest) + _CHECK_EVERY_SECONDS
             self._next_automatic_check = now + _CHECK_AUTOMATIC_EVERY_SECONDS
-            self._checked, self._checked_at = keeper.journal.head(), now
-            self._start(Keeper.check_health)
-        elif now >= self._next_shadow and keeper.config.shadow.sample:
+            self._checked, self._checked_at = builder.journal.head(), now
+            self._start(ModelBuilder.check_health)
+        elif now >= self._next_shadow and builder.config.shadow.sample:
             self._next_shadow = now + _QUIET_SECONDS
             self._start(self._refresh_shadow)
 
@@ -172,21 +172,21 @@ class Trainer:
         is_quiet = now - self._changed_at > _CHECK_AFTER_QUIET_SECONDS
         return (is_quiet or is_overdue) and journal.head() != self._checked
 
-    def _refresh_shadow(self, keeper: Keeper) -> None:
-        if not shadow_is_current(keeper):
+    def _refresh_shadow(self, builder: ModelBuilder) -> None:
+        if not shadow_is_current(builder):
             started = time.monotonic()
-            train_shadow(keeper)
+            train_shadow(builder)
             # It is retrained whole, so it gets at most a twentieth of the time.
             self._next_shadow = started + 20 * (time.monotonic() - started)
 
-    def _start(self, work: Callable[[Keeper], object], wait: float = 0) -> None:
+    def _start(self, work: Callable[[ModelBuilder], object], wait: float = 0) -> None:
         if time.monotonic() < self._next_job or (self._job and self._job.is_alive()):
             return
         config = self._parent.config
 
         def on_own_connection() -> None:
             with Journal(config.state_dir) as journal:
-                work(Keeper(config, journal))
+                work(ModelBuilder(config, journal))
 
         def job() -> None:
             if not self._guarded(on_own_connection):

@@ -8,8 +8,8 @@ from nbmilter.doctor.postfix import Postfix
 from nbmilter.doctor.routes import Route
 from nbmilter.errors import UserError
 from nbmilter.learning.ageing import describe_waiting, expiry_waiting
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.checks import describe, examine
-from nbmilter.learning.keeper import Keeper
 from nbmilter.learning.status import read_status
 from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Journal
@@ -40,7 +40,7 @@ def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
 
 def _check_lessons(config: Config) -> Iterator[Finding]:
     with Journal(config.state_dir) as journal:
-        served = Keeper(config, journal).published()
+        served = ModelBuilder(config, journal).published()
         health = stored_health(journal)
         health = examine(journal, served, health)[0] if served else health
         waiting = expiry_waiting(journal, config.retention)

@@ -19,7 +19,7 @@ from nbmilter.config.schema import ClassifierSettings
 from nbmilter.evaluation.measures import Labels, Scores, ranking_error
 from nbmilter.evaluation.samples import Progress, Sample, as_taught
 from nbmilter.evaluation.with_history import SenderHistory
-from nbmilter.learning import ahead
+from nbmilter.learning.training import prepared_documents, train
 
 _MISTAKES_PER_CLASS = 10
 _PIECES_OF_EVIDENCE = 8
@@ -102,7 +102,7 @@ def online(settings: ClassifierSettings, samples: Sequence[Sample], progress: Pr
 
 
 def _prepared(settings: ClassifierSettings, samples: Sequence[Sample]) -> Iterator[Sample]:
-    documents = ahead.prepared_documents(settings, (sample.document for sample in samples))
+    documents = prepared_documents(settings, (sample.document for sample in samples))
     for sample, document in zip(samples, documents, strict=True):
         yield sample._replace(document=document)
 
@@ -137,7 +137,7 @@ def holdout(
         )
     stage = f"Training on {len(taught):,}, then scoring"
     progress(stage, 0, len(tests))
-    model = ahead.train(settings, taught)
+    model = train(settings, taught)
     by_example = {(each.document, each.is_spam): each for each in training}
     for example in taught:
         run.history.note(by_example[example])

@@ -14,7 +14,7 @@ import numpy as np
 
 from nbmilter.classifiers import registry
 from nbmilter.errors import UserError
-from nbmilter.learning.keeper import Keeper, current_info
+from nbmilter.learning.builder import ModelBuilder, current_info
 from nbmilter.learning.model import SiteModel
 from nbmilter.learning.order import arrival_order
 from nbmilter.learning.recipe import StoredExamples
@@ -69,12 +69,12 @@ class TooLittleHam(UserError):
         )
 
 
-def advise(keeper: Keeper, budget: float) -> Advice:
-    scores = _scores_before_learning(keeper, budget)
+def advise(builder: ModelBuilder, budget: float) -> Advice:
+    scores = _scores_before_learning(builder, budget)
     ham, spam = (sorted(map(probability_of, scores[is_spam])) for is_spam in (False, True))
     allowed = bisect.bisect(range(len(ham)), budget, key=lambda k: upper_bound(k, len(ham))) - 1
     if allowed < 0:
-        raise TooLittleHam(budget, len(ham), keeper.journal.counts(NOT_ITSELF)[1])
+        raise TooLittleHam(budget, len(ham), builder.journal.counts(NOT_ITSELF)[1])
     floor = max(_LOWEST_ADVICE, round(1 - _DOUBT_PER_BUDGET * budget, 10))
     by_data = _round_number_above(ham[-allowed - 1])
     threshold = max(by_data, floor)
@@ -106,22 +106,22 @@ def upper_bound(events: int, trials: int) -> float:
     return high
 
 
-def _scores_before_learning(keeper: Keeper, budget: float) -> dict[bool, list[float]]:
+def _scores_before_learning(builder: ModelBuilder, budget: float) -> dict[bool, list[float]]:
     scores: dict[bool, list[float]] = {True: [], False: []}
-    if not keeper.journal.head().version:
+    if not builder.journal.head().version:
         return scores
-    recipe, journal = current_info(keeper.config).recipe, keeper.journal
+    recipe, journal = current_info(builder.config).recipe, builder.journal
     if recipe.on_starter and journal.counts(NOT_ITSELF)[1] >= ham_needed(budget):
         raise UserError(
             "the starter model still serves, and its scores say little about the site's own; "
-            f"teach at least {keeper.config.model.min_messages} of both spam and ham first"
+            f"teach at least {builder.config.model.min_messages} of both spam and ham first"
         )
     with journal.reading():
         # What the filter taught itself was chosen for its score, and so proves nothing.
         lessons = arrival_order(each for each in journal.lessons() if each.teacher in NOT_ITSELF)
         del lessons[:-_MOST_LESSONS]
         if registry.learns_singly(recipe.settings):
-            beliefs = SiteModel(journal, recipe, journal.head()).judge(lessons, keeper.progress)
+            beliefs = SiteModel(journal, recipe, journal.head()).judge(lessons, builder.progress)
             # The first lessons were scored by a model that knew next to nothing.
             warm_up = min(_MOST_WARM_UP, int(_WARM_UP_SHARE * len(lessons)))
             for lesson in lessons[warm_up:]:

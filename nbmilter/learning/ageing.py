@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from nbmilter.config.schema import RetentionSettings
 from nbmilter.learning.automatic import drop_excess
-from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.store import settling
 from nbmilter.store.clock import Clock, Due
 from nbmilter.store.health import store_health, stored_health
@@ -24,7 +24,7 @@ def _tell_the_terminal(what: str, count: int) -> None:
 
 
 def apply_retention(
-    keeper: Keeper,
+    builder: ModelBuilder,
     confirmed_by: Author | None = None,
     *,
     report: Callable[[str, int], None] = _tell_the_terminal,
@@ -34,10 +34,10 @@ def apply_retention(
     A large share expires only if the admin has confirmed it. `report` hears of all that goes
     without that, by kind.
     """
-    config, journal, retention = keeper.config, keeper.journal, keeper.config.retention
+    config, journal, retention = builder.config, builder.journal, builder.config.retention
     if config.doubts:
         return 0
-    with keeper.bulk_lock():
+    with builder.bulk_lock():
         clock = Clock.read(config.state_dir)
         with journal.writing():
             waiting = 0 if confirmed_by else _waiting(journal, retention, clock)
@@ -50,7 +50,7 @@ def apply_retention(
             report("lessons", expired)
         drop_excess(config, journal)
         # Subtracting a lesson needs its text, so the model goes first.
-        pruned = prune(journal, keeper.update().info.head, clock, retention.history)
+        pruned = prune(journal, builder.update().info.head, clock, retention.history)
     for what, count in pruned.items():
         if count:
             report(what, count)

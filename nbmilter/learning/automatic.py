@@ -19,13 +19,13 @@ _SURE_OF_HAM = -1.6
 _SURE_OF_SPAM = 3.5
 
 
-class AutomaticLesson(NamedTuple):
+class AutomaticVote(NamedTuple):
     message: Message
     is_spam: bool
     teacher: Teacher
 
 
-def lesson_in(config: Config, scan: Scan, envelope: Envelope) -> AutomaticLesson | None:
+def automatic_vote(config: Config, scan: Scan, envelope: Envelope) -> AutomaticVote | None:
     """What a message that was just filtered has to teach."""
     own, verdict = scan.own_log_odds, scan.verdict
     if scan.message is None or scan.assessment is None:
@@ -33,18 +33,18 @@ def lesson_in(config: Config, scan: Scan, envelope: Envelope) -> AutomaticLesson
     if scan.message.is_gtube or not scan.message.is_mail:
         return None
     if policy.trapped(config, envelope):
-        return AutomaticLesson(scan.message, True, "trap")
+        return AutomaticVote(scan.message, True, "trap")
     if not config.learning.auto or own is None or verdict.rule:
         return None
     # The model itself must be sure, and nothing else may have spoken against it.
     if verdict.category == "spam" and min(own, verdict.log_odds) > _SURE_OF_SPAM:
-        return AutomaticLesson(scan.message, True, "auto")
+        return AutomaticVote(scan.message, True, "auto")
     if verdict.category == "ham" and max(own, verdict.log_odds) < _SURE_OF_HAM:
-        return AutomaticLesson(scan.message, False, "auto")
+        return AutomaticVote(scan.message, False, "auto")
     return None
 
 
-def record_automatic(journal: Journal, lessons: Sequence[AutomaticLesson]) -> None:
+def record_automatic(journal: Journal, lessons: Sequence[AutomaticVote]) -> None:
     """A message on which this teacher or a higher one has ever spoken is left alone."""
     packed = {lesson.message.identity: pack_text(lesson.message) for lesson in lessons}
     with journal.writing():

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from nbmilter.policy import probability_of
-from nbmilter.store.records import PEOPLE, Entry
+from nbmilter.store.records import PEOPLE, Lesson
 
 REMEMBERED_LESSONS = 40
 """How many of a teacher's latest lessons tell what kind of teacher they are."""
@@ -51,11 +51,11 @@ class Past(NamedTuple):
     """The log-odds that the model gave its label."""
 
     @classmethod
-    def of(cls, lesson: Entry, log_odds: float) -> "Past":
+    def of(cls, lesson: Lesson, log_odds: float) -> "Past":
         return cls(bool(lesson.is_spam), log_odds if lesson.is_spam else -log_odds)
 
 
-def can_be_doubted(lesson: Entry) -> bool:
+def can_be_doubted(lesson: Lesson) -> bool:
     """The admin's batches are checked whole instead, and the filter cannot doubt itself."""
     return lesson.is_single if lesson.teacher == "admin" else lesson.teacher != "auto"
 
@@ -63,14 +63,14 @@ def can_be_doubted(lesson: Entry) -> bool:
 class Doubt:
     """Judges lessons one after another, and remembers how each teacher's have fared."""
 
-    def __init__(self, recall: Callable[[Entry], Iterable[Past]] = lambda _: ()) -> None:
+    def __init__(self, recall: Callable[[Lesson], Iterable[Past]] = lambda _: ()) -> None:
         """`recall` gives the earlier lessons of a lesson's teacher, oldest first."""
         self._recall = recall
         self._pasts: dict[tuple[str, str], deque[Past]] = {}
 
     def belief_in(
         self,
-        lesson: Entry,
+        lesson: Lesson,
         log_odds: float,
         *,
         scarcer_class: int,
@@ -96,7 +96,7 @@ class Doubt:
         is_report = is_news and trust >= 0.5 and (now.is_spam or lesson.is_single)
         return Belief(log_odds, share * trust, is_report)
 
-    def _past_of(self, lesson: Entry) -> deque[Past]:
+    def _past_of(self, lesson: Lesson) -> deque[Past]:
         teacher = lesson.teacher, (lesson.user or "").casefold()
         if teacher not in self._pasts:
             self._pasts[teacher] = deque(self._recall(lesson), REMEMBERED_LESSONS)

@@ -18,16 +18,16 @@ from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Model
 from nbmilter.config.schema import Thresholds
 from nbmilter.errors import UserError
-from nbmilter.learning.ahead import prepared_texts
 from nbmilter.learning.belief import Belief, Past
 from nbmilter.learning.model import UNRECORDED, SiteModel
 from nbmilter.learning.order import weighing_order
 from nbmilter.learning.recipe import fresh_learner, starter_recipe
+from nbmilter.learning.training import prepared_texts
 from nbmilter.policy import probability_of
 from nbmilter.scoring.memory import classifier_arrays
 from nbmilter.store.health import Health
 from nbmilter.store.journal import Head, Journal
-from nbmilter.store.records import Entry
+from nbmilter.store.records import Lesson
 from nbmilter.store.snapshot import Recipe, Snapshot
 
 _SAMPLE_OF_EACH_CLASS = 150
@@ -84,7 +84,7 @@ class Mistakes(NamedTuple):
 class Sample:
     """Lessons with their text, ready to be scored by several models of one classifier."""
 
-    def __init__(self, journal: Journal, recipe: Recipe, lessons: Sequence[Entry]) -> None:
+    def __init__(self, journal: Journal, recipe: Recipe, lessons: Sequence[Lesson]) -> None:
         chosen = [
             lesson
             for is_spam in (False, True)
@@ -118,7 +118,7 @@ class Sample:
         return [model.assess(text.document).log_odds for text in self._texts]
 
 
-def known_lessons(journal: Journal, scheme: str) -> list[Entry]:
+def known_lessons(journal: Journal, scheme: str) -> list[Lesson]:
     """Doubted lessons are left out, and corrections, which the model is known to find hard."""
     return [
         lesson
@@ -132,7 +132,7 @@ def classifier_in(snapshot: Snapshot) -> Model:
     return registry.restore(snapshot.info.recipe.settings, classifier_arrays(snapshot.arrays))
 
 
-def check_labels(journal: Journal, batch: Sequence[Entry], serving: Snapshot | None) -> bool:
+def check_labels(journal: Journal, batch: Sequence[Lesson], serving: Snapshot | None) -> bool:
     """Refuse a batch whose labels look swapped. False if the site's earlier lessons do instead."""
     recipe = starter_recipe()
     sample, starter = Sample(journal, recipe, weighing_order(batch)), fresh_learner(recipe)
@@ -153,7 +153,7 @@ class Suspect(NamedTuple):
     teacher: str
     description: str
     cure: str
-    taught: Callable[[Entry], bool]
+    taught: Callable[[Lesson], bool]
     may_be_set_aside: bool = False
     """Without being asked. Not the admin's lessons, nor most of what people have taught."""
 
@@ -163,7 +163,7 @@ class Suspect(NamedTuple):
         )
 
 
-def find_culprit(journal: Journal, recipe: Recipe, lessons: Sequence[Entry]) -> Suspect | None:
+def find_culprit(journal: Journal, recipe: Recipe, lessons: Sequence[Lesson]) -> Suspect | None:
     """The teacher without whom a trial model does clearly better on the others' lessons."""
     ordered = weighing_order(lesson for lesson in lessons if lesson.teacher != "auto")
     is_doubted = {each.identity for each in ordered if _is_doubted(each, recipe.scheme)}
@@ -177,7 +177,7 @@ def find_culprit(journal: Journal, recipe: Recipe, lessons: Sequence[Entry]) -> 
         if (weighing := lesson.weighings.get(recipe.scheme))
     }
 
-    def trial(is_left_out: Callable[[Entry], bool]) -> SiteModel:
+    def trial(is_left_out: Callable[[Lesson], bool]) -> SiteModel:
         model = SiteModel(journal, recipe, Head())
         model.weigh_as_believed([each for each in trained if not is_left_out(each)], beliefs)
         return model
@@ -194,17 +194,17 @@ def find_culprit(journal: Journal, recipe: Recipe, lessons: Sequence[Entry]) -> 
     return None
 
 
-def _is_doubted(lesson: Entry, scheme: str) -> bool:
+def _is_doubted(lesson: Lesson, scheme: str) -> bool:
     return scheme in lesson.weighings and lesson.weighings[scheme].is_doubted
 
 
-def _suspects(journal: Journal, scheme: str, lessons: Sequence[Entry]) -> list[Suspect]:
+def _suspects(journal: Journal, scheme: str, lessons: Sequence[Lesson]) -> list[Suspect]:
     """First those whose lessons pushed hardest against the model, both in all and on average."""
-    by_source: dict[object, list[Entry]] = defaultdict(list)
+    by_source: dict[object, list[Lesson]] = defaultdict(list)
     for lesson in sorted(lessons, key=lambda each: each.taught):
         by_source[_source_of(lesson)].append(lesson)
 
-    def push(own: list[Entry]) -> float:
+    def push(own: list[Lesson]) -> float:
         weighed = [(each, each.weighings[scheme]) for each in own if scheme in each.weighings]
         total = sum(
             weighing.belief * probability_of(-Past.of(lesson, weighing.log_odds_before).margin)
@@ -215,13 +215,13 @@ def _suspects(journal: Journal, scheme: str, lessons: Sequence[Entry]) -> list[S
     return [_suspect(journal, own[0]) for own in sorted(by_source.values(), key=push, reverse=True)]
 
 
-def _source_of(lesson: Entry) -> object:
+def _source_of(lesson: Lesson) -> object:
     if lesson.teacher != "admin":
         return lesson.teacher, (lesson.user or "").casefold()
     return (lesson.user, lesson.taught // 86400) if lesson.is_single else lesson.batch
 
 
-def _suspect(journal: Journal, first: Entry) -> Suspect:
+def _suspect(journal: Journal, first: Lesson) -> Suspect:
     """`first` is the earliest of the source's lessons."""
     undo, source = "nbmilter model undo", _source_of(first)
     by_user = f"{undo} --user {shlex.quote(first.user or '')}"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbmilter.config.schema import Config
-from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.message.addresses import plain_address
 from nbmilter.message.document import Document, Message, Sender
 from nbmilter.message.domains import in_unicode, with_parents
@@ -33,9 +33,9 @@ class Choice(NamedTuple):
     """How many in a row went that way. 0 for `senders allow` and `senders block`."""
 
 
-def choose(keeper: Keeper, user: str, senders: Sequence[str], *, is_spam: bool) -> int:
+def choose(builder: ModelBuilder, user: str, senders: Sequence[str], *, is_spam: bool) -> int:
     """Block or allow these addresses, domains and lists. Returns how many choices were new."""
-    journal, key = keeper.journal, user_key(keeper.config, user)
+    journal, key = builder.journal, user_key(builder.config, user)
     name = voter_name("user", key)
     with journal.writing():
         identities = [CHOICE_PREFIX + each.encode() for each in dict.fromkeys(senders)]
@@ -47,7 +47,7 @@ def choose(keeper: Keeper, user: str, senders: Sequence[str], *, is_spam: bool) 
             cast = (no_text, version.time, version.time, key, version.id, True, version.id)
             votes = [Vote(each, "user", name, is_spam, *cast) for each in news]
             settling.cast(journal, [vote.written_by(version) for vote in votes], version)
-    keeper.update()
+    builder.update()
     return len(news)
 
 
@@ -70,13 +70,15 @@ def latest_move(config: Config, journal: Journal, user: str, sender: Sender) -> 
     return _latest([each for each in moves if each.sender == name] or moves) if moves else None
 
 
-def forget_senders(keeper: Keeper, user: str, senders: Sequence[str] | None, author: Author) -> int:
+def forget_senders(
+    builder: ModelBuilder, user: str, senders: Sequence[str] | None, author: Author
+) -> int:
     """Withdraw a user's moves and choices on these senders, or on all. Returns how many."""
-    journal = keeper.journal
+    journal = builder.journal
     with journal.reading():
         votes = [
             vote
-            for vote in _votes_of(keeper.config, journal, user)
+            for vote in _votes_of(builder.config, journal, user)
             if senders is None or not _names_of(journal, vote).isdisjoint(senders)
         ]
     with journal.writing():
@@ -84,7 +86,7 @@ def forget_senders(keeper: Keeper, user: str, senders: Sequence[str] | None, aut
             version = journal.begin_version("forget", author)
             settling.cast(journal, [vote.withdrawn(version) for vote in votes], version)
     if votes:
-        keeper.update()
+        builder.update()
     return len(votes)
 
 

@@ -17,18 +17,18 @@ from typing import Self
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Learner
 from nbmilter.classifiers.weighted import WeightedBayes
-from nbmilter.learning.ahead import prepared_texts
 from nbmilter.learning.belief import REMEMBERED_LESSONS, Belief, Doubt, Past, can_be_doubted
 from nbmilter.learning.drift import tilt_of
 from nbmilter.learning.order import judging_order, weighing_order
 from nbmilter.learning.recipe import fresh_learner, model_info
+from nbmilter.learning.training import prepared_texts
 from nbmilter.progress import Progress, silent, tracked
 from nbmilter.scoring.memory import Memory, classifier_arrays, is_subscription
 from nbmilter.store import settling
 from nbmilter.store.journal import Change, Head, Journal
 from nbmilter.store.model_info import Generation
 from nbmilter.store.patches import Patch
-from nbmilter.store.records import PEOPLE, Entry, Version, Vote, Weighing
+from nbmilter.store.records import PEOPLE, Lesson, Version, Vote, Weighing
 from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 from nbmilter.store.texts import Text
 
@@ -60,7 +60,7 @@ class SiteModel:
         self._generations_tilt = 0.0
         # A bound method would make a cycle, which keeps whole models until a full collection.
         self._doubt = Doubt(functools.partial(_recall, journal, recipe.scheme))
-        self._unrecorded: dict[bytes, Entry] = {}
+        self._unrecorded: dict[bytes, Lesson] = {}
 
     @classmethod
     def continuing(cls, journal: Journal, snapshot: Snapshot, *, in_place: bool = False) -> Self:
@@ -84,7 +84,7 @@ class SiteModel:
         held = {size: count for size, count in self._by_generation.items() if count}
         return Generation(held, self._generations_tilt)
 
-    def judge(self, lessons: Sequence[Entry], progress: Progress = silent) -> dict[bytes, Belief]:
+    def judge(self, lessons: Sequence[Lesson], progress: Progress = silent) -> dict[bytes, Belief]:
         """Learn them in this order, and say how far each was believed."""
         self._doubt, beliefs = Doubt(), {}
         for lesson, text in self._with_texts(lessons, "Judging", progress):
@@ -94,7 +94,7 @@ class SiteModel:
 
     def weigh_together(
         self,
-        lessons: Sequence[Entry],
+        lessons: Sequence[Lesson],
         progress: Progress = silent,
         set_aside: Container[bytes] = (),
     ) -> None:
@@ -108,7 +108,10 @@ class SiteModel:
         self.weigh_as_believed(lessons, beliefs, progress)
 
     def weigh_as_believed(
-        self, lessons: Sequence[Entry], beliefs: Mapping[bytes, Belief], progress: Progress = silent
+        self,
+        lessons: Sequence[Lesson],
+        beliefs: Mapping[bytes, Belief],
+        progress: Progress = silent,
     ) -> None:
         """The same, with the beliefs given. A lesson without one is believed in full."""
         size = sum(lesson.teacher in PEOPLE for lesson in lessons)
@@ -125,14 +128,14 @@ class SiteModel:
             tilt_of(self.classifier),
         )
 
-    def as_weighed(self, lesson: Entry) -> Entry:
+    def as_weighed(self, lesson: Lesson) -> Lesson:
         """With the weight that it has in this model."""
         return self._unrecorded.get(lesson.identity, lesson)
 
-    def score_without(self, lesson: Entry, text: Text) -> float:
+    def score_without(self, lesson: Lesson, text: Text) -> float:
         """The log-odds of a lesson's message, had the model not learned it."""
         held = self._unrecorded.get(lesson.identity)
-        held = held or self._journal.entry_at(lesson.identity, self._head.position)
+        held = held or self._journal.lesson_at(lesson.identity, self._head.position)
         if not (held and self.recipe.scheme in held.weighings):
             return self._log_odds(text)
         self._count(held, text, -1)
@@ -140,10 +143,10 @@ class SiteModel:
         self._count(held, text, +1)
         return log_odds
 
-    def propose(self, lessons: Iterable[Entry], progress: Progress = silent) -> None:
+    def propose(self, lessons: Iterable[Lesson], progress: Progress = silent) -> None:
         """Weigh lessons that are not in the journal yet, in place of those on their messages."""
         position = self._head.position
-        changes = [Change(self._journal.entry_at(e.identity, position), e) for e in lessons]
+        changes = [Change(self._journal.lesson_at(e.identity, position), e) for e in lessons]
         self.apply(changes, progress)
 
     def apply(self, changes: Iterable[Change], progress: Progress = silent) -> None:
@@ -202,15 +205,15 @@ class SiteModel:
         return None if cells is None or members is None else Patch(info, cells, members)
 
     def _with_texts(
-        self, lessons: Sequence[Entry], stage: str, progress: Progress
-    ) -> Iterator[tuple[Entry, Text]]:
+        self, lessons: Sequence[Lesson], stage: str, progress: Progress
+    ) -> Iterator[tuple[Lesson, Text]]:
         texts = prepared_texts(self.recipe.settings, map(self._journal.packed_document, lessons))
         return zip(tracked(lessons, stage, progress), texts, strict=True)
 
     def _log_odds(self, text: Text) -> float:
         return self.classifier.assess(text.document).log_odds + self._memory.history(text)
 
-    def _belief_in(self, lesson: Entry, text: Text) -> Belief:
+    def _belief_in(self, lesson: Lesson, text: Text) -> Belief:
         if not (can_be_doubted(lesson) and isinstance(self.classifier, WeightedBayes)):
             return Belief(self._log_odds(text))
         reporters = self._memory.reporters(text)
@@ -223,7 +226,7 @@ class SiteModel:
             is_subscription=is_subscription(text),
         )
 
-    def _weigh(self, lesson: Entry, text: Text, belief: Belief, generation_size: int) -> Weighing:
+    def _weigh(self, lesson: Lesson, text: Text, belief: Belief, generation_size: int) -> Weighing:
         is_spam, is_self_taught = bool(lesson.is_spam), lesson.teacher == "auto"
         if isinstance(self.classifier, WeightedBayes):
             weight = self.classifier.learn(
@@ -237,20 +240,20 @@ class SiteModel:
         self._note(lesson, text, weighing, +1)
         return weighing
 
-    def _count(self, lesson: Entry, text: Text, by: int) -> None:
+    def _count(self, lesson: Lesson, text: Text, by: int) -> None:
         """Add a lesson with the weight that it has, or take it back exactly."""
         weighing = lesson.weighings[self.recipe.scheme]
         change = self.classifier.add if by > 0 else self.classifier.subtract
         change(text.document, bool(lesson.is_spam), weighing.weight)
         self._note(lesson, text, weighing, by)
 
-    def _note(self, lesson: Entry, text: Text, weighing: Weighing, by: int) -> None:
+    def _note(self, lesson: Lesson, text: Text, weighing: Weighing, by: int) -> None:
         self._known[bool(lesson.is_spam)] += by
         self._memory.note(lesson, text, weighing, by)
         if lesson.teacher in PEOPLE:
             self._by_generation[weighing.generation_size] += by
 
-    def _keep(self, lesson: Entry, weighing: Weighing) -> None:
+    def _keep(self, lesson: Lesson, weighing: Weighing) -> None:
         others = [pair for pair in lesson.weighings.items() if pair[0] != self.recipe.scheme]
         weighings = dict([*others[-_OTHER_SCHEMES_KEPT:], (self.recipe.scheme, weighing)])
         self._unrecorded[lesson.identity] = lesson._replace(weighings=weighings)
@@ -271,7 +274,7 @@ class SiteModel:
             self._head = self._head._replace(position=self._journal.head().position)
 
 
-def _recall(journal: Journal, scheme: str, lesson: Entry) -> list[Past]:
+def _recall(journal: Journal, scheme: str, lesson: Lesson) -> list[Past]:
     latest = journal.latest_lessons_of(lesson.user, REMEMBERED_LESSONS)
     return [
         Past.of(each, weighing.log_odds_before)
@@ -281,7 +284,7 @@ def _recall(journal: Journal, scheme: str, lesson: Entry) -> list[Past]:
     ]
 
 
-def _finished(lesson: Entry, version: Version | None, revision: str) -> Entry:
+def _finished(lesson: Lesson, version: Version | None, revision: str) -> Lesson:
     if version and lesson.stamp == UNRECORDED:
         return lesson.written_by(version)._replace(batch=version.id)
     # A weight given late belongs to the version that taught the lesson.

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from nbmilter.config.schema import Config
-from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.taken_back import TakenBack
 from nbmilter.progress import Progress
 from nbmilter.sources.mailboxes.request import Request
@@ -18,16 +18,16 @@ from nbmilter.store.ledger import Ledger, Owner, Page
 
 @contextlib.contextmanager
 def new_votes(
-    request: Request, keeper: Keeper, tally: Tally, *, reread: bool
+    request: Request, builder: ModelBuilder, tally: Tally, *, reread: bool
 ) -> Iterator[Iterator[Taken]]:
     """The votes that no run has taken. They count as taken only if the block ends without error."""
-    journal, state_dir = keeper.journal, keeper.config.state_dir
+    journal, state_dir = builder.journal, builder.config.state_dir
     with locked(state_dir / "mailboxes.lock"):
         pages = _pages(journal)
         if not pages:
             Ledger.delete(state_dir)
-        past = None if reread else Past(pages, TakenBack(keeper.config, journal).includes)
-        votes = MailboxVotes(request, tally, keeper.progress, past)
+        past = None if reread else Past(pages, TakenBack(builder.config, journal).includes)
+        votes = MailboxVotes(request, tally, builder.progress, past)
         yield iter(votes)
         with Ledger(state_dir) as ledger:
             ledger.record(votes.changed_pages(), journal)

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.learning.belief import can_be_doubted
-from nbmilter.store.records import Entry
+from nbmilter.store.records import Lesson
 
 
 class Labelled(Protocol):
@@ -43,12 +43,12 @@ def weighing_order(lessons: Iterable[L]) -> list[L]:
     return _classes_interleaved(sorted(lessons, key=lambda each: each.identity))
 
 
-def judging_order(lessons: Iterable[Entry]) -> list[Entry]:
+def judging_order(lessons: Iterable[Lesson]) -> list[Lesson]:
     """Within each class, the admin's batches come first and the others follow as they were taught,
     so that each is doubted by a model that knows at least what it knew then.
     """
 
-    def place(lesson: Entry) -> tuple[float, bytes]:
+    def place(lesson: Lesson) -> tuple[float, bytes]:
         return lesson.taught if can_be_doubted(lesson) else 0, lesson.identity
 
     return _classes_interleaved(sorted(lessons, key=place))

@@ -17,7 +17,7 @@ from nbmilter.message.document import Example
 from nbmilter.scoring.memory import Memory
 from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Head, Journal
-from nbmilter.store.records import Entry, Weighing
+from nbmilter.store.records import Lesson, Weighing
 from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
 from nbmilter.store.starter import STARTER_REVISION, load_starter
 
@@ -117,7 +117,7 @@ def retrained_snapshot(journal: Journal, recipe: Recipe) -> Snapshot:
 class StoredExamples(Sequence[Example]):
     """Reads each lesson's text when it is needed, so that memory does not grow with the journal."""
 
-    def __init__(self, journal: Journal, lessons: Sequence[Entry]) -> None:
+    def __init__(self, journal: Journal, lessons: Sequence[Lesson]) -> None:
         self._journal = journal
         self._lessons = lessons
 

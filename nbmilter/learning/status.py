@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbmilter.config.schema import Config
+from nbmilter.learning.builder import current_info
 from nbmilter.learning.checks import describe
-from nbmilter.learning.keeper import current_info
 from nbmilter.store.files import daemon_is_running
 from nbmilter.store.journal import Journal
 from nbmilter.store.snapshot import SNAPSHOT_NAME

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from nbmilter import parallel
 from nbmilter.config.schema import Config
 from nbmilter.learning import ageing
-from nbmilter.learning.keeper import LARGE_BATCH, Keeper
+from nbmilter.learning.builder import LARGE_BATCH, ModelBuilder
 from nbmilter.learning.model import UNRECORDED, recorded_votes
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.message.document import Message, Site
@@ -100,16 +100,16 @@ def as_voter(config: Config, author: Author) -> Author:
 
 
 def learn(
-    keeper: Keeper, submissions: Iterable[Submission], author: Author, *, force: bool
+    builder: ModelBuilder, submissions: Iterable[Submission], author: Author, *, force: bool
 ) -> Summary:
     """Learn all of the submissions or none, and publish the model."""
     remaining = iter(submissions)
     first = list(itertools.islice(remaining, LARGE_BATCH))
     if len(first) == LARGE_BATCH:
-        return _learn_in_bulk(keeper, itertools.chain(first, remaining), author, force)
-    scanner = Scanner(keeper.config, ServedModel(keeper.held() or starter_snapshot()))
-    summary = record_corrections(keeper.journal, scanner, first, author)
-    keeper.update()
+        return _learn_in_bulk(builder, itertools.chain(first, remaining), author, force)
+    scanner = Scanner(builder.config, ServedModel(builder.held() or starter_snapshot()))
+    summary = record_corrections(builder.journal, scanner, first, author)
+    builder.update()
     return summary
 
 
@@ -145,19 +145,19 @@ def _is_called_spam(scanner: Scanner, message: Message) -> bool:
 
 
 def _learn_in_bulk(
-    keeper: Keeper, submissions: Iterator[Submission], author: Author, force: bool
+    builder: ModelBuilder, submissions: Iterator[Submission], author: Author, force: bool
 ) -> Summary:
-    journal = keeper.journal
-    with keeper.bulk_lock():
+    journal = builder.journal
+    with builder.bulk_lock():
         try:
-            batch, summary = stage_batch(keeper, submissions, author)
+            batch, summary = stage_batch(builder, submissions, author)
             if batch:
                 with _accounting(journal, batch, summary):
-                    keeper.add_batch(batch, as_voter(keeper.config, author), force=force)
+                    builder.add_batch(batch, as_voter(builder.config, author), force=force)
         finally:
             drop_unused_documents(journal)
         spam, ham = journal.counts()
-        ageing.apply_retention(keeper)
+        ageing.apply_retention(builder)
         spam_left, ham_left = journal.counts()
         summary.spam_lessons.expired = max(0, spam - spam_left)
         summary.ham_lessons.expired = max(0, ham - ham_left)
@@ -185,23 +185,23 @@ def _accounting(journal: Journal, votes: Sequence[Vote], summary: Summary) -> It
 
 
 def stage_batch(
-    keeper: Keeper, submissions: Iterable[Submission], author: Author
+    builder: ModelBuilder, submissions: Iterable[Submission], author: Author
 ) -> tuple[list[Vote], Summary]:
     """Store the messages' text, and return the votes that are news. The caller holds the bulk lock.
 
     Transactions are short, so that memory stays small and corrections get their turn.
     """
     staged: list[Vote] = []
-    given, now = tracked(submissions, "Reading", keeper.progress), time.time()
+    given, now = tracked(submissions, "Reading", builder.progress), time.time()
     readings = parallel.map_in_batches(
-        lambda batch: [reading for _, reading in _read(batch, keeper.config, author)],
+        lambda batch: [reading for _, reading in _read(batch, builder.config, author)],
         given,
         lambda each: len(each.raw),
     )
     while chunk := list(itertools.islice(readings, _DOCUMENTS_PER_COMMIT)):
-        with keeper.journal.writing():
-            staged += _stage(keeper.journal, chunk, now, is_single=False)
-    return _news_among(keeper.journal, staged)
+        with builder.journal.writing():
+            staged += _stage(builder.journal, chunk, now, is_single=False)
+    return _news_among(builder.journal, staged)
 
 
 def _read(
@@ -298,12 +298,12 @@ def _becomes_a_move(vote: Vote, held: Vote | None) -> bool:
     return vote.is_move and vote.is_single and held is not None and not held.is_move
 
 
-def forget(keeper: Keeper, raws: Iterable[bytes], author: Author) -> Summary:
-    site = site_of(keeper.config)
-    reading = tracked(raws, "Reading", keeper.progress)
+def forget(builder: ModelBuilder, raws: Iterable[bytes], author: Author) -> Summary:
+    site = site_of(builder.config)
+    reading = tracked(raws, "Reading", builder.progress)
     messages = list(parallel.map_each(lambda raw: lesson_identities(raw, site), reading, len))
-    summary = record_forgetting(keeper.journal, messages, as_voter(keeper.config, author))
-    keeper.update()
+    summary = record_forgetting(builder.journal, messages, as_voter(builder.config, author))
+    builder.update()
     return summary
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from nbmilter.errors import UserError
-from nbmilter.learning.keeper import Keeper
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.policy import user_key
 from nbmilter.store import settling
 from nbmilter.store.backup import read_records
 from nbmilter.store.health import store_health, stored_health
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import oldest_version
-from nbmilter.store.records import PEOPLE, Entry, Teacher, Version, Vote
+from nbmilter.store.records import PEOPLE, Lesson, Teacher, Version, Vote
 
 _LEARNING_KINDS = ("learn", "forget", "undo", "import", "expire")
 
@@ -29,10 +29,10 @@ def version_before_latest_batch(journal: Journal) -> int:
     return version.number - 1
 
 
-def roll_back(keeper: Keeper, number: int | None, author: Author) -> tuple[int, Version]:
+def roll_back(builder: ModelBuilder, number: int | None, author: Author) -> tuple[int, Version]:
     """Restore a version's votes and weights. Returns its number, and the version this made."""
-    journal = keeper.journal
-    with keeper.bulk_lock():
+    journal = builder.journal
+    with builder.bulk_lock():
         with journal.writing():
             if number is None:
                 number = version_before_latest_batch(journal)
@@ -54,7 +54,7 @@ def roll_back(keeper: Keeper, number: int | None, author: Author) -> tuple[int, 
             }
             _restore(journal, then, version, _weighed_at(journal, number))
             store_health(journal, remedy=None)
-        keeper.update()
+        builder.update()
     return number, journal.version(version.number) or version
 
 
@@ -71,7 +71,7 @@ def _check_restorable(journal: Journal, changed: Iterable[Vote], number: int) ->
         )
 
 
-def _weighed_at(journal: Journal, number: int) -> dict[bytes, Entry]:
+def _weighed_at(journal: Journal, number: int) -> dict[bytes, Lesson]:
     found = {}
     for entry in journal.changed_after(number):
         earlier = (past for past in journal.past(entry.identity) if past.version <= number)
@@ -80,21 +80,21 @@ def _weighed_at(journal: Journal, number: int) -> dict[bytes, Entry]:
     return found
 
 
-def undo_batch(keeper: Keeper, number: int, author: Author) -> Version:
-    batch = keeper.journal.version(number)
+def undo_batch(builder: ModelBuilder, number: int, author: Author) -> Version:
+    batch = builder.journal.version(number)
     if batch is None or batch.kind not in ("learn", "forget", "expire"):
         raise UserError(
             f"version {number} is not a learn, forget or expire batch; see `model history`"
         )
-    return _take_back(keeper, lambda vote: vote.batch == batch.id, f"batch {number}", author)
+    return _take_back(builder, lambda vote: vote.batch == batch.id, f"batch {number}", author)
 
 
-def undo_user(keeper: Keeper, user: str, author: Author) -> Version:
-    return undo_votes(keeper, author, user=user)
+def undo_user(builder: ModelBuilder, user: str, author: Author) -> Version:
+    return undo_votes(builder, author, user=user)
 
 
 def undo_votes(
-    keeper: Keeper,
+    builder: ModelBuilder,
     author: Author,
     *,
     user: str | None = None,
@@ -102,7 +102,7 @@ def undo_votes(
     since: float | None = None,
 ) -> Version:
     """Take back the votes that meet all of the conditions that are given."""
-    key = None if user is None else user_key(keeper.config, user)
+    key = None if user is None else user_key(builder.config, user)
 
     def is_unwanted(vote: Vote) -> bool:
         # Expiry and an earlier undo are nobody's word.
@@ -111,19 +111,19 @@ def undo_votes(
             is_anyones
             and teacher in (None, vote.teacher)
             and vote.taught >= (since or 0)
-            and (key is None or user_key(keeper.config, vote.user or "") == key)
+            and (key is None or user_key(builder.config, vote.user or "") == key)
         )
 
     whose = f"user {user!r}" if user is not None else "that kind" if teacher else "that period"
-    return _take_back(keeper, is_unwanted, whose, author)
+    return _take_back(builder, is_unwanted, whose, author)
 
 
 def _take_back(
-    keeper: Keeper, is_unwanted: Callable[[Vote], bool], whose: str, author: Author
+    builder: ModelBuilder, is_unwanted: Callable[[Vote], bool], whose: str, author: Author
 ) -> Version:
     """Each such vote gives way to the one that it replaced, if any. All others stand."""
-    journal = keeper.journal
-    with keeper.bulk_lock():
+    journal = builder.journal
+    with builder.bulk_lock():
         with journal.reading():  # Most of the time goes here, where no one has to wait for it.
             unwanted = list(filter(is_unwanted, journal.votes.current()))
         with journal.writing():
@@ -136,15 +136,15 @@ def _take_back(
             if not _restore(journal, before, version):
                 raise UserError(f"no lesson of {whose} is in effect; see `model teachers`")
         if stored_health(journal).remedy:
-            keeper.reweigh()  # The lessons that made it necessary may be gone.
-        keeper.update()
+            builder.reweigh()  # The lessons that made it necessary may be gone.
+        builder.update()
     return journal.version(version.number) or version
 
 
-def import_backup(keeper: Keeper, path: Path, author: Author) -> Version:
+def import_backup(builder: ModelBuilder, path: Path, author: Author) -> Version:
     """Replace every vote with those of a backup that `verify_backup` has accepted."""
-    journal = keeper.journal
-    with keeper.bulk_lock():
+    journal = builder.journal
+    with builder.bulk_lock():
         with journal.writing():
             votes, lessons = {}, {}
             for record, packed in read_records(path):
@@ -158,7 +158,7 @@ def import_backup(keeper: Keeper, path: Path, author: Author) -> Version:
             wanted = {vote: votes.pop(vote.key, None) for vote in journal.votes.standing()}
             _restore(journal, wanted, version, lessons, added=votes.values())
             store_health(journal, remedy=None)
-        keeper.update()
+        builder.update()
     return journal.version(version.number) or version
 
 
@@ -170,7 +170,7 @@ def _restore(
     journal: Journal,
     wanted: Mapping[Vote, Vote | None],
     version: Version,
-    weighed: Mapping[bytes, Entry] | None = None,
+    weighed: Mapping[bytes, Lesson] | None = None,
     added: Iterable[Vote] = (),
 ) -> int:
     """Make each current vote say what the wanted one says. Returns how many changed."""

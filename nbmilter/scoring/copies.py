@@ -23,7 +23,7 @@ from nbmilter.scoring.case import Case, Finding, proof, sign
 from nbmilter.scoring.facts import Fact, Facts
 from nbmilter.scoring.parameters import PARAMETERS
 from nbmilter.scoring.tally import BITS, Tally
-from nbmilter.store.records import Entry
+from nbmilter.store.records import Lesson
 
 Saying = Literal["ham", "spam", "the admin's spam"]
 
@@ -54,7 +54,7 @@ class Reporters(NamedTuple):
     ham: frozenset[int] = frozenset()
     has_admin: bool = False
 
-    def agreeing_with(self, lesson: Entry) -> int:
+    def agreeing_with(self, lesson: Lesson) -> int:
         """The people who gave its label to the message or to its copies."""
         others = self.spam if lesson.is_spam else self.ham
         return len(others | set(map(_teacher_number, lesson.backers or ("",))))
@@ -76,7 +76,7 @@ def of_reported_mail(case: Case) -> Iterator[Finding]:
         yield sign("copy", sentence, PARAMETERS.most_signs)
 
 
-def report_numbers(lesson: Entry, document: Document) -> Iterator[int]:
+def report_numbers(lesson: Lesson, document: Document) -> Iterator[int]:
     spam: Saying = "the admin's spam" if lesson.teacher == "admin" else "spam"
     hashes = set(phrases_of(document).hashes)
     message = int.from_bytes(lesson.identity[:2]) % 2 ** (_PHRASE_AT - _MESSAGE_AT)

@@ -11,7 +11,7 @@ from nbmilter.scoring.facts import Facts
 from nbmilter.scoring.tally import Tally
 from nbmilter.store import filings
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import Entry, Weighing
+from nbmilter.store.records import Lesson, Weighing
 from nbmilter.store.texts import Text
 
 
@@ -22,7 +22,7 @@ class Memory:
         self.reports = Tally("reported_phrases", arrays or {})
         self._is_new = arrays is None
 
-    def note(self, lesson: Entry, text: Text, weighing: Weighing, by: int) -> None:
+    def note(self, lesson: Lesson, text: Text, weighing: Weighing, by: int) -> None:
         """Add a lesson with +1. With -1 and the same weighing, take it back."""
         is_spam, sender, facts = bool(lesson.is_spam), text.sender, []
         if lesson.teacher != "auto":
@@ -79,7 +79,7 @@ def is_subscription(text: Text) -> bool:
     return taste.is_newsletter(text.sender, text.document)
 
 
-def _speaks_for_sender(lesson: Entry, text: Text, weighing: Weighing) -> bool:
+def _speaks_for_sender(lesson: Lesson, text: Text, weighing: Weighing) -> bool:
     if lesson.teacher == "auto":
         return not lesson.is_spam  # One false positive must not cause the next.
     if lesson.is_move and len(lesson.backers) <= 1 and is_subscription(text):

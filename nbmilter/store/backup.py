@@ -14,7 +14,7 @@ from nbmilter.errors import UserError
 from nbmilter.store.files import replacing
 from nbmilter.store.journal import Journal
 from nbmilter.store.migrations import format_1
-from nbmilter.store.records import Entry, Vote, entry_from_json, entry_to_json, vote_from_json
+from nbmilter.store.records import Lesson, Vote, lesson_from_json, lesson_to_json, vote_from_json
 
 FORMAT = 3
 _KIND = "nbmilter backup"
@@ -39,11 +39,11 @@ def stream_backup(journal: Journal, file: IO[bytes]) -> int:
         lessons, votes = journal.lessons(), list(journal.votes.standing())
         write({"kind": _KIND, "format": FORMAT, "lessons": len(lessons), "votes": len(votes)})
         for lesson in lessons:
-            write(entry_to_json(lesson, journal.packed_document(lesson)))
+            write(lesson_to_json(lesson, journal.packed_document(lesson)))
         written = {lesson.document for lesson in lessons}
         for vote in votes:
             packed = None if vote.document in written else journal.packed_document(vote)
-            write(entry_to_json(vote, packed))
+            write(lesson_to_json(vote, packed))
     write({"sha256": checksum.hexdigest()})
     return len(lessons)
 
@@ -53,14 +53,14 @@ def verify_backup(path: Path) -> int:
     return sum(1 for _ in read_backup(path))
 
 
-def read_backup(path: Path) -> Iterator[tuple[Entry, bytes]]:
+def read_backup(path: Path) -> Iterator[tuple[Lesson, bytes]]:
     """The lessons among `read_records`."""
     for record, packed in read_records(path):
-        if isinstance(record, Entry) and packed is not None:
+        if isinstance(record, Lesson) and packed is not None:
             yield record, packed
 
 
-def read_records(path: Path) -> Iterator[tuple[Entry | Vote, bytes | None]]:
+def read_records(path: Path) -> Iterator[tuple[Lesson | Vote, bytes | None]]:
     """Damage may only show at the end, so act on nothing until this is exhausted."""
     checksum, texts = hashlib.sha256(), set()
     with path.open("rb") as file:
@@ -73,7 +73,7 @@ def read_records(path: Path) -> Iterator[tuple[Entry | Vote, bytes | None]]:
         try:
             header = _read_header(read_line(), path)
             for _ in range(int(str(header.get("lessons")))):
-                lesson, packed = entry_from_json(json.loads(read_line()))
+                lesson, packed = lesson_from_json(json.loads(read_line()))
                 if packed is None:
                     raise ValueError("a lesson has no text")
                 texts.add(lesson.document)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nbmilter.store.database import StoreError
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import Entry, Vote, document_digest
+from nbmilter.store.records import Lesson, Vote, document_digest
 
 # A file that is locked, full or forbidden is sound, and must stay where it is.
 _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -32,7 +32,7 @@ def _is_sound(state_dir: Path) -> bool:
             # SQLite checks its own structure, and not what the rows hold.
             texts = journal.sql.execute("SELECT digest, packed FROM documents")
             whole = {digest for digest, packed in texts if document_digest(packed) == digest}
-            records: list[Entry | Vote] = [*journal.lessons(), *journal.votes.standing()]
+            records: list[Lesson | Vote] = [*journal.lessons(), *journal.votes.standing()]
             return all(record.document in whole for record in records)
     except (ValueError, TypeError):
         return False

@@ -12,11 +12,11 @@ from nbmilter.store import settling
 from nbmilter.store.journal import Journal
 from nbmilter.store.migrations import format_1
 from nbmilter.store.records import (
-    Entry,
+    Lesson,
     Version,
     Vote,
-    entry_from_json,
-    entry_to_json,
+    lesson_from_json,
+    lesson_to_json,
     vote_from_json,
 )
 
@@ -30,13 +30,13 @@ _UNSHARED_WEIGHTS = (
 _FIRST = f"ORDER BY +position LIMIT {_RECORDS_PER_SEND}"
 _SHARED_VERSION_FIELDS = ("id", "time", "kind", "origin", "host", "user", "restores")
 
-Record = TypeVar("Record", Vote, Entry)
+Record = TypeVar("Record", Vote, Lesson)
 
 
 class Event(NamedTuple):
     version: Version
     votes: list[tuple[Vote, bytes | None]]
-    lessons: list[Entry]
+    lessons: list[Lesson]
 
 
 def count_unshared(journal: Journal) -> int:
@@ -65,7 +65,7 @@ def unshared_events(journal: Journal) -> Iterator[dict[str, Any]]:
     for version, votes in _by_version(journal, ready):
         texts = [None if each.is_spam is None else journal.packed_document(each) for each in votes]
         weighed = [each for vote in votes if (each := lessons[vote.identity]) and each.weighings]
-        yield _event(version, map(entry_to_json, votes, texts), weighed)
+        yield _event(version, map(lesson_to_json, votes, texts), weighed)
     if len(unshared) < _RECORDS_PER_SEND:
         reweighed = journal.entries(f"{_UNSHARED_WEIGHTS} {_FIRST}")
         alone = [lesson for lesson in reweighed if lesson.identity not in lessons]
@@ -77,9 +77,9 @@ def read_event(event: Mapping[str, Any], is_format_1: bool) -> Event:
     """Raises ValueError, KeyError or TypeError if it is malformed."""
     version = Version(number=0, is_remote=True, **event["version"])
     if not is_format_1:
-        lessons = [entry_from_json(record)[0] for record in event["lessons"]]
+        lessons = [lesson_from_json(record)[0] for record in event["lessons"]]
         return Event(version, list(map(vote_from_json, event["votes"])), lessons)
-    entries = list(map(entry_from_json, event["entries"]))
+    entries = list(map(lesson_from_json, event["entries"]))
     counted = version._replace(spam=len(entries))
     votes = [
         (format_1.as_vote(entry, counted if entry.batch == version.id else None), packed)
@@ -127,12 +127,12 @@ def _news_from(journal: Journal, vote: Vote) -> list[Vote]:
     return [] if is_known else [vote]
 
 
-def _fits(journal: Journal, lesson: Entry) -> bool:
+def _fits(journal: Journal, lesson: Lesson) -> bool:
     held = journal.current(lesson.identity)
     return bool(held and held.is_same_lesson(lesson))
 
 
-def _awaits_weights(vote: Vote, lesson: Entry | None) -> bool:
+def _awaits_weights(vote: Vote, lesson: Lesson | None) -> bool:
     """A new lesson waits a moment for its weight, or every server would choose one."""
     is_unweighed = lesson is not None and lesson.is_spam is not None and not lesson.weighings
     return is_unweighed and abs(time.time() - vote.taught) < _WEIGHING_SECONDS
@@ -145,11 +145,11 @@ def _by_version(journal: Journal, records: list[Record]) -> Iterator[tuple[Versi
             yield version, chunk
 
 
-def _event(version: Version, votes: Iterable[object], lessons: list[Entry]) -> dict[str, Any]:
+def _event(version: Version, votes: Iterable[object], lessons: list[Lesson]) -> dict[str, Any]:
     return {
         "version": {name: getattr(version, name) for name in _SHARED_VERSION_FIELDS},
         "votes": list(votes),
-        "lessons": [entry_to_json(lesson, None) for lesson in lessons],
+        "lessons": [lesson_to_json(lesson, None) for lesson in lessons],
     }
 
 

@@ -19,7 +19,7 @@ from nbmilter.store.filings import replace_moves_table
 from nbmilter.store.migrations.format_1 import add_votes
 from nbmilter.store.records import (
     TEACHERS,
-    Entry,
+    Lesson,
     Teacher,
     Version,
     VersionKind,
@@ -30,7 +30,7 @@ from nbmilter.store.records import (
 from nbmilter.store.texts import Text
 from nbmilter.store.votes import Votes
 
-_ENTRY_COLUMNS = ", ".join(Entry._fields)
+_ENTRY_COLUMNS = ", ".join(Lesson._fields)
 _VERSION_COLUMNS = ", ".join(Version._fields)
 _LESSON = "superseded_by IS NULL AND is_spam IS NOT NULL"
 _CLOCK_DIGITS = 14
@@ -60,8 +60,8 @@ class Author(NamedTuple):
 
 
 class Change(NamedTuple):
-    before: Entry | None
-    after: Entry
+    before: Lesson | None
+    after: Lesson
 
 
 class Journal(Database):
@@ -156,25 +156,25 @@ class Journal(Database):
     def doubted(self) -> int:
         return int(self.sql.execute("SELECT total(doubted) FROM tallies").fetchone()[0])
 
-    def entries(self, condition: str, *arguments: object) -> Iterator[Entry]:
+    def entries(self, condition: str, *arguments: object) -> Iterator[Lesson]:
         rows = self.sql.execute(
             f"SELECT {_ENTRY_COLUMNS} FROM entries WHERE {condition}", arguments
         )
         for row in rows:
-            entry = Entry._make(row)
+            entry = Lesson._make(row)
             yield entry._replace(
                 is_spam=None if entry.is_spam is None else bool(entry.is_spam),
-                weighings=weighings_from_json(json.loads(row[Entry._fields.index("weighings")])),
+                weighings=weighings_from_json(json.loads(row[Lesson._fields.index("weighings")])),
                 expired=bool(entry.expired),
-                backers=tuple(json.loads(row[Entry._fields.index("backers")])),
+                backers=tuple(json.loads(row[Lesson._fields.index("backers")])),
                 is_single=bool(entry.is_single),
                 is_move=bool(entry.is_move),
             )
 
-    def lessons(self) -> list[Entry]:
+    def lessons(self) -> list[Lesson]:
         return list(self.entries(_LESSON))
 
-    def latest_lessons_of(self, user: str | None, count: int) -> list[Entry]:
+    def latest_lessons_of(self, user: str | None, count: int) -> list[Lesson]:
         """A person's, newest first."""
         condition = (
             "superseded_by IS NULL AND teacher IN ('admin', 'user') AND user IS ? COLLATE NOCASE"
@@ -182,7 +182,7 @@ class Journal(Database):
         )
         return list(self.entries(condition, user, count))
 
-    def sample_lessons(self, is_spam: bool, count: int) -> list[Entry]:
+    def sample_lessons(self, is_spam: bool, count: int) -> list[Lesson]:
         """A steady random sample of those that are neither self-taught nor doubted."""
         condition = (
             "+superseded_by IS NULL AND +is_spam = ? AND teacher != 'auto' AND NOT is_doubted"
@@ -206,17 +206,17 @@ class Journal(Database):
         recent = self.versions("kind = 'expire' AND user IS NULL AND recorded > ?", moment)
         return sum(version.forgotten for version in recent)
 
-    def changed_after(self, version: int) -> list[Entry]:
+    def changed_after(self, version: int) -> list[Lesson]:
         return list(self.entries("superseded_by IS NULL AND version > ?", version))
 
-    def past(self, identity: bytes) -> list[Entry]:
+    def past(self, identity: bytes) -> list[Lesson]:
         """Every entry kept for a message, newest first."""
         return list(self.entries("identity = ? ORDER BY position DESC", identity))
 
-    def current(self, identity: bytes) -> Entry | None:
+    def current(self, identity: bytes) -> Lesson | None:
         return next(self.entries("identity = ? ORDER BY position DESC LIMIT 1", identity), None)
 
-    def entry_at(self, identity: bytes, position: int) -> Entry | None:
+    def lesson_at(self, identity: bytes, position: int) -> Lesson | None:
         condition = "identity = ? AND position <= ? ORDER BY position DESC LIMIT 1"
         return next(self.entries(condition, identity, position), None)
 
@@ -227,9 +227,9 @@ class Journal(Database):
         after = self.entries("position > ? AND +superseded_by IS NULL", position)
         return [Change(before.get(entry.identity), entry) for entry in after]
 
-    def append(self, entries: Iterable[Entry]) -> None:
+    def append(self, entries: Iterable[Lesson]) -> None:
         """Make each the current entry of its message."""
-        columns = (*Entry._fields, "is_doubted")
+        columns = (*Lesson._fields, "is_doubted")
         insert = f"INSERT INTO entries ({', '.join(columns)}) VALUES ({_slots(columns)})"
         for entry in entries:
             texts = {name: json.dumps(getattr(entry, name)) for name in ("weighings", "backers")}
@@ -247,14 +247,14 @@ class Journal(Database):
         self.sql.execute("INSERT OR IGNORE INTO documents VALUES (?, ?)", [digest, packed])
         return digest
 
-    def packed_document(self, entry: Entry | Vote) -> bytes:
+    def packed_document(self, entry: Lesson | Vote) -> bytes:
         query = "SELECT packed FROM documents WHERE digest = ?"
         return bytes(self.sql.execute(query, [entry.document]).fetchone()[0])
 
-    def document(self, entry: Entry | Vote) -> Document:
+    def document(self, entry: Lesson | Vote) -> Document:
         return self.text(entry).document
 
-    def text(self, entry: Entry | Vote) -> Text:
+    def text(self, entry: Lesson | Vote) -> Text:
         return Text(self.packed_document(entry))
 
     def begin_version(

@@ -85,7 +85,7 @@ class Vote(NamedTuple):
         )
 
 
-class Entry(NamedTuple):
+class Lesson(NamedTuple):
     """The site's lesson on one message, as its votes decide. A newer entry replaces it whole."""
 
     identity: bytes
@@ -113,7 +113,7 @@ class Entry(NamedTuple):
     is_single: bool = False
     is_move: bool = False
 
-    def is_same_lesson(self, other: "Entry") -> bool:
+    def is_same_lesson(self, other: "Lesson") -> bool:
         """Whether the weights of one are right for the other."""
         names = ("is_spam", "document", "batch", "teacher", "backers")
         return all(getattr(self, name) == getattr(other, name) for name in names)
@@ -122,11 +122,11 @@ class Entry(NamedTuple):
         shared = {name: getattr(self, name) for name in Vote._fields if name in self._fields}
         return Vote(name=voter_name(self.teacher, self.user), **shared)
 
-    def written_by(self, version: "Version") -> "Entry":
+    def written_by(self, version: "Version") -> "Lesson":
         """The same content, as a newer word on the message than any before."""
         return self._replace(stamp=version.id, revision=version.id, version=version.number)
 
-    def tombstone(self, version: "Version") -> "Entry":
+    def tombstone(self, version: "Version") -> "Lesson":
         return self.written_by(version)._replace(
             is_spam=None,
             document=None,
@@ -174,7 +174,7 @@ def _weighing(before: Any, weight: Any, size: Any, belief: Any = 1, is_report: A
     )
 
 
-def entry_to_json(entry: Entry | Vote, packed: bytes | None) -> dict[str, Any]:
+def lesson_to_json(entry: Lesson | Vote, packed: bytes | None) -> dict[str, Any]:
     record = entry._asdict()
     del record["version"]
     return record | {
@@ -184,10 +184,10 @@ def entry_to_json(entry: Entry | Vote, packed: bytes | None) -> dict[str, Any]:
     }
 
 
-def entry_from_json(record: Mapping[str, Any]) -> tuple[Entry, bytes | None]:
+def lesson_from_json(record: Mapping[str, Any]) -> tuple[Lesson, bytes | None]:
     """The entry and its packed text, if that came with it. Raises ValueError if malformed."""
     with _refusing_malformed():
-        entry = Entry(
+        entry = Lesson(
             weighings=weighings_from_json(record["weighings"]),
             revision=_stamp(record["revision"]),
             backers=tuple(map(str, record.get("backers", ()))),
@@ -197,7 +197,7 @@ def entry_from_json(record: Mapping[str, Any]) -> tuple[Entry, bytes | None]:
 
 
 def vote_from_json(record: Mapping[str, Any]) -> tuple[Vote, bytes | None]:
-    """As `entry_from_json`."""
+    """As `lesson_from_json`."""
     with _refusing_malformed():
         name, is_format_1 = str(record["name"]), bool(record["is_format_1"])
         vote = Vote(name=name, is_format_1=is_format_1, **_shared_fields(record))

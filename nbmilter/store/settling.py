@@ -7,7 +7,7 @@ side has a clear majority, it is a matter of taste, and the site learns nothing.
 from collections.abc import Iterable, Mapping, Sequence
 
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import TEACHERS, Entry, Version, Vote
+from nbmilter.store.records import TEACHERS, Lesson, Version, Vote
 
 MOST_BACKERS = 3
 """More users who agree change nothing."""
@@ -15,7 +15,7 @@ _CLEAR_MAJORITY = 3
 """Times as many votes as the other side has."""
 
 
-def lesson_from(votes: Iterable[Vote]) -> Entry | None:
+def lesson_from(votes: Iterable[Vote]) -> Lesson | None:
     """It has no weights yet."""
     standing = [vote for vote in votes if vote.is_spam is not None and not vote.is_choice]
     if not standing:
@@ -27,9 +27,9 @@ def lesson_from(votes: Iterable[Vote]) -> Entry | None:
     # A vote that is not recorded yet has no batch, and comes last.
     deciding.sort(key=lambda vote: (not vote.batch, vote.batch, vote.name))
     backers = deciding[:MOST_BACKERS]
-    shared = {name: getattr(backers[-1], name) for name in Entry._fields if name in Vote._fields}
+    shared = {name: getattr(backers[-1], name) for name in Lesson._fields if name in Vote._fields}
     names = tuple(vote.name for vote in backers if teacher == "user")
-    return Entry(weighings={}, revision=backers[-1].stamp, backers=names, **shared)
+    return Lesson(weighings={}, revision=backers[-1].stamp, backers=names, **shared)
 
 
 def _majority(votes: Sequence[Vote]) -> list[Vote]:
@@ -65,7 +65,7 @@ def votes_after(journal: Journal, votes: Iterable[Vote]) -> dict[bytes, list[Vot
     return {identity: list(by_key.values()) for identity, by_key in found.items()}
 
 
-def new_lessons(journal: Journal, votes: Iterable[Vote]) -> list[Entry]:
+def new_lessons(journal: Journal, votes: Iterable[Vote]) -> list[Lesson]:
     """The lessons that casting these votes would add or change."""
     lessons = filter(None, map(lesson_from, votes_after(journal, votes).values()))
     return [each for each in lessons if not _is_held(each, journal.current(each.identity))]
@@ -75,7 +75,7 @@ def cast(
     journal: Journal,
     votes: Sequence[Vote],
     version: Version,
-    weighed: Mapping[bytes, Entry] | None = None,
+    weighed: Mapping[bytes, Lesson] | None = None,
     *,
     adopts_revisions: bool = False,
 ) -> None:
@@ -103,5 +103,5 @@ def cast(
             journal.append([entry._replace(revision=same.revision if is_adopted else revision)])
 
 
-def _is_held(lesson: Entry, current: Entry | None) -> bool:
+def _is_held(lesson: Lesson, current: Lesson | None) -> bool:
     return current is not None and current.is_same_lesson(lesson)

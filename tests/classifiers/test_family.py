@@ -152,7 +152,8 @@ def test_a_scarce_class_is_fetched_from_older_lessons(monkeypatch):
 
 
 def test_only_training_the_svm_needs_scikit_learn(monkeypatch):
-    check = "import sys, nbmilter.classifiers.comparison.batch; print({'sklearn', 'scipy'} & {*sys.modules})"
+    check = "import sys, nbmilter.classifiers.comparison.batch; "
+    check += "print({'sklearn', 'scipy'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", check]).strip() == b"set()"
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(UserError, match=r"nbmilter\[svm\]"):

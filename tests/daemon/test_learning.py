@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from nbmilter.daemon.teacher import Teacher
-from nbmilter.learning.automatic import AutomaticLesson
+from nbmilter.learning.automatic import AutomaticVote
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
 from nbmilter.store.journal import Head
@@ -81,7 +81,7 @@ def test_self_teaching_pauses_while_the_trainer_is_behind(tmp_path, served, expe
     model = SimpleNamespace(info=SimpleNamespace(head=Head(served)))
     teacher = Teacher(SimpleNamespace(config=site.config, models={"model": model}))
     spam, ham = (read_message(make_message(900, label), Site()) for label in (True, False))
-    teacher._write([AutomaticLesson(spam, True, "trap"), AutomaticLesson(ham, False, "auto")])
+    teacher._write([AutomaticVote(spam, True, "trap"), AutomaticVote(ham, False, "auto")])
     assert site.journal.counts(["trap", "auto"]) == expected
 
 

@@ -8,7 +8,7 @@ from nbmilter.config.schema import (
 )
 from nbmilter.learning import undo
 from nbmilter.learning.ageing import apply_retention
-from nbmilter.learning.automatic import lesson_in, record_automatic
+from nbmilter.learning.automatic import automatic_vote, record_automatic
 from nbmilter.policy import Envelope
 from nbmilter.reading.body import GTUBE
 from tests.support.mail import make_message
@@ -24,9 +24,9 @@ def self_teaching(folder, most=1000, **settings):
 
 def receive(site, raws, **envelope):
     scanner, envelope = site.scanner(), Envelope(**envelope)
-    found = [lesson_in(site.config, scanner.scan(raw, envelope), envelope) for raw in raws]
+    found = [automatic_vote(site.config, scanner.scan(raw, envelope), envelope) for raw in raws]
     record_automatic(site.journal, list(filter(None, found)))
-    site.keeper.update()
+    site.builder.update()
 
 
 def new_mail(numbers):
@@ -43,7 +43,7 @@ def test_sure_verdicts_become_lessons_in_one_version_and_go_as_a_whole(auto):
     for start in (100, 110, 100):
         receive(auto, new_mail(range(start, start + 10)))
     assert (auto.journal.counts(), auto.version, auto.drift) == ((60, 60), version + 1, 0)
-    undo.undo_votes(auto.keeper, ADMIN, teacher="auto")
+    undo.undo_votes(auto.builder, ADMIN, teacher="auto")
     assert (auto.journal.counts(), auto.scores()) == ((40, 40), before)
 
 
@@ -86,15 +86,15 @@ def test_they_are_bounded_keep_both_classes_and_leave_no_text_behind(trained):
     site = self_teaching(trained.config.state_dir, most=20)
     receive(site, [make_message(number, False) for number in range(100, 105)])
     receive(site, [make_message(number, True) for number in range(100, 150)])
-    apply_retention(site.keeper)
+    apply_retention(site.builder)
     assert site.journal.counts(["auto"]) == (15, 5)
     assert site.journal.sql.execute("SELECT count(*) FROM documents").fetchone() == (100,)
-    undo.roll_back(site.keeper, 1, ADMIN)
+    undo.roll_back(site.builder, 1, ADMIN)
     assert site.journal.counts() == (40, 40)
 
 
 def test_they_never_push_out_a_persons_lesson(trained):
     site = self_teaching(trained.config.state_dir, retention=RetentionSettings(max_messages=90))
     receive(site, new_mail(range(100, 130)))
-    assert apply_retention(site.keeper) == 0
+    assert apply_retention(site.builder) == 0
     assert (site.journal.counts(["admin"]), site.journal.counts(["auto"])) == ((40, 40), (5, 5))

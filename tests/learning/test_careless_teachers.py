@@ -36,7 +36,7 @@ def taught_site(mail, tmp_path_factory):
 @pytest.fixture
 def site(taught_site):
     yield taught_site
-    undo.roll_back(taught_site.keeper, 1, ADMIN)
+    undo.roll_back(taught_site.builder, 1, ADMIN)
 
 
 def untaught(mail, is_spam):
@@ -48,7 +48,7 @@ def share_tagged(site, raws):
 
 
 def health_of(site):
-    site.keeper.check_health()
+    site.builder.check_health()
     return stored_health(site.journal)
 
 
@@ -67,7 +67,7 @@ def test_a_hundred_wrong_lessons_do_little_harm(site, mail, is_spam, teacher):
             [Submission(raw, not is_spam)]
         )
     after = [share_tagged(site, raws[100:])]
-    site.keeper.reweigh()
+    site.builder.reweigh()
     after.append(share_tagged(site, raws[100:]))
     assert after == [pytest.approx(before, abs=0.03 if is_spam else 0.01)] * 2
     assert max(each.doubted for each in site.journal.votes.by_teacher()) >= 90
@@ -103,7 +103,7 @@ def test_a_decline_is_noticed_and_its_cause_is_named(site, mail):
     site.learn([Submission(raw, False) for raw in untaught(mail, True)[:200]], force=True)
     health = health_of(site)
     assert (health.has_declined, health.cure) == (True, f"nbmilter model undo {site.version}")
-    undo.undo_batch(site.keeper, site.version, ADMIN)
+    undo.undo_batch(site.builder, site.version, ADMIN)
     assert not health_of(site).has_declined
 
 

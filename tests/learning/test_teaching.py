@@ -52,7 +52,7 @@ def test_the_other_label_moves_a_lesson_and_the_verdict_follows(trained):
     assert trained.learn(lessons([3], True, label=False)).relabelled == 1
     assert trained.journal.counts() == (39, 41)
     assert trained.verdicts([make_message(3, True)])[0].category == "ham"
-    trained.keeper.reweigh()
+    trained.builder.reweigh()
     assert trained.verdicts([make_message(3, True)])[0].category == "ham"
 
 
@@ -110,8 +110,8 @@ def test_corrections_made_during_a_reweighting_go_live_at_once_and_stay(trained)
             thread.start()
             thread.join(60)
 
-    trained.keeper.progress = correct_once
-    trained.keeper.reweigh()
+    trained.builder.progress = correct_once
+    trained.builder.reweigh()
     assert seen == ["ham"]
     assert trained.journal.counts() == (39, 41)
     merged = trained.scores()
@@ -143,7 +143,7 @@ def test_another_classifier_is_built_from_the_journal_and_going_back_is_exact(tr
 
 def test_mistakes_are_counted(trained):
     trained.learn([Submission(PROBES[0], False), Submission(PROBES[3], False)])
-    info = trained.keeper.update().info
+    info = trained.builder.update().info
     assert (info.false_positives, info.false_negatives) == (1, 0)
 
 
@@ -170,7 +170,7 @@ def test_files_are_private_and_belong_to_the_folders_owner(tmp_path):
     need_root()
     os.chown(tmp_path, 65534, 65534)
     site = LocalSite(tmp_path)
-    teaching.learn(site.keeper, both_classes(range(20)), ADMIN, force=False)
+    teaching.learn(site.builder, both_classes(range(20)), ADMIN, force=False)
     files = [path.stat() for path in tmp_path.iterdir()]
     assert len(files) >= 4
     assert {(each.st_uid, stat.S_IMODE(each.st_mode)) for each in files} == {(65534, 0o600)}

@@ -18,9 +18,9 @@ def test_rollback_crosses_a_reweighting_and_can_be_undone(trained):
     first = trained.scores()
     trained.learn(both_classes(range(200, 230)))
     second, second_version = trained.scores(), trained.version
-    undo.roll_back(trained.keeper, None, ADMIN)
+    undo.roll_back(trained.builder, None, ADMIN)
     assert trained.scores() == first != second
-    undo.roll_back(trained.keeper, second_version, ADMIN)
+    undo.roll_back(trained.builder, second_version, ADMIN)
     assert trained.scores() == second
 
 
@@ -29,24 +29,24 @@ def test_repeated_rollback_walks_back_to_the_start(site):
     for batch in (both_classes(range(20)), lessons([50], True), lessons([51], False)):
         history.append(site.scores())
         site.learn(batch)
-    site.keeper.reweigh()
+    site.builder.reweigh()
     for expected in reversed(history):
-        undo.roll_back(site.keeper, None, ADMIN)
+        undo.roll_back(site.builder, None, ADMIN)
         assert site.scores() == expected
     with pytest.raises(UserError, match="no learning batch"):
-        undo.roll_back(site.keeper, None, ADMIN)
+        undo.roll_back(site.builder, None, ADMIN)
 
 
 def test_an_unknown_version_is_refused(trained):
     with pytest.raises(UserError, match="choose 0 to 1"):
-        undo.roll_back(trained.keeper, 7, ADMIN)
+        undo.roll_back(trained.builder, 7, ADMIN)
 
 
 def test_one_batch_is_taken_back_alone(trained):
     trained.learn(lessons([100, 3], True, label=False))
     bad = trained.version
     trained.learn(lessons([101], True))
-    undo.undo_batch(trained.keeper, bad, ADMIN)
+    undo.undo_batch(trained.builder, bad, ADMIN)
     assert trained.journal.counts() == (41, 40)
 
 
@@ -54,10 +54,10 @@ def test_all_that_one_user_did_is_taken_back(trained):
     before = trained.scores()
     trained.learn(lessons([1, 100], True, label=False), user="Mallory")
     trained.learn(lessons([100, 2], True, label=True) + lessons([5], False, True), user="mallory")
-    undo.undo_user(trained.keeper, "mallory", ADMIN)
+    undo.undo_user(trained.builder, "mallory", ADMIN)
     assert trained.scores() == before
     with pytest.raises(UserError, match="no lesson"):
-        undo.undo_user(trained.keeper, "mallory", ADMIN)
+        undo.undo_user(trained.builder, "mallory", ADMIN)
 
 
 def test_a_backup_scores_identically_on_another_site(trained, tmp_path):
@@ -66,9 +66,9 @@ def test_a_backup_scores_identically_on_another_site(trained, tmp_path):
     other = LocalSite(tmp_path / "other")
     other.learn(both_classes(range(30, 70)))
     own = other.scores()
-    undo.import_backup(other.keeper, tmp_path / "backup", ADMIN)
+    undo.import_backup(other.builder, tmp_path / "backup", ADMIN)
     assert (other.scores(), other.labels()) == (trained.scores(), trained.labels())
-    undo.roll_back(other.keeper, None, ADMIN)
+    undo.roll_back(other.builder, None, ADMIN)
     assert other.scores() == own
 
 
@@ -114,10 +114,10 @@ def test_any_sequence_keeps_the_labels_and_every_version_can_be_restored(steps):
                 site.forget(lessons([number], True))
                 labels.pop(number, None)
             elif step == "reweigh":
-                site.keeper.reweigh()
+                site.builder.reweigh()
             else:
                 target = list(versions)[number % len(versions)]
-                undo.roll_back(site.keeper, target, ADMIN)
+                undo.roll_back(site.builder, target, ADMIN)
                 labels = dict(versions[target][0])
                 assert site.scores() == versions[target][1]
             spam = sum(labels.values())

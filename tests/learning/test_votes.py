@@ -42,9 +42,9 @@ def test_the_lesson_follows_from_the_votes_in_any_order(votes, expected):
 def test_a_second_users_lesson_outlives_the_undoing_of_the_first(trained):
     before = trained.scores()
     assert [trained.vote(user, 100, True).spam for user in ("ann", "bob", "Bob")] == [1, 1, 0]
-    undo.undo_user(trained.keeper, "ann", ADMIN)
+    undo.undo_user(trained.builder, "ann", ADMIN)
     assert trained.journal.counts() == (41, 40)
-    undo.undo_user(trained.keeper, "bob", ADMIN)
+    undo.undo_user(trained.builder, "bob", ADMIN)
     assert trained.scores() == before
 
 
@@ -56,10 +56,10 @@ def test_users_who_disagree_teach_the_site_nothing_and_each_gets_their_verdict(t
     seen = [trained.verdicts([raw], user)[0].category for user in ("ann", "bob", "cy")]
     assert seen == ["spam", "ham", "spam"]
     for user in ("ann", "bob"):
-        undo.undo_user(trained.keeper, user, ADMIN)
+        undo.undo_user(trained.builder, user, ADMIN)
     assert trained.scores() == before
     with pytest.raises(UserError, match="no lesson"):
-        undo.undo_user(trained.keeper, "ann", ADMIN)
+        undo.undo_user(trained.builder, "ann", ADMIN)
 
 
 def test_a_user_who_disagrees_with_the_admin_decides_only_their_own_copy(trained):
@@ -86,7 +86,7 @@ def test_a_user_forgets_only_their_own_vote_and_the_admin_all(trained):
     for user in ("ann", "bob", "cy"):
         trained.vote(user, raw, True)
     as_ann = Author("spamd", "ann")
-    assert teaching.forget(trained.keeper, [raw, make_message(1, True)], as_ann).forgotten == 1
+    assert teaching.forget(trained.builder, [raw, make_message(1, True)], as_ann).forgotten == 1
     assert trained.journal.counts() == (41, 40)
     trained.forget(lessons([100], True))
     assert trained.journal.counts() == (40, 40)
@@ -97,9 +97,9 @@ def test_undo_since_brings_back_the_earlier_vote(trained):
     before, moment = trained.scores(), time.time()
     trained.vote("ann", 100, False)
     trained.vote("bob", 101, True)
-    undo.undo_votes(trained.keeper, ADMIN, user="ann", since=moment)
+    undo.undo_votes(trained.builder, ADMIN, user="ann", since=moment)
     assert trained.journal.counts() == (42, 40)
-    undo.undo_votes(trained.keeper, ADMIN, since=moment)
+    undo.undo_votes(trained.builder, ADMIN, since=moment)
     assert trained.scores() == before
 
 
@@ -111,7 +111,7 @@ def test_a_batch_of_many_users_keeps_each_vote_through_a_backup(trained, tmp_pat
     assert trained.journal.counts() == (59, 40)
     write_backup(trained.journal, tmp_path / "backup")
     other = LocalSite(tmp_path / "other")
-    undo.import_backup(other.keeper, tmp_path / "backup", ADMIN)
+    undo.import_backup(other.builder, tmp_path / "backup", ADMIN)
     assert other.scores() == trained.scores()
     assert other.journal.votes.by_teacher() == trained.journal.votes.by_teacher()
 
@@ -122,10 +122,10 @@ def test_a_lesson_is_appended_to_the_model_and_equals_a_rebuild(trained):
     trained.vote("ann", make_message(100, False), True)
     assert path.stat().st_ino == before.st_ino
     assert 0 < path.stat().st_size - before.st_size < 100_000
-    patched = trained.keeper.published().arrays
+    patched = trained.builder.published().arrays
     patched = {**patched, **Memory(patched).arrays()}  # With its recent changes merged in.
     path.unlink()
-    rebuilt = trained.keeper.update().arrays
+    rebuilt = trained.builder.update().arrays
     assert all(np.array_equal(patched[name], each) for name, each in rebuilt.items())
 
 
@@ -150,4 +150,4 @@ def test_an_upgrade_settles_what_one_dissenter_had_cancelled(trained, monkeypatc
             trained.vote(f"user{number}", 100, number > 0)
     assert trained.journal.counts() == (40, 40)
     (trained.config.state_dir / SNAPSHOT_NAME).unlink()
-    assert trained.keeper.update().info.spam_messages == 41
+    assert trained.builder.update().info.spam_messages == 41

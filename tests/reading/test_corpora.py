@@ -17,7 +17,7 @@ from tests.support.requirements import need_corpus
 # A digest of the identities that 0.1.0 gave to every case, and to every tenth message of a corpus.
 IDENTITIES = {
     "cases": "770969cd347d87b4",
-    "reading": "5e5108660f680d5d",
+    "reading_cases": "5e5108660f680d5d",
     "spamassassin": "f4bc98e43202877b",
     "csdmc": "6995e1941cc92460",
     "chinese": "480c5079a45854f3",

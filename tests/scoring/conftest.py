@@ -21,7 +21,7 @@ class Office(LocalSite):
         super().__init__(state_dir, **{"authentication": SETTINGS} | settings)
 
     def scanner(self):
-        return Scanner(self.config, ServedModel(self.keeper.held()))
+        return Scanner(self.config, ServedModel(self.builder.held()))
 
     def teach_ham(self, *raws):
         self.learn([Submission(raw, False) for raw in raws])

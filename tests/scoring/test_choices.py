@@ -81,23 +81,23 @@ def test_what_is_no_sender_is_refused_and_nothing_is_stored(office, run, typed):
 
 def test_a_block_tags_and_never_withholds(make_office):
     office = make_office(thresholds=Thresholds(tag=0.999, quarantine=0.999, reject=0.999))
-    choose(office.keeper, ANN, [SHOP], is_spam=True)
+    choose(office.builder, ANN, [SHOP], is_spam=True)
     assert office.receive(letter(SHOP), ANN).verdict.action == "tag"
 
 
 def test_a_choice_is_undone_backed_up_and_replicated_and_never_expires(make_office, tmp_path):
     office, restored, peer = (make_office(name) for name in "abc")
-    choose(office.keeper, ANN, [SHOP], is_spam=True)
-    choose(office.keeper, ANN, [SHOP], is_spam=False)
+    choose(office.builder, ANN, [SHOP], is_spam=True)
+    choose(office.builder, ANN, [SHOP], is_spam=False)
     assert office.verdict(letter(SHOP), ANN) == "ham"
-    undo.undo_batch(office.keeper, office.version, ADMIN)
+    undo.undo_batch(office.builder, office.version, ADMIN)
     write_backup(office.journal, tmp_path / "backup")
-    undo.import_backup(restored.keeper, tmp_path / "backup", ADMIN)
+    undo.import_backup(restored.builder, tmp_path / "backup", ADMIN)
     for event in list(exchange.unshared_events(office.journal)):
         with peer.journal.writing():
             exchange.merge(peer.journal, exchange.read_event(json.loads(json.dumps(event)), False))
-    peer.keeper.update()
+    peer.builder.update()
     assert [each.verdict(letter(SHOP), ANN) for each in (office, restored, peer)] == ["spam"] * 3
     assert not any(vote.is_choice for vote in office.journal.votes.cast_before(4e9))
-    undo.undo_user(office.keeper, "ann", ADMIN)
+    undo.undo_user(office.builder, "ann", ADMIN)
     assert office.verdict(letter(SHOP), ANN) == "ham"

@@ -26,7 +26,7 @@ def test_servers_share_correspondents_and_moves_with_the_documented_rights(make_
             for office, replicator in zip(offices, replicators, strict=True):
                 while replicator.receive():
                     pass
-                office.keeper.update()
+                office.builder.update()
                 has_sent = replicator.send()
         assert not has_sent and not complaints
 

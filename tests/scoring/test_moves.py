@@ -107,7 +107,9 @@ def test_without_authentication_a_rescue_holds_for_its_route(office):
 
 def keep(office, user, *raws):
     """As a run over mailboxes finds read mail."""
-    teaching.learn(office.keeper, [Submission(raw, False, user) for raw in raws], ADMIN, force=True)
+    teaching.learn(
+        office.builder, [Submission(raw, False, user) for raw in raws], ADMIN, force=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -128,7 +130,7 @@ def test_an_old_phish_in_junk_does_not_tag_the_statements_that_are_kept(
 ):
     phish = letter("bank@bank.example", forged, is_spammy=True, **fields)
     keep(office, ANN, *(letter("bank@bank.example", real, **fields) for _ in range(30)))
-    teaching.learn(office.keeper, [Submission(phish, True, ANN, is_move=True)], ADMIN, force=True)
+    teaching.learn(office.builder, [Submission(phish, True, ANN, is_move=True)], ADMIN, force=True)
     assert office.verdict(letter("bank@bank.example", real, **fields), ANN) == "ham"
 
 
@@ -140,14 +142,14 @@ def test_without_a_verifier_junked_forgeries_leave_the_real_route_alone(office):
 
 
 @pytest.mark.parametrize(
-    ("keeper", "verdict"), [(None, "spam"), (BOB, "spam"), (ANN, "ham"), ("admin", "ham")]
+    ("builder", "verdict"), [(None, "spam"), (BOB, "spam"), (ANN, "ham"), ("admin", "ham")]
 )
-def test_three_moves_settle_a_list_from_which_the_user_keeps_nothing(office, keeper, verdict):
+def test_three_moves_settle_a_list_from_which_the_user_keeps_nothing(office, builder, verdict):
     def post(number):
         return letter(f"member@host{number}.example", **through("wood"))
 
-    if keeper:
-        office.teach_ham(post(0)) if keeper == "admin" else keep(office, keeper, post(0))
+    if builder:
+        office.teach_ham(post(0)) if builder == "admin" else keep(office, builder, post(0))
     for number in (1, 2, 3):
         assert not is_settled(office, post(9))
         office.vote(ANN, post(number), True)
@@ -202,16 +204,16 @@ def test_the_latest_move_wins_and_undo_takes_it_back(office):
     for is_spam in (True, False, True):
         office.vote(ANN, news("pass"), is_spam)
         verdicts.append(office.verdict(news("pass"), ANN))
-    undo.undo_batch(office.keeper, office.version, ADMIN)
+    undo.undo_batch(office.builder, office.version, ADMIN)
     assert [*verdicts, office.verdict(news("pass"), ANN)] == ["spam", "ham", "spam", "ham"]
-    undo.undo_user(office.keeper, "ann", ADMIN)
+    undo.undo_user(office.builder, "ann", ADMIN)
     assert not is_settled(office, news("pass"))
 
 
 def test_a_mailbox_run_counts_only_what_was_moved(office):
     def found(raw, is_spam):
         vote = Submission(raw, is_spam, ANN, is_move=(b"x-spam-flag" in raw.lower()) != is_spam)
-        teaching.learn(office.keeper, [vote], ADMIN, force=False)
+        teaching.learn(office.builder, [vote], ADMIN, force=False)
         return office.verdict(news("pass"), ANN)
 
     read = news("pass")
@@ -232,12 +234,12 @@ def test_patches_a_rebuild_and_a_backup_give_the_same_senders(make_office, tmp_p
     office, other = make_office(), make_office("other")
     for number in range(8):
         office.vote(ANN, deals(None, f"n{number % 3}@shop.example"), number % 2 == 0)
-    undo.undo_batch(office.keeper, office.version - 1, ADMIN)
-    patched = senders(office.keeper.published())
+    undo.undo_batch(office.builder, office.version - 1, ADMIN)
+    patched = senders(office.builder.published())
     write_backup(office.journal, tmp_path / "backup")
-    undo.import_backup(other.keeper, tmp_path / "backup", ADMIN)
+    undo.import_backup(other.builder, tmp_path / "backup", ADMIN)
     (office.config.state_dir / SNAPSHOT_NAME).unlink()
-    assert patched == senders(office.keeper.update()) == senders(other.keeper.published())
+    assert patched == senders(office.builder.update()) == senders(other.builder.published())
 
 
 def test_the_commands_explain_list_and_forget(office, tmp_path):

@@ -18,7 +18,7 @@ BULK = {"precedence": "bulk", **HOP}
 @pytest.fixture(scope="module")
 def office(tmp_path_factory):
     office = Office(shutil.copytree(RELEASED, tmp_path_factory.mktemp("released") / "state"))
-    office.keeper.update()
+    office.builder.update()
     return office
 
 

@@ -270,7 +270,7 @@ def test_the_filters_own_filing_uses_up_no_limit(server):
 
 
 def test_a_run_that_fails_settles_nothing(server, monkeypatch):
-    def refuse(keeper, lessons, *_, **__):
+    def refuse(builder, lessons, *_, **__):
         list(lessons)
         raise UserError("no")
 

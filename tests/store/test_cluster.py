@@ -50,7 +50,7 @@ class Node(LocalSite):
     def exchange(self):
         while self.replicator.receive():
             pass
-        self.keeper.update()
+        self.builder.update()
         return self.replicator.send()
 
 
@@ -88,7 +88,7 @@ def test_users_who_vote_on_different_servers_all_count(pair):
     second.vote("bob", 50, False)
     converge(first, second)
     assert first.journal.counts() == (15, 15)
-    undo.undo_user(second.keeper, "ann", ADMIN)
+    undo.undo_user(second.builder, "ann", ADMIN)
     converge(first, second)
     assert first.journal.counts() == (15, 16)
 
@@ -102,8 +102,8 @@ def test_a_server_that_joins_with_old_lessons_leaves_todays_history(
         joiner = Node(tmp_path / "c", server.url)
         joiner.learn(lessons([60], True))
     converge(joiner, first)
-    apply_retention(first.keeper)
-    undo.roll_back(first.keeper, 0, ADMIN)
+    apply_retention(first.builder)
+    undo.roll_back(first.builder, 0, ADMIN)
     assert first.journal.counts() == (0, 0)
 
 
@@ -115,7 +115,7 @@ def test_a_server_whose_clock_is_400_days_fast_expires_nothing(pair, monkeypatch
         apply_retention(
             LocalSite(
                 second.config.state_dir, retention=retention, model=second.config.model
-            ).keeper
+            ).builder
         )
     converge(second, first)
     assert first.journal.counts() == (15, 15)
@@ -174,7 +174,7 @@ def test_a_mixed_cluster_loses_nothing(tmp_path, server, client):
 def test_a_reweighting_does_not_revive_a_lesson_forgotten_meanwhile(pair):
     first, second = pair
     second.forget(lessons([1], True))
-    first.keeper.reweigh()
+    first.builder.reweigh()
     converge(first, second)
     assert first.journal.counts() == (14, 15)
 
@@ -184,14 +184,14 @@ def test_a_batch_can_be_rolled_back_from_another_node(pair):
     before = first.scores()
     first.learn(both_classes(range(100, 250)))
     converge(first, second)
-    undo.roll_back(second.keeper, None, ADMIN)
+    undo.roll_back(second.builder, None, ADMIN)
     converge(first, second)
     assert first.scores() == before
 
 
 def test_weights_sent_just_as_the_stream_is_lost_still_bring_their_text(pair, client, server):
     first, second = pair
-    first.keeper.reweigh()
+    first.builder.reweigh()
     client.flushall()
     first.replicator.send()
     newcomer = Node(first.config.state_dir.with_name("c"), server.url)
@@ -288,9 +288,9 @@ def test_three_nodes_converge_after_any_sequence(server, steps):
                 node.forget(lessons([number], True))
             elif action == "rollback":
                 with contextlib.suppress(UserError):  # There may be nothing left to undo.
-                    undo.roll_back(node.keeper, None, ADMIN)
+                    undo.roll_back(node.builder, None, ADMIN)
             elif action == "reweigh":
-                node.keeper.reweigh()
+                node.builder.reweigh()
             elif action == "exchange":
                 node.exchange()
             else:

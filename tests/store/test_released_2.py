@@ -39,13 +39,13 @@ def assert_whole(site):
 def test_the_journal_keeps_its_votes_and_its_history(state):
     site = LocalSite(state)
     assert_whole(site)
-    undo.roll_back(site.keeper, 2, ADMIN)
+    undo.roll_back(site.builder, 2, ADMIN)
     assert site.journal.counts() == (13, 12)
 
 
 def test_the_backup_imports(tmp_path):
     site = LocalSite(tmp_path)
-    undo.import_backup(site.keeper, RELEASED / "backup.jsonl", ADMIN)
+    undo.import_backup(site.builder, RELEASED / "backup.jsonl", ADMIN)
     assert_whole(site)
 
 

@@ -2,7 +2,7 @@
 
 from nbmilter.config.schema import Config, ModelSettings
 from nbmilter.learning import teaching
-from nbmilter.learning.keeper import Keeper, current_snapshot
+from nbmilter.learning.builder import ModelBuilder, current_snapshot
 from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scanner, ServedModel
@@ -27,20 +27,20 @@ class LocalSite:
         settings.setdefault("model", ModelSettings(min_messages=10))
         self.config = Config(state_dir=state_dir, **settings)
         self.journal = Journal(state_dir)
-        self.keeper = Keeper(self.config, self.journal)
+        self.builder = ModelBuilder(self.config, self.journal)
 
     def learn(self, batch, user="admin", force=False):
-        return teaching.learn(self.keeper, batch, Author("test", user), force=force)
+        return teaching.learn(self.builder, batch, Author("test", user), force=force)
 
     def vote(self, user, message, is_spam):
         """As `spamc -L` does. A number stands for that made-up spam."""
         raw = make_message(message, True) if isinstance(message, int) else message
         return teaching.learn(
-            self.keeper, [Submission(raw, is_spam)], Author("spamd", user), force=False
+            self.builder, [Submission(raw, is_spam)], Author("spamd", user), force=False
         )
 
     def forget(self, batch):
-        return teaching.forget(self.keeper, [lesson.raw for lesson in batch], ADMIN)
+        return teaching.forget(self.builder, [lesson.raw for lesson in batch], ADMIN)
 
     def scanner(self):
         return Scanner(self.config, ServedModel(current_snapshot(self.config)))
@@ -62,7 +62,7 @@ class LocalSite:
     @property
     def drift(self):
         """People's lessons that came or went since the last re-weighting."""
-        return self.keeper.published().info.generation.changed
+        return self.builder.published().info.generation.changed
 
     @property
     def model(self):

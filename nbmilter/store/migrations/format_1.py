@@ -9,7 +9,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from nbmilter.store.records import Entry, Teacher, Version, Vote, voter_name
+from nbmilter.store.records import Lesson, Teacher, Version, Vote, voter_name
 
 _MOST_SINGLES = 19
 
@@ -76,7 +76,7 @@ _LAST_STEPS = (
 )
 
 
-def as_vote(entry: Entry, taught_in: Version | None) -> Vote:
+def as_vote(entry: Lesson, taught_in: Version | None) -> Vote:
     """Format 1 only names who taught. An address, or a lesson through spamd, is a user's.
 
     It is no move, so that an upgrade settles no sender for anyone.
@@ -131,13 +131,13 @@ def add_votes(sql: sqlite3.Connection) -> None:
         sql.execute(statement)
 
 
-def _entries_by_message(sql: sqlite3.Connection) -> Iterator[list[tuple[int, Entry]]]:
+def _entries_by_message(sql: sqlite3.Connection) -> Iterator[list[tuple[int, Lesson]]]:
     rows = sql.execute(
         "SELECT position, identity, is_spam, document, arrived, taught, user, batch, NULL, stamp,"
         " revision, expired, version FROM entries ORDER BY identity, position"
     )
     for _, group in itertools.groupby(rows, key=lambda row: row[1]):
-        yield [(row[0], Entry(*row[1:])) for row in group]
+        yield [(row[0], Lesson(*row[1:])) for row in group]
 
 
 def _append(sql: sqlite3.Connection, vote: Vote) -> None:

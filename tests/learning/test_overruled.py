@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from nbmilter.learning.automatic import AutomaticLesson, record_automatic
-from nbmilter.learning.second_thoughts import SecondThoughts
+from nbmilter.learning.automatic import AutomaticVote, record_automatic
+from nbmilter.learning.overruled import OverruledSenders
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
 from tests.support.mail import make_message
@@ -15,9 +15,9 @@ def mail_from(sender, numbers):
 
 
 def self_teach(site, raws, is_spam=False, teacher="auto"):
-    lessons = [AutomaticLesson(read_message(raw, Site()), is_spam, teacher) for raw in raws]
+    lessons = [AutomaticVote(read_message(raw, Site()), is_spam, teacher) for raw in raws]
     record_automatic(site.journal, lessons)
-    site.keeper.update()
+    site.builder.update()
 
 
 def self_taught(site):
@@ -26,7 +26,7 @@ def self_taught(site):
 
 @pytest.fixture
 def thoughts(trained):
-    thoughts = SecondThoughts()
+    thoughts = OverruledSenders()
     assert thoughts.consider(trained.journal) == 0
     return thoughts
 

@@ -14,7 +14,7 @@ _OVERRULED_SHARE = 0.1
 """Of a sender's self-taught lessons. Careless filing accounts for far fewer."""
 
 
-class SecondThoughts:
+class OverruledSenders:
     """The journal has no index by sender. This keeps one, and fills it only when it is needed."""
 
     def __init__(self) -> None:

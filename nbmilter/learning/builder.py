@@ -46,7 +46,7 @@ _STOPGAP_OF_EACH_CLASS = 1000
 _AUTOMATIC = Author("automatic")
 
 
-class Keeper:
+class ModelBuilder:
     """The snapshots that it returns share their arrays with those that it returns later."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Keeper:
         progress: Progress = silent,
         file: SnapshotFile | None = None,
     ) -> None:
-        """A `file` that outlives the keeper saves the next one from reading the model again."""
+        """A `file` that outlives the builder saves the next one from reading the model again."""
         self.config = config
         self.journal = journal
         self.progress = progress
@@ -305,34 +305,34 @@ def _described(settings: ModelSettings) -> str:
 
 def current_snapshot(config: Config) -> Snapshot:
     """The model that a command should score with. A look never changes which model a site has."""
-    with _keeper_if_taught(config) as keeper:
-        return (_sites_own(keeper) or keeper.preview()) if keeper else starter_snapshot()
+    with _builder_if_taught(config) as builder:
+        return (_sites_own(builder) or builder.preview()) if builder else starter_snapshot()
 
 
 def current_info(config: Config) -> ModelInfo:
     """Describes `current_snapshot`, without training one for the sake of it."""
-    with _keeper_if_taught(config) as keeper:
-        if keeper is None:
+    with _builder_if_taught(config) as builder:
+        if builder is None:
             return starter_snapshot().info
-        own = _sites_own(keeper)
-        return own.info if own else model_info(keeper.journal, keeper.wanted_recipe())
+        own = _sites_own(builder)
+        return own.info if own else model_info(builder.journal, builder.wanted_recipe())
 
 
 @contextlib.contextmanager
-def _keeper_if_taught(config: Config) -> Iterator[Keeper | None]:
+def _builder_if_taught(config: Config) -> Iterator[ModelBuilder | None]:
     if not (config.state_dir / Journal.FILE_NAME).exists():
         yield None
         return
     with Journal(config.state_dir) as journal:
-        yield Keeper(config, journal) if journal.head().version else None
+        yield ModelBuilder(config, journal) if journal.head().version else None
 
 
-def _sites_own(keeper: Keeper) -> Snapshot | None:
+def _sites_own(builder: ModelBuilder) -> Snapshot | None:
     """None if the config file asks for another model, and no daemon has a say."""
-    published = keeper.published()
-    is_wanted = published and published.info.recipe == keeper.wanted_recipe()
-    if published and is_wanted and published.info.head == keeper.journal.head():
+    published = builder.published()
+    is_wanted = published and published.info.recipe == builder.wanted_recipe()
+    if published and is_wanted and published.info.head == builder.journal.head():
         return published
-    if is_wanted or keeper.has_the_sites_settings():
-        return keeper.update()
-    return published if daemon_is_running(keeper.config.state_dir) else None
+    if is_wanted or builder.has_the_sites_settings():
+        return builder.update()
+    return published if daemon_is_running(builder.config.state_dir) else None
