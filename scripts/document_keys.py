@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nbmilter.config.keys import Key
 from nbmilter.config.loader import schema_keys
-from nbmilter.config.schema import Config, Key, Listener
+from nbmilter.config.schema import Config, Listener
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 _TABLE = re.compile(r"(<!-- keys: (.*) -->\n)(?:\|.*\n)*")

@@ -90,9 +90,8 @@ class _LearnerClass(Protocol):
 
 
 def _textbook_bayes(settings: ClassifierSettings) -> _LearnerClass:
-    from nbmilter.classifiers.comparison.bernoulli import BernoulliBayes
     from nbmilter.classifiers.comparison.gaussian import GaussianBayes
-    from nbmilter.classifiers.comparison.multinomial import MultinomialBayes
+    from nbmilter.classifiers.comparison.naive_bayes import BernoulliBayes, MultinomialBayes
 
     classes: dict[str, _LearnerClass] = {
         "multinomial": MultinomialBayes,

@@ -25,7 +25,7 @@ _MODULE_OF = {
     "serve": "serve",
     "setup": "setup",
     "status": "status",
-    "tune": "tune",
+    "tune": "model",
 }
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.util
 import itertools
 import os
 from collections.abc import Callable, Sequence
@@ -16,10 +17,11 @@ from nbmilter.cli import mail_options
 from nbmilter.cli.common import config_option, json_option, print_json, progress_bars
 from nbmilter.config import values
 from nbmilter.config.schema import CLASSIFIERS, FEATURE_SETS, ClassifierSettings, Config
-from nbmilter.evaluation import protocols, report, samples, summary
+from nbmilter.errors import UserError
+from nbmilter.evaluation import protocols, samples, summary
 from nbmilter.evaluation.protocols import CurvePoint, Run
 from nbmilter.evaluation.samples import Progress, Sample
-from nbmilter.evaluation.tables import as_text
+from nbmilter.evaluation.summary import as_text
 from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import site_of
 from nbmilter.sources.mailboxes.votes import MailboxVotes
@@ -132,7 +134,7 @@ def holdout(test: Path | None, train_size: int | None, in_order: bool, **options
 def compare(sets: int, train_size: int, test_size: int, remove: str, **options: Any) -> None:
     """Compare the SVM on adaptation substrings, conditional substrings and words."""
     registry.check_available(ClassifierSettings("svm"))
-    from nbmilter.evaluation import comparison, comparison_summary
+    from nbmilter.evaluation import comparison
 
     configured = options["config"].model.substrings
     least, limit = _PUBLISHED_FREQUENCIES
@@ -146,11 +148,11 @@ def compare(sets: int, train_size: int, test_size: int, remove: str, **options: 
     )
     with progress_bars() as progress:
         results = comparison.compare(experiment, _load(options, progress), progress)
-    figures = comparison_summary.summarise(experiment, results)
+    figures = comparison.summarise(experiment, results)
     if options["as_json"]:
         print_json(figures)
     else:
-        click.echo(as_text(comparison_summary.describe(figures)))
+        click.echo(as_text(comparison.describe(figures)))
 
 
 def _checked_settings(options: dict[str, Any]) -> ClassifierSettings:
@@ -162,8 +164,8 @@ def _checked_settings(options: dict[str, Any]) -> ClassifierSettings:
     given = {name: options[name] for name in names if options[name] is not None}
     settings = dataclasses.replace(settings, **given)
     registry.check_available(settings)
-    if options["report"]:
-        report.check_available()
+    if options["report"] and importlib.util.find_spec("matplotlib") is None:
+        raise UserError("--report needs matplotlib: pip install 'nbmilter[report]'")
     return settings
 
 
@@ -198,6 +200,8 @@ def _publish(run: Run, curve: Sequence[CurvePoint], options: dict[str, Any]) -> 
         lines = (f"{'spam' if is_spam else 'ham'} {log_odds!r}\n" for is_spam, log_odds in pairs)
         options["scores"].write_text("".join(lines))
     if options["report"]:
+        from nbmilter.evaluation import report
+
         page = report.render(run, figures, curve)
         options["report"].write_text(page, encoding="utf-8", errors="replace")
     if options["as_json"]:

@@ -12,7 +12,8 @@ from typing import Any
 import yaml
 
 from nbmilter.config import values
-from nbmilter.config.schema import Config, Conflict, Key, RecipientSettings
+from nbmilter.config.keys import Conflict, Key
+from nbmilter.config.schema import Config, RecipientSettings
 from nbmilter.errors import UserError
 
 MAX_FILE_SIZE = 4 * 2**20

@@ -13,10 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from nbmilter.config import values
-from nbmilter.config.keys import Conflict as Conflict
-from nbmilter.config.keys import Key as Key
-from nbmilter.config.keys import key as key
-from nbmilter.config.lists import Logins, Networks, Patterns
+from nbmilter.config.keys import Conflict, Logins, Networks, Patterns, key
 from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_auto, or_off
 from nbmilter.errors import UserError
 

@@ -14,12 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nbmilter.classifiers import registry
-from nbmilter.classifiers.protocol import Evidence, Model
-from nbmilter.config.schema import ClassifierSettings
+from nbmilter.classifiers.protocol import Assessment, Evidence, Model
+from nbmilter.config.schema import ClassifierSettings, Thresholds
 from nbmilter.evaluation.measures import Labels, Scores, ranking_error
 from nbmilter.evaluation.samples import Progress, Sample, as_taught
-from nbmilter.evaluation.with_history import SenderHistory
 from nbmilter.learning.training import prepared_documents, train
+from nbmilter.scoring import history
+from nbmilter.scoring.facts import Facts
+from nbmilter.scoring.score import weigh
 
 _MISTAKES_PER_CLASS = 10
 _PIECES_OF_EVIDENCE = 8
@@ -28,6 +30,7 @@ _RETRAINING_GROWTH = 1.25
 _LEAST_CURVE_MESSAGES = 20
 _SORTED_BY_CLASS = 10.0
 """A (1-AUC)% so low, from a message's position alone, means that the classes hardly mix."""
+_THRESHOLDS = Thresholds()
 
 
 class Mistake(NamedTuple):
@@ -41,6 +44,23 @@ class Mistake(NamedTuple):
 class CurvePoint(NamedTuple):
     learned: int
     ranking_error: float
+
+
+class SenderHistory:
+    """As the daemon adds it. The comparison methods are measured as published, so they get none."""
+
+    def __init__(self, settings: ClassifierSettings) -> None:
+        self._is_wanted = settings.classifier == "weighted"
+        self._facts = Facts("history", {})
+
+    def note(self, sample: Sample) -> None:
+        if self._is_wanted:
+            self._facts.note(history.facts_of(sample.sender, sample.is_spam), +1)
+
+    def assess(self, model: Model, sample: Sample) -> Assessment:
+        signs = history.signs_of(self._facts, sample.sender)
+        score = weigh(signs, model.assess(sample.document), _THRESHOLDS)
+        return Assessment(score.log_odds, score.evidence)
 
 
 @dataclass

@@ -1,15 +1,31 @@
-"""The figures of an online or holdout run, as plain data for JSON and as tables for people."""
+"""The figures of an online or holdout run, as plain data for JSON and as tables for people.
 
-from typing import Any
+The tables are laid out here for a terminal. The HTML report shows the same ones.
+"""
+
+import textwrap
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len
 
 from nbmilter.config.schema import THRESHOLD_NAMES, Thresholds
 from nbmilter.evaluation import measures
 from nbmilter.evaluation.protocols import Run
-from nbmilter.evaluation.tables import Section, Table
 
 Summary = dict[str, Any]
 
 _FALSE_POSITIVE_RATES = {"0.1%": 0.001, "1%": 0.01}
+_WIDTH = 100
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+Section = str | Table
 
 
 def summarise(run: Run, thresholds: Thresholds, seed: int) -> Summary:
@@ -96,3 +112,22 @@ def _ranking_table(summary: Summary) -> Table:
         remark = f"allows {allowed:,} of {summary['ham']:,} ham"
         rows.append([f"spam caught at {name} false positives", f"{caught:.2%}", remark])
     return Table("Over all thresholds", [], rows)
+
+
+def as_text(sections: Iterable[Section]) -> str:
+    return "\n\n".join(
+        _lay_out(section) if isinstance(section, Table) else textwrap.fill(section, _WIDTH)
+        for section in sections
+    )
+
+
+def _lay_out(table: Table) -> str:
+    """The first column is set to the left, and the others, which hold figures, to the right."""
+    rows = [table.headings, *table.rows] if table.headings else table.rows
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = [table.title]
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        figures = [gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True)]
+        lines.append("   ".join([f"  {row[0]}{gaps[0]}", *figures]).rstrip())
+    return "\n".join(lines)

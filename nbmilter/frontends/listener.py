@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, cast
 
-from nbmilter.config.lists import Networks
+from nbmilter.config.keys import Networks
 from nbmilter.config.values import Network
 from nbmilter.frontends.service import FrontendName, Service
 

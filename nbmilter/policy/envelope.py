@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nbmilter.config.lists import Networks
+from nbmilter.config.keys import Networks
 from nbmilter.config.schema import Config
 
 

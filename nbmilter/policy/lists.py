@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nbmilter.config.lists import Networks, Patterns
+from nbmilter.config.keys import Networks, Patterns
 from nbmilter.config.schema import AccessList, Config, RecipientSettings, SenderList, Thresholds
 from nbmilter.message.addresses import domain_of
 from nbmilter.message.domains import in_ascii, organisation, organisations, with_parents

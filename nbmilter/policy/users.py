@@ -2,7 +2,7 @@
 
 import re
 
-from nbmilter.config.lists import Logins, Patterns
+from nbmilter.config.keys import Logins, Patterns
 from nbmilter.config.schema import Config
 from nbmilter.message.domains import in_ascii
 

@@ -1,4 +1,4 @@
-from nbmilter.classifiers.comparison.measurements import MEASUREMENTS, measure
+from nbmilter.classifiers.comparison.gaussian import MEASUREMENTS, measure
 from nbmilter.message.document import Document
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nbmilter.config.lists import Networks
+from nbmilter.config.keys import Networks
 from nbmilter.config.loader import ConfigError, parse_config
 from nbmilter.config.values import TcpAddress, UnixAddress
 from nbmilter.daemon.config_watcher import keep_fixed_keys

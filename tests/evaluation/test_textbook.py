@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
 
-from nbmilter.classifiers.comparison.measurements import measure
+from nbmilter.classifiers.comparison.gaussian import measure
 from nbmilter.message.document import Document
 from tests.support.learner import Learner
 

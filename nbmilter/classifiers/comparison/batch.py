@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from nbmilter.classifiers.comparison import substrings, weighted_substrings
-from nbmilter.classifiers.comparison.bernoulli import BernoulliBayes
-from nbmilter.classifiers.comparison.multinomial import MultinomialBayes
+from nbmilter.classifiers.comparison.naive_bayes import BernoulliBayes, MultinomialBayes
 from nbmilter.classifiers.comparison.svm import LinearSvm
 from nbmilter.classifiers.comparison.terms import TermReader
 from nbmilter.classifiers.protocol import Arrays, Model

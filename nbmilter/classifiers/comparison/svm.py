@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nbmilter.classifiers.comparison.linear import sum_of_shares
-from nbmilter.classifiers.comparison.terms import TermReader
+from nbmilter.classifiers.comparison.terms import TermReader, sum_of_shares
 from nbmilter.classifiers.protocol import Arrays, Assessment
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.message.document import Document, Example

@@ -1,10 +1,12 @@
 """A document as counts of terms: hashed words and 4-grams, and selected substrings.
 
 This is what the multinomial, Bernoulli and SVM classifiers see. A term's slot is a number below
-`TermReader.size`. A word or 4-gram has one slot for each field that it appears in.
+`TermReader.size`. A word or 4-gram has one slot for each field that it appears in. Each of these
+classifiers gives a term a share of the log-odds, and `sum_of_shares` makes its assessment of those.
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -17,12 +19,16 @@ from nbmilter.classifiers.comparison.substrings import (
     searchable_text,
 )
 from nbmilter.classifiers.hashing import GRAM_BYTES, hash_grams
+from nbmilter.classifiers.protocol import Assessment, Evidence
 from nbmilter.classifiers.words import split_words
 from nbmilter.message.document import Document
 
 _HASH_BITS = 22
 _GOLDEN_RATIO = np.uint32(0x9E3779B1)
 _LONGEST_CONTEXT = 12
+_TERMS_PER_PIECE = 8
+"""Overlapping terms merge into one piece of evidence, so more are named than are asked for."""
+
 
 Slots = NDArray[np.intp]
 
@@ -82,6 +88,25 @@ class TermReader:
         for field, text in zip(document._fields, document, strict=True):
             if text:
                 yield from (kind(field, text) for kind in self._kinds)
+
+
+def sum_of_shares(
+    reader: TermReader, document: Document, slots: Slots, shares: NDArray[np.float64], bias: float
+) -> Assessment:
+    def evidence(limit: int) -> list[Evidence]:
+        strongest = np.argsort(-np.abs(shares), kind="stable")[: limit * _TERMS_PER_PIECE]
+        weights: dict[tuple[str, str], float] = defaultdict(float)
+        names = reader.names(document, slots[strongest])
+        for name, share in zip(names, shares[strongest].tolist(), strict=True):
+            weights[name] += share
+        pieces = [Evidence(*name, weight) for name, weight in weights.items() if name[1] and weight]
+        return strongest_first(pieces, limit)
+
+    return Assessment(bias + float(shares.sum()), evidence)
+
+
+def strongest_first(pieces: list[Evidence], limit: int) -> list[Evidence]:
+    return sorted(pieces, key=lambda piece: -abs(piece.weight))[:limit]
 
 
 def _words(field: str, text: str) -> _Run:

@@ -10,8 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.comparison.linear import strongest_first, sum_of_shares
-from nbmilter.classifiers.comparison.terms import TermReader
+from nbmilter.classifiers.comparison.terms import TermReader, strongest_first, sum_of_shares
 from nbmilter.classifiers.protocol import Arrays, Assessment, Evidence, Model
 from nbmilter.classifiers.weighted import WeightedBayes
 from nbmilter.config.schema import SUBSTRING_SETS, ClassifierSettings

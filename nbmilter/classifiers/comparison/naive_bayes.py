@@ -1,18 +1,17 @@
-"""What multinomial and Bernoulli naive Bayes share: whole counts of each term in each class.
+"""Multinomial and Bernoulli naive Bayes, on whole counts of each term in each class.
 
 Tables have a column for ham, then one for spam. The vocabulary is the terms counted `min_count`
-times or more. A subclass keeps a summary of it, so that no score has to read the whole table.
+times or more. Each classifier keeps a summary of it, so that no score has to read the whole table.
 """
 
+import math
 from abc import ABC, abstractmethod
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.comparison.linear import sum_of_shares
-from nbmilter.classifiers.comparison.prior import prior_log_odds
-from nbmilter.classifiers.comparison.terms import TermReader, Terms
+from nbmilter.classifiers.comparison.terms import TermReader, Terms, sum_of_shares
 from nbmilter.classifiers.protocol import Arrays, Assessment, Weight
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.message.document import Document
@@ -21,6 +20,17 @@ Counts = NDArray[np.int64]
 
 _LEAST_SMOOTHING = 1e-10
 """Stands in for k = 0, under which one unseen term would make the odds infinite."""
+
+
+_TOTAL, _VOCABULARY = 0, 1
+"""The rows of the multinomial summary: N and V."""
+
+
+def prior_log_odds(prior: str, ham_messages: int, spam_messages: int) -> float:
+    """The odds before a message is read. A class with no lessons counts as half of one."""
+    if prior == "equal":
+        return 0.0
+    return math.log(max(spam_messages, 0.5) / max(ham_messages, 0.5))
 
 
 class CountingBayes(ABC):
@@ -100,3 +110,53 @@ class CountingBayes(ABC):
     @abstractmethod
     def _summarise(self, seen: Counts, sign: int) -> None:
         """Put these terms into the summary of the vocabulary, or take them out."""
+
+
+class MultinomialBayes(CountingBayes):
+    """P(term | class) = (n + k) / (N + kV). Unknown terms are skipped."""
+
+    def _counts_repeats(self) -> bool:
+        return self._settings.term_counts
+
+    def _term_log_odds(self, seen: Counts) -> NDArray[np.float64]:
+        k = self._smoothing
+        ham, spam = ((seen + k) / (self._summary[_TOTAL] + k * self._summary[_VOCABULARY])).T
+        return np.asarray(np.log(spam / ham))
+
+    def _summarise(self, seen: Counts, sign: int) -> None:
+        self._summary[_TOTAL] += sign * seen.sum(axis=0)
+        self._summary[_VOCABULARY] += sign * len(seen)
+
+
+class BernoulliBayes(CountingBayes):
+    """P(term | class) = (messages with it + k) / (messages + 2k).
+
+    Every term of the vocabulary that a message lacks counts too, as 1 - P. Terms with equal counts
+    add the same, so the summary is a histogram: row n holds how many terms are in n messages of
+    each class.
+    """
+
+    _known_empty_log_odds: float | None = None
+
+    def _term_log_odds(self, seen: Counts) -> NDArray[np.float64]:
+        k = self._smoothing
+        ham, spam = ((seen + k) / (self._messages - seen + k)).T
+        return np.asarray(np.log(spam / ham))
+
+    def _empty_log_odds(self) -> float:
+        if self._known_empty_log_odds is None:
+            ham, spam = map(self._log_all_absent, self._summary.T, self._messages)
+            self._known_empty_log_odds = spam - ham
+        return self._known_empty_log_odds
+
+    def _log_all_absent(self, histogram: Counts, messages: int) -> float:
+        k = self._smoothing
+        counts = np.flatnonzero(histogram)
+        return float(histogram[counts] @ np.log((messages - counts + k) / (messages + 2 * k)))
+
+    def _summarise(self, seen: Counts, sign: int) -> None:
+        self._known_empty_log_odds = None
+        if (largest := int(seen.max(initial=0))) >= len(self._summary):
+            self._summary = np.pad(self._summary, ((0, largest), (0, 0)))
+        for histogram, counts in zip(self._summary.T, seen.T, strict=True):
+            np.add.at(histogram, counts, sign)
