@@ -12,8 +12,7 @@ from benchmarks.costs import cpu_so_far, process_trees
 from benchmarks.scale import variants
 from benchmarks.site_filters import OurDaemon, our_daemon
 from nbmilter.store.journal import Journal
-from nbmilter.store.snapshot import SNAPSHOT_NAME
-from nbmilter.store.snapshot_file import MOST_PATCH_BYTES
+from nbmilter.store.snapshot import MOST_PATCH_BYTES, SNAPSHOT_NAME
 
 _WARM_UP, _TIMED, _WATCHED = 10, 40, 10
 

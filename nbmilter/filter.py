@@ -20,8 +20,7 @@ from nbmilter.scanner import Scan, Scanner, ServedModel
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import FileState, file_state
 from nbmilter.store.journal import Author, Head, Journal
-from nbmilter.store.snapshot import SNAPSHOT_NAME, Snapshot
-from nbmilter.store.snapshot_file import SnapshotFile
+from nbmilter.store.snapshot import SNAPSHOT_NAME, Snapshot, SnapshotFile
 
 _EVIDENCE = 20
 

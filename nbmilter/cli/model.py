@@ -24,12 +24,16 @@ from nbmilter.learning.advice import TooLittleHam, advise
 from nbmilter.learning.ageing import apply_retention
 from nbmilter.learning.checks import describe
 from nbmilter.policy import user_key
-from nbmilter.store.backup import stream_backup, verify_backup, write_backup
-from nbmilter.store.damage import set_aside_if_damaged
-from nbmilter.store.health import stored_health
+from nbmilter.store.backup import (
+    add_backup,
+    set_aside_if_damaged,
+    stream_backup,
+    verify_backup,
+    write_backup,
+)
 from nbmilter.store.journal import Journal
+from nbmilter.store.model_info import stored_health
 from nbmilter.store.records import TEACHERS, Teacher, Version
-from nbmilter.store.rotation import add_backup
 from nbmilter.store.votes import TeacherRecord
 
 _STANDARD_STREAM = Path("-")

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nbmilter.cli.common import config_path_option
-from nbmilter.daemon import logs, systemd
+from nbmilter.daemon import logs
 from nbmilter.daemon.config_watcher import ConfigWatcher
 
 
@@ -22,7 +22,7 @@ def serve_command(config_path: Path | None) -> None:
 @config_path_option
 def check_config_command(config_path: Path | None) -> None:
     """Check the config file."""
-    if systemd.is_journal(logs.STDERR):  # As under `systemctl reload`.
+    if logs.is_journal(logs.STDERR):  # As under `systemctl reload`.
         logs.unblock_stderr()
     ConfigWatcher(config_path).read(is_requested=True)
     click.echo(f"{config_path}: OK" if config_path else "No config file: the defaults apply.")

@@ -8,14 +8,16 @@ import bisect
 import itertools
 import mmap
 import os
+import tempfile
 from typing import NamedTuple, get_args
 
-from nbmilter.daemon.shared_memory import create_memory_file
 from nbmilter.frontends.service import ErrorKind, FrontendName
 from nbmilter.policy import Action, Category
 
 Series = tuple[str, ...]
 """A metric's name, then its label values."""
+
+_MEMORY_FOLDER = "/dev/shm"
 
 
 class Counter(NamedTuple):
@@ -153,3 +155,13 @@ class Table:
 
     def total(self, *series: str) -> float:
         return sum(row[series] for row in self.rows)
+
+
+def create_memory_file(name: str) -> int:
+    """A nameless file in memory, which the daemon's processes pass around by descriptor."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(f"nbmilter-{name}")
+    # A Python that was built for an old C library, as conda-forge's is, lacks that call.
+    folder = _MEMORY_FOLDER if os.access(_MEMORY_FOLDER, os.W_OK) else None
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return os.dup(file.fileno())

@@ -8,9 +8,9 @@ from nbmilter import policy
 from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
-from nbmilter.daemon.lookback_writer import LookbackWriter
 from nbmilter.daemon.suspects import fingerprint
 from nbmilter.daemon.teacher import Teacher
+from nbmilter.daemon.writers import LookbackWriter
 from nbmilter.errors import UserError
 from nbmilter.frontends.service import ErrorKind, FrontendName
 from nbmilter.policy import Envelope, Verdict

@@ -9,8 +9,8 @@ from nbmilter.learning.ageing import apply_retention, describe_waiting
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.store.clock import JUMP_SECONDS, READ_EVERY_SECONDS, Clock
 from nbmilter.store.correspondents import Correspondents
-from nbmilter.store.health import stored_health
 from nbmilter.store.lookback import Lookback
+from nbmilter.store.model_info import stored_health
 from nbmilter.store.quarantine import Quarantine
 
 _SECONDS_TO_NOTICE_A_SLIP = 7 * 86400

@@ -13,24 +13,62 @@ import pickle
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from nbmilter.config.schema import Config
-from nbmilter.daemon.counters import ERRORS, HEARTBEAT, TAKEN_BY_SUBJECT, Table
-from nbmilter.daemon.live_model import LiveModel
+from nbmilter.daemon.counters import ERRORS, HEARTBEAT, TAKEN_BY_SUBJECT, Table, create_memory_file
 from nbmilter.daemon.logs import Log
-from nbmilter.daemon.shared_memory import create_memory_file
 from nbmilter.frontends.service import ErrorKind
-from nbmilter.store.patches import Patch, encode_patch
-from nbmilter.store.snapshot import Snapshot, write_snapshot
+from nbmilter.message.document import Message
+from nbmilter.scanner import ServedModel
+from nbmilter.scoring.score import Score
+from nbmilter.store.snapshot import (
+    Patch,
+    Snapshot,
+    SnapshotError,
+    encode_patch,
+    read_patches,
+    read_whole,
+    write_snapshot,
+)
 
 Subject = Literal["config", "model", "shadow", "suspects"]
 Content = Config | Snapshot | frozenset[int]
 
 _SPARE_DESCRIPTORS = 2
 """One for the file that arrives, and one for its mapping."""
+
+
+class LiveModel(ServedModel):
+    """Any thread may score with it, and meets each change whole or not at all.
+
+    It is mapped copy-on-write, so workers share every page that no patch has touched.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._turn = threading.RLock()
+        self.snapshot, self._bookmark = read_whole(descriptor, private_copy=False)
+        super().__init__(self.snapshot)
+
+    def follow(self, descriptor: int) -> bool:
+        """Take the new patches. False if that is another model. SnapshotError spoils this one."""
+        if not self._bookmark.is_in(descriptor):
+            return False
+        patches, self._bookmark = read_patches(descriptor, self._bookmark)
+        with self._turn:
+            try:
+                self.snapshot = self.snapshot.patched(patches)
+                super().__init__(self.snapshot)
+            except MemoryError as error:
+                raise SnapshotError("no memory to finish a change to the model") from error
+        return True
+
+    def assess(self, message: Message) -> Score:
+        with self._turn:
+            return super().assess(message)
 
 
 class Inheritance(NamedTuple):

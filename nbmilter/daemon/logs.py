@@ -20,7 +20,6 @@ import time
 from collections.abc import Callable
 
 from nbmilter.config.schema import LogSettings
-from nbmilter.daemon import systemd
 from nbmilter.daemon.counters import LOG_LINES_DROPPED, Row
 
 STDERR = 2
@@ -94,7 +93,7 @@ def fill_closed_streams() -> None:
 
 def unblock_stderr(count_dropped: Callable[[], None] = lambda: None) -> None:
     """For the rest of this process's life. Lines for systemd's journal also get their priority."""
-    outside, is_journal = os.dup(STDERR), systemd.is_journal(STDERR)
+    outside, has_priorities = os.dup(STDERR), is_journal(STDERR)
     source, inlet = os.pipe()
     os.set_blocking(inlet, False)
     _replace_stderr(inlet)
@@ -103,7 +102,7 @@ def unblock_stderr(count_dropped: Callable[[], None] = lambda: None) -> None:
         with os.fdopen(source, "rb") as lines:
             for line in lines:
                 try:
-                    _write_all(outside, _with_priority(line) if is_journal else line)
+                    _write_all(outside, _with_priority(line) if has_priorities else line)
                 except OSError:
                     count_dropped()
 
@@ -114,6 +113,12 @@ def unblock_stderr(count_dropped: Callable[[], None] = lambda: None) -> None:
     copier = threading.Thread(target=copy_lines, daemon=True)
     copier.start()
     atexit.register(flush)
+
+
+def is_journal(descriptor: int) -> bool:
+    """The variable alone proves nothing, since a process whose output is redirected inherits it."""
+    stream = os.fstat(descriptor)
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
 
 
 def _with_priority(line: bytes) -> bytes:

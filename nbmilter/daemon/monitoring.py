@@ -1,5 +1,6 @@
 """Serves /metrics and /healthz, from threads of the supervisor."""
 
+import contextlib
 import itertools
 import json
 import socket
@@ -8,11 +9,13 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
+    GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
 )
@@ -23,12 +26,13 @@ from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.counters import Table
-from nbmilter.daemon.gauges import gauge, labelled_gauge
-from nbmilter.daemon.http_server import BoundedServer
-from nbmilter.daemon.model_metrics import model_metrics, model_problems
 from nbmilter.store.model_info import ModelInfo
+from nbmilter.store.records import TEACHERS
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+MOST_CLIENTS = 32
+_PAUSE_AFTER_FAULT_SECONDS = 0.1
 
 
 @dataclass
@@ -160,3 +164,94 @@ def serve_monitoring(listener: socket.socket, table: Table, condition: Condition
     # It is never shut down, so it need not wake to look whether it should be.
     server = BoundedServer(listener, Handler)
     threading.Thread(target=server.serve_forever, args=[3600], daemon=True).start()
+
+
+def model_metrics(info: ModelInfo) -> Iterator[Metric]:
+    corrections = CounterMetricFamily(
+        "nbmilter_corrections", "Single lessons that the model had wrong.", labels=["label"]
+    )
+    corrections.add_metric(["ham"], info.false_positives)
+    corrections.add_metric(["spam"], info.false_negatives)
+    yield corrections
+    lessons = {"spam": info.spam_messages, "ham": info.ham_messages}
+    yield labelled_gauge("model_messages", "The site's lessons in the model.", "label", lessons)
+    yield gauge("model_timestamp_seconds", "When the model last changed.", info.created)
+    yield gauge("model_version", "The version in service.", info.head.version)
+    yield gauge("model_starter", "1 while the starter serves.", info.recipe.on_starter)
+    yield from _teaching(info)
+
+
+def _teaching(info: ModelInfo) -> Iterator[Metric]:
+    votes = CounterMetricFamily("nbmilter_votes", "Votes cast here.", labels=["teacher", "label"])
+    for labels in itertools.product(TEACHERS, ("ham", "spam")):
+        votes.add_metric(labels, info.votes_cast.get(" ".join(labels), 0))
+    yield votes
+    health = info.health
+    yield gauge("doubted_votes", "Lessons that get under half their weight.", info.doubted_votes)
+    yield gauge("known_ham_tagged_ratio", "Of a sample of ham lessons.", health.ham_tagged)
+    yield gauge("known_spam_missed_ratio", "Of a sample of spam lessons.", health.spam_missed)
+    yield gauge("model_declined", "1 if too many of those are wrong.", health.needs_attention)
+    causes: dict[str, int] = {teacher: teacher == health.suspect for teacher in TEACHERS}
+    yield labelled_gauge("model_decline_cause", "1 for the likely cause.", "teacher", causes)
+    yield gauge("expiry_waiting_lessons", "Lessons awaiting `model expire`.", health.expiry_waiting)
+
+
+def model_problems(info: ModelInfo) -> list[str]:
+    """Any of these makes /healthz say "degraded"."""
+    problems = {
+        "the model gets too many of its own lessons wrong; run `nbmilter doctor`": (
+            info.health.has_declined
+        ),
+        "a new model was mended or held back; run `nbmilter doctor`": info.health.remedy,
+        "a large expiry waits for `nbmilter model expire`": info.health.expiry_waiting,
+    }
+    return [text for text, is_so in problems.items() if is_so]
+
+
+def gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"nbmilter_{name}", text, value)
+
+
+def labelled_gauge(name: str, text: str, label: str, values: dict[str, int]) -> Metric:
+    family = GaugeMetricFamily(f"nbmilter_{name}", text, labels=[label])
+    for label_value, value in values.items():
+        family.add_metric([label_value], value)
+    return family
+
+
+class BoundedServer(ThreadingHTTPServer):
+    """An HTTP server whose clients cannot use up the process's descriptors or threads.
+
+    When it is full the oldest client makes room, so idle ones never keep a scraper out.
+    """
+
+    def __init__(self, listener: socket.socket, handler: type[BaseHTTPRequestHandler]) -> None:
+        super().__init__(("", 0), handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listener
+        self._clients: list[socket.socket] = []
+        self._change = threading.Condition()
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        with self._change:
+            if len(self._clients) >= MOST_CLIENTS:
+                with contextlib.suppress(OSError):
+                    self._clients[0].shutdown(socket.SHUT_RDWR)
+                self._change.wait_for(lambda: len(self._clients) < MOST_CLIENTS)
+        try:
+            client, address = self.socket.accept()
+        except OSError:
+            time.sleep(_PAUSE_AFTER_FAULT_SECONDS)  # The client still waits, so this would spin.
+            raise
+        with self._change:
+            self._clients.append(client)
+        return client, address
+
+    def close_request(self, request: Any) -> None:
+        with self._change:
+            request.close()
+            self._clients.remove(request)
+            self._change.notify()
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A scraper that hangs up is not worth a traceback in the log."""

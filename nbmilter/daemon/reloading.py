@@ -1,23 +1,158 @@
 """Puts each new config and model in service once it is checked, and says truly how that went."""
 
+import contextlib
 import dataclasses
+import itertools
 import os
 import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
+from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher, MaybeUnfinished, keep_fixed_keys
 from nbmilter.daemon.counters import RELOADS, Row
-from nbmilter.daemon.link import Subject
+from nbmilter.daemon.link import Content, Subject, Update
 from nbmilter.daemon.logs import Log
-from nbmilter.daemon.model_feed import ModelFeed
 from nbmilter.daemon.monitoring import Condition, describe_lag
-from nbmilter.daemon.rollout import Rollout
 from nbmilter.errors import UserError
-from nbmilter.store.patches import Patch
-from nbmilter.store.snapshot import SHADOW_NAME, SNAPSHOT_NAME, ModelInfo, Snapshot
+from nbmilter.learning.recipe import is_servable
+from nbmilter.scanner import ServedModel
+from nbmilter.store.files import FileState, file_state
+from nbmilter.store.model_info import ModelInfo
+from nbmilter.store.snapshot import (
+    SHADOW_NAME,
+    SNAPSHOT_NAME,
+    Patch,
+    Snapshot,
+    SnapshotError,
+    SnapshotFollower,
+)
+
+_OVERDUE_SECONDS = 3
+_MOST_AWAITED = 1000
 
 _RETRY_SECONDS = 1
 _LOG_PATCHES_EVERY_SECONDS = 60
 _REFUSALS = (UserError, OSError, MemoryError)
+
+
+class ModelFeed:
+    """Reads what is new in a snapshot file, and checks it before any worker gets it."""
+
+    def __init__(self, path: Path) -> None:
+        self._follower = SnapshotFollower(path)
+        self._seen: FileState = None
+        self._checked: Snapshot | None = None
+
+    def read(self) -> Snapshot | list[Patch]:
+        """A whole model or patches to the last one, without what only learning needs.
+
+        A file that is refused is not read again until it changes.
+        """
+        state, previous = file_state(self._follower.path), self._seen
+        self._seen = state
+        if state is None or state == previous:
+            return []
+        checked, self._checked = self._checked, None
+        if checked is None:
+            self._follower.skip_to(None)
+        try:
+            news = self._follower.read()
+        except SnapshotError:
+            if checked is None and previous and state[0] == previous[0] and state[1] > previous[1]:
+                self._alert_the_writer()
+            raise
+        if isinstance(news, Snapshot):
+            # The arrays are views of one buffer, which would keep the others in memory too.
+            arrays = {name: array.copy() for name, array in news.for_scoring().arrays.items()}
+            news = checked = dataclasses.replace(news, arrays=arrays)
+        else:
+            assert checked
+            news = [patch.without(checked.learning_only) for patch in news]
+            checked = checked.patched(news)
+        if not is_servable(checked.info.recipe):
+            raise SnapshotError(
+                f"{self._follower.path}: made by another version of nbmilter; it will be rebuilt"
+            )
+        ServedModel(checked)  # Whatever would fail in a worker fails here first.
+        self._checked = checked
+        return news
+
+    def _alert_the_writer(self) -> None:
+        """Someone is adding to a damaged file. A write that is no append makes them reread it."""
+        with contextlib.suppress(OSError):
+            os.utime(self._follower.path)
+        self._seen = file_state(self._follower.path)
+
+    def start_over(self) -> None:
+        """Make the next read give the whole model."""
+        self._seen = self._checked = None
+
+
+class _Awaited(NamedTuple):
+    update: Update
+    since: float
+    when_live: Callable[[], None]
+
+
+class Rollout:
+    """The updates that children should have. Each is offered until every child has taken it."""
+
+    def __init__(self, workers: Sequence[Child], trainer: Child) -> None:
+        self._workers = workers
+        self._trainer = trainer
+        self._numbers = itertools.count(1)
+        self._wanted: dict[Subject, Update] = {}
+        self._awaited: dict[Subject, deque[_Awaited]] = defaultdict(
+            lambda: deque(maxlen=_MOST_AWAITED)
+        )
+
+    def put(
+        self,
+        subject: Subject,
+        content: Content | list[Patch],
+        when_live: Callable[[], None] = lambda: None,
+    ) -> Update:
+        """Patches add to the subject's last model. `when_live` waits for every worker."""
+        number, replaced = next(self._numbers), self._wanted.get(subject)
+        if isinstance(content, list):
+            update = self._wanted[subject].extended(number, content)
+        else:
+            update = Update.holding(number, subject, content)
+            if replaced:
+                os.close(replaced.descriptor)
+        self._wanted[subject] = update
+        self._awaited[subject].append(_Awaited(update, time.monotonic(), when_live))
+        self.advance()
+        return update
+
+    def updates_for(self, child: Child) -> list[Update]:
+        return list(self._wanted.values()) if child.role == "worker" else [self._wanted["config"]]
+
+    def advance(self) -> bool:
+        """True once every worker has everything."""
+        for child in (*self._workers, self._trainer):
+            for update in self.updates_for(child):
+                child.offer(update)
+        for awaited in self._awaited.values():
+            while awaited and not self._lacking(awaited[0].update):
+                awaited.popleft().when_live()
+        return not any(self._awaited.values())
+
+    def overdue(self) -> dict[str, int]:
+        """By subject, how many workers are at work with an old one."""
+        cutoff = time.monotonic() - _OVERDUE_SECONDS
+        return {
+            subject: count
+            for subject, awaited in self._awaited.items()
+            if awaited and awaited[0].since < cutoff
+            if (count := sum(each.is_responsive for each in self._lacking(awaited[0].update)))
+        }
+
+    def _lacking(self, update: Update) -> list[Child]:
+        return [each for each in self._workers if not each.has_taken(update) and each.is_running]
 
 
 class Reloader:

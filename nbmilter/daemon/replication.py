@@ -41,7 +41,7 @@ class ReplicationThread(threading.Thread):
         self._parent.report_error("cluster", detail)
 
     def _replicate(self, settings: ClusterSettings) -> None:
-        from nbmilter.store.cluster import Replicator  # It needs the optional redis package.
+        from nbmilter.learning.cluster import Replicator  # It needs the optional redis package.
 
         parent, row = self._parent, self._parent.row
         authentication = parent.config.authentication

@@ -3,23 +3,24 @@ each new config and model in service once it has checked it.
 """
 
 import contextlib
+import errno
+import os
 import resource
+import shutil
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from nbmilter.config.schema import LISTENERS, Config, Listener, LogSettings
-from nbmilter.daemon import systemd
+from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher
 from nbmilter.daemon.counters import ERRORS, Table
-from nbmilter.daemon.listeners import listening
 from nbmilter.daemon.logs import Log, fill_closed_streams, unblock_stderr
 from nbmilter.daemon.monitoring import Condition, serve_monitoring
-from nbmilter.daemon.reloading import Reloader
-from nbmilter.daemon.rollout import Rollout
+from nbmilter.daemon.reloading import Reloader, Rollout
 from nbmilter.daemon.suspects import Suspects
 from nbmilter.daemon.worker import DRAIN_SECONDS
 from nbmilter.errors import UserError
@@ -34,6 +35,8 @@ _RELOAD_SECONDS = 2
 _REPAIR_SECONDS = 15
 _STARTUP_SECONDS = 60
 _SAVE_SECONDS = 2
+
+BACKLOG = 1024
 
 
 class Supervisor:
@@ -120,7 +123,7 @@ class Supervisor:
             model=self._condition.model.name,
             state_dir=self._config.state_dir,
         )
-        systemd.notify("READY=1")
+        _tell_systemd("READY=1")
 
     def _await_site_model(self) -> None:
         """If the snapshot is lost, give the trainer a moment before falling back on the starter."""
@@ -137,16 +140,16 @@ class Supervisor:
     def _tick(self) -> None:
         if self._must_reload:
             self._must_reload = False
-            systemd.notify("RELOADING=1")
+            _tell_systemd("RELOADING=1")
             self._reloader.step(is_requested=True)
             self._wait_for(self._rollout.advance, _RELOAD_SECONDS)
-            systemd.notify("READY=1")
+            _tell_systemd("READY=1")
         self._reloader.step()
         for child in (*self._workers, self._trainer):
             self._keep_alive(child)
         if time.monotonic() >= self._next_watchdog:
             self._next_watchdog = time.monotonic() + _WATCHDOG_SECONDS
-            systemd.notify("WATCHDOG=1")
+            _tell_systemd("WATCHDOG=1")
 
     def _keep_alive(self, child: Child) -> None:
         if fate := child.reap_if_failed():
@@ -176,7 +179,7 @@ class Supervisor:
 
     def _stop(self) -> None:
         self._condition.is_serving = False
-        systemd.notify("STOPPING=1")
+        _tell_systemd("STOPPING=1")
         for listener in self._listeners.values():
             listener.close()
         children = (*self._workers, self._trainer)
@@ -196,3 +199,75 @@ class Supervisor:
         deadline = time.monotonic() + seconds
         while not condition() and time.monotonic() < deadline and not self._must_stop:
             time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def listening(
+    name: str, settings: Listener, address: ListenAddress | None = None
+) -> Iterator[socket.socket]:
+    """Binds one of the listener's addresses, by default the first."""
+    address = address or settings.addresses[0]
+    try:
+        listener = _tcp(address) if isinstance(address, TcpAddress) else _unix(address, settings)
+    except (OSError, LookupError) as error:
+        raise UserError(
+            f"{name}.listen: cannot listen on {address}: {_explained(error)}"
+        ) from error
+    try:
+        with listener:
+            yield listener
+    finally:
+        if isinstance(address, UnixAddress) and _is_abandoned(address):
+            address.path.unlink(missing_ok=True)
+
+
+def _explained(error: Exception) -> str:
+    if getattr(error, "errno", None) == errno.EAFNOSUPPORT:
+        return "this machine has no IPv6; remove that address"
+    if getattr(error, "errno", None) == errno.EADDRNOTAVAIL:
+        return "this machine has no such address (for ::1, IPv6 is off); remove it"
+    return str(error)
+
+
+def _tcp(address: TcpAddress) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    listener = socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+    # Accepted sockets inherit it. Without it, every connection stalls for 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _unix(address: UnixAddress, settings: Listener) -> socket.socket:
+    if _is_abandoned(address):
+        address.path.unlink()
+    address.path.parent.mkdir(parents=True, exist_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        listener.bind(str(address.path))
+        # Nobody can connect before listen(), so the permissions are in place in time.
+        address.path.chmod(settings.socket_mode)
+        if group := settings.socket_group:
+            shutil.chown(address.path, group=int(group) if group.isdecimal() else group)
+        listener.listen(BACKLOG)
+    except BaseException:
+        listener.close()
+        raise
+    return listener
+
+
+def _is_abandoned(address: UnixAddress) -> bool:
+    if not address.path.is_socket():
+        return False
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(str(address.path)) == errno.ECONNREFUSED
+
+
+def _tell_systemd(state: str) -> None:
+    """See sd_notify(3)."""
+    address = os.environ.get("NOTIFY_SOCKET")
+    if not address:
+        return
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+        channel.setblocking(False)
+        channel.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)

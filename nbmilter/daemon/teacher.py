@@ -3,9 +3,8 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from nbmilter.daemon.correspondent_writer import CorrespondentWriter
-from nbmilter.daemon.deferred_writer import DeferredWriter
 from nbmilter.daemon.link import Parent
+from nbmilter.daemon.writers import CorrespondentWriter, DeferredWriter
 from nbmilter.learning.automatic import AutomaticVote, automatic_vote, record_automatic
 from nbmilter.learning.teaching import (
     Submission,

@@ -22,10 +22,9 @@ from nbmilter.learning.overruled import OverruledSenders
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
-from nbmilter.store.health import Health, stored_health
 from nbmilter.store.journal import Journal
-from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError
-from nbmilter.store.snapshot_file import SnapshotFile
+from nbmilter.store.model_info import Health, stored_health
+from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, SnapshotFile
 
 _TICK_SECONDS = 0.25
 _PUBLISH_EVERY_SECONDS = 0.25

@@ -11,8 +11,8 @@ from nbmilter.learning.ageing import describe_waiting, expiry_waiting
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.checks import describe, examine
 from nbmilter.learning.status import read_status
-from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Journal
+from nbmilter.store.model_info import stored_health
 
 
 def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:

@@ -20,7 +20,7 @@ from nbmilter.frontends.smtp_codec import (
     with_offered_parameters,
     xforward_commands,
 )
-from nbmilter.store import maildir
+from nbmilter.store.files import deliver_to_maildir
 
 # An idle connection occupies one of Postfix's smtpd processes.
 _KEEP_OPEN_SECONDS = 2.0
@@ -180,7 +180,7 @@ class _MaildirTransaction:
         return _OK
 
     async def data(self, message: bytes) -> Reply:
-        name = await write_message(self._folder, lambda: maildir.deliver(self._folder, message))
+        name = await write_message(self._folder, lambda: deliver_to_maildir(self._folder, message))
         return Reply(250, b"250 2.0.0 Ok: queued as " + name.encode())
 
     def close(self) -> None:

@@ -10,8 +10,7 @@ from nbmilter.config.values import ListenAddress, MaildirAddress, RelayAddress
 from nbmilter.errors import UserError
 from nbmilter.frontends.relay import LmtpDelivery, Relay
 from nbmilter.frontends.smtp_codec import Reply, with_crlf
-from nbmilter.store import maildir
-from nbmilter.store.files import give_to_owner
+from nbmilter.store.files import deliver_to_maildir, give_to_owner
 from nbmilter.store.quarantine import StoredEnvelope
 
 # The parameters that still hold at release. SIZE does not.
@@ -33,7 +32,7 @@ def hand_over(
     if envelope.received:
         raw = envelope.received.encode() + raw
     if isinstance(next_hop, MaildirAddress):
-        name = maildir.deliver(next_hop.path, raw)
+        name = deliver_to_maildir(next_hop.path, raw)
         for made in ("tmp", "new", "cur", f"new/{name}"):
             give_to_owner(next_hop.path / made, next_hop.path)
         return f"delivered as {name}"

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 
 from nbmilter.config.schema import RetentionSettings
+from nbmilter.learning import voting
 from nbmilter.learning.automatic import drop_excess
 from nbmilter.learning.builder import ModelBuilder
-from nbmilter.store import settling
 from nbmilter.store.clock import Clock, Due
-from nbmilter.store.health import store_health, stored_health
 from nbmilter.store.journal import Author, Journal
+from nbmilter.store.model_info import store_health, stored_health
 from nbmilter.store.pruning import prune
 from nbmilter.store.records import PEOPLE, Vote
 
@@ -74,10 +74,10 @@ def describe_waiting(lessons: int) -> str:
 def _expire(journal: Journal, due: list[Vote], author: Author) -> None:
     if peoples := [vote for vote in due if vote.teacher in PEOPLE]:
         version = journal.begin_version("expire", author)
-        settling.cast(journal, [vote.withdrawn(version) for vote in peoples], version)
+        voting.cast(journal, [vote.withdrawn(version) for vote in peoples], version)
     if automatic := [vote for vote in due if vote.teacher not in PEOPLE]:
         version = journal.auto_version()
-        settling.cast(journal, [vote.withdrawn(version) for vote in automatic], version)
+        voting.cast(journal, [vote.withdrawn(version) for vote in automatic], version)
 
 
 def _waiting(journal: Journal, retention: RetentionSettings, clock: Clock) -> int:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from nbmilter import policy
 from nbmilter.config.schema import Config
+from nbmilter.learning import voting
 from nbmilter.learning.model import UNRECORDED, recorded_votes
 from nbmilter.message.document import Message
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan
-from nbmilter.store import settling
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import PEOPLE, TEACHERS, Teacher, Vote
-from nbmilter.store.texts import pack_text
+from nbmilter.store.records import PEOPLE, TEACHERS, Teacher, Vote, pack_text
 
 _SURE_OF_HAM = -1.6
 _SURE_OF_SPAM = 3.5
@@ -75,7 +74,7 @@ def record_automatic(journal: Journal, lessons: Sequence[AutomaticVote]) -> None
             )
             for message, is_spam, teacher in news.values()
         ]
-        settling.cast(journal, recorded_votes(votes, version), version)
+        voting.cast(journal, recorded_votes(votes, version), version)
         journal.count_votes(votes)
 
 
@@ -90,7 +89,7 @@ def drop_excess(config: Config, journal: Journal) -> int:
             for vote in journal.votes.oldest_automatic(is_spam, count)
         ]
         version = journal.auto_version()
-        settling.cast(journal, [vote.withdrawn(version) for vote in oldest], version)
+        voting.cast(journal, [vote.withdrawn(version) for vote in oldest], version)
     return len(oldest)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import Config, ModelSettings
-from nbmilter.learning import checks, drift
+from nbmilter.learning import checks, drift, voting
 from nbmilter.learning.checks import Suspect
 from nbmilter.learning.model import SiteModel, recorded_votes
 from nbmilter.learning.rebuild import Rebuild
@@ -24,21 +24,18 @@ from nbmilter.learning.recipe import (
     stopgap_recipe,
 )
 from nbmilter.progress import Progress, silent
-from nbmilter.store import settling
 from nbmilter.store.files import daemon_is_running, locked
-from nbmilter.store.health import Health, store_health, stored_health
 from nbmilter.store.journal import Author, Head, Journal
-from nbmilter.store.patches import Patch
+from nbmilter.store.model_info import Health, ModelInfo, Recipe, store_health, stored_health
 from nbmilter.store.records import NOT_ITSELF, PEOPLE, VersionKind, Vote
 from nbmilter.store.snapshot import (
     SNAPSHOT_NAME,
-    ModelInfo,
-    Recipe,
+    Patch,
     Snapshot,
     SnapshotError,
+    SnapshotFile,
     load_snapshot,
 )
-from nbmilter.store.snapshot_file import SnapshotFile
 
 LARGE_BATCH = 20
 _MOST_QUICK_CHANGES = 5000
@@ -118,7 +115,7 @@ class ModelBuilder:
             if snapshot and not self.is_reweighting_due(snapshot):
                 return snapshot
             if not self.held():
-                settling.settle_disputes(self.journal)
+                voting.decide_disputes(self.journal)
             return self._build(
                 self._rebuild(), _AUTOMATIC, may_reweigh=drift.may_reweigh(self.journal)
             )
@@ -269,7 +266,7 @@ class ModelBuilder:
             self._note_settings()
             if batch:
                 version = self.journal.begin_version("learn", author)
-                settling.cast(self.journal, recorded_votes(batch, version), version)
+                voting.cast(self.journal, recorded_votes(batch, version), version)
                 self.journal.count_votes(batch)
             elif published and published.info.head == self.journal.head():
                 # The same lessons in another model still need a version number of their own.

@@ -25,10 +25,10 @@ from nbmilter.learning.recipe import fresh_learner, starter_recipe
 from nbmilter.learning.training import prepared_texts
 from nbmilter.policy import probability_of
 from nbmilter.scoring.memory import classifier_arrays
-from nbmilter.store.health import Health
 from nbmilter.store.journal import Head, Journal
+from nbmilter.store.model_info import Health, Recipe
 from nbmilter.store.records import Lesson
-from nbmilter.store.snapshot import Recipe, Snapshot
+from nbmilter.store.snapshot import Snapshot
 
 _SAMPLE_OF_EACH_CLASS = 150
 _MOST_WRONG = {False: 0.05, True: 0.5}

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbmilter.config.schema import Config
+from nbmilter.learning import voting
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.message.addresses import plain_address
 from nbmilter.message.document import Document, Message, Sender
@@ -16,10 +17,9 @@ from nbmilter.message.domains import in_unicode, with_parents
 from nbmilter.policy import user_key, user_keys
 from nbmilter.scoring import taste
 from nbmilter.scoring.case import label
-from nbmilter.store import filings, settling
+from nbmilter.store import filings
 from nbmilter.store.journal import Author, Journal
-from nbmilter.store.records import CHOICE_PREFIX, Vote, voter_name
-from nbmilter.store.texts import pack_text
+from nbmilter.store.records import CHOICE_PREFIX, Vote, pack_text, voter_name
 
 
 class Choice(NamedTuple):
@@ -46,7 +46,7 @@ def choose(builder: ModelBuilder, user: str, senders: Sequence[str], *, is_spam:
             no_text = journal.store_document(pack_text(Message(Document(), b"", "", False)))
             cast = (no_text, version.time, version.time, key, version.id, True, version.id)
             votes = [Vote(each, "user", name, is_spam, *cast) for each in news]
-            settling.cast(journal, [vote.written_by(version) for vote in votes], version)
+            voting.cast(journal, [vote.written_by(version) for vote in votes], version)
     builder.update()
     return len(news)
 
@@ -84,7 +84,7 @@ def forget_senders(
     with journal.writing():
         if votes := [vote for vote in votes if vote in journal.votes.on(vote.identity)]:
             version = journal.begin_version("forget", author)
-            settling.cast(journal, [vote.withdrawn(version) for vote in votes], version)
+            voting.cast(journal, [vote.withdrawn(version) for vote in votes], version)
     if votes:
         builder.update()
     return len(votes)

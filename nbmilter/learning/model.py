@@ -17,6 +17,7 @@ from typing import Self
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Learner
 from nbmilter.classifiers.weighted import WeightedBayes
+from nbmilter.learning import voting
 from nbmilter.learning.belief import REMEMBERED_LESSONS, Belief, Doubt, Past, can_be_doubted
 from nbmilter.learning.drift import tilt_of
 from nbmilter.learning.order import judging_order, weighing_order
@@ -24,13 +25,10 @@ from nbmilter.learning.recipe import fresh_learner, model_info
 from nbmilter.learning.training import prepared_texts
 from nbmilter.progress import Progress, silent, tracked
 from nbmilter.scoring.memory import Memory, classifier_arrays, is_subscription
-from nbmilter.store import settling
 from nbmilter.store.journal import Change, Head, Journal
-from nbmilter.store.model_info import Generation
-from nbmilter.store.patches import Patch
-from nbmilter.store.records import PEOPLE, Lesson, Version, Vote, Weighing
-from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
-from nbmilter.store.texts import Text
+from nbmilter.store.model_info import Generation, ModelInfo, Recipe
+from nbmilter.store.records import PEOPLE, Lesson, Text, Version, Vote, Weighing
+from nbmilter.store.snapshot import Patch, Snapshot
 
 UNRECORDED = ""
 """The stamp of a vote or a lesson that is not in the journal yet."""
@@ -183,7 +181,7 @@ class SiteModel:
         self._record(version)
         if version and batch:
             # Those who voted meanwhile, or who disagree, may change some lessons once more.
-            settling.cast(self._journal, recorded_votes(batch, version), version)
+            voting.cast(self._journal, recorded_votes(batch, version), version)
             self._journal.count_votes(batch)
             self._follow()
             self._record(version)

@@ -6,7 +6,7 @@ model doubts the very reports that would end it. Tagged ham can feed on itself i
 
 from collections import defaultdict
 
-from nbmilter.store import settling
+from nbmilter.learning import voting
 from nbmilter.store.journal import Journal
 from nbmilter.store.records import Vote
 
@@ -55,7 +55,7 @@ class OverruledSenders:
                     mistaken += journal.votes.self_taught_unopposed(positions)
             if mistaken:
                 version = journal.auto_version()
-                settling.cast(journal, [vote.withdrawn(version) for vote in mistaken], version)
+                voting.cast(journal, [vote.withdrawn(version) for vote in mistaken], version)
         return len(mistaken)
 
 

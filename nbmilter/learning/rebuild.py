@@ -9,13 +9,12 @@ from collections.abc import Sequence
 
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import ModelSettings
-from nbmilter.learning import checks
+from nbmilter.learning import checks, voting
 from nbmilter.learning.checks import HarmfulBatch, Sample, Suspect
 from nbmilter.learning.drift import could_drift, has_drifted
 from nbmilter.learning.model import SiteModel
 from nbmilter.learning.recipe import choose_recipe
 from nbmilter.progress import Progress
-from nbmilter.store import settling
 from nbmilter.store.journal import Change, Journal
 from nbmilter.store.records import NOT_ITSELF, Vote
 from nbmilter.store.snapshot import Snapshot
@@ -44,7 +43,7 @@ class Rebuild:
         self._progress = progress
         with journal.reading():
             self._head = journal.head()
-            self._added = settling.new_lessons(journal, batch)
+            self._added = voting.new_lessons(journal, batch)
             lessons = [*journal.lessons(), *self._added]
         self._lessons = list({lesson.identity: lesson for lesson in lessons}.values())
         labels = [lesson.is_spam for lesson in self._lessons if lesson.teacher in NOT_ITSELF]

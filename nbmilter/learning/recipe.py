@@ -15,10 +15,10 @@ from nbmilter.config.schema import ClassifierSettings, ModelSettings
 from nbmilter.learning.order import training_order
 from nbmilter.message.document import Example
 from nbmilter.scoring.memory import Memory
-from nbmilter.store.health import stored_health
 from nbmilter.store.journal import Head, Journal
+from nbmilter.store.model_info import ModelInfo, Recipe, stored_health
 from nbmilter.store.records import Lesson, Weighing
-from nbmilter.store.snapshot import ModelInfo, Recipe, Snapshot
+from nbmilter.store.snapshot import Snapshot
 from nbmilter.store.starter import STARTER_REVISION, load_starter
 
 DEFAULT_SETTINGS = ClassifierSettings("weighted", DEFAULT_FEATURES)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nbmilter import parallel
 from nbmilter.config.schema import Config
-from nbmilter.learning import ageing
+from nbmilter.learning import ageing, voting
 from nbmilter.learning.builder import LARGE_BATCH, ModelBuilder
 from nbmilter.learning.model import UNRECORDED, recorded_votes
 from nbmilter.learning.recipe import starter_snapshot
@@ -22,11 +22,9 @@ from nbmilter.progress import tracked
 from nbmilter.reading.reader import arrival_time, read_message, read_messages
 from nbmilter.scanner import Scanner, ServedModel, site_of
 from nbmilter.sources.files import NotMail, why_not_mail
-from nbmilter.store import settling
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import drop_unused_documents
-from nbmilter.store.records import PEOPLE, Vote, voter_name
-from nbmilter.store.texts import pack_text
+from nbmilter.store.records import PEOPLE, Vote, pack_text, voter_name
 
 _DOCUMENTS_PER_COMMIT = 100
 
@@ -131,7 +129,7 @@ def record_corrections(
         if batch:
             version = journal.begin_version("learn", as_voter(scanner.config, author))
             with _accounting(journal, batch, summary):
-                settling.cast(journal, recorded_votes(batch, version), version)
+                voting.cast(journal, recorded_votes(batch, version), version)
             journal.count_votes(batch)
         for vote in batch:
             if vote.identity in mistaken:
@@ -325,6 +323,6 @@ def record_forgetting(journal: Journal, messages: Sequence[Identities], author: 
         ]
         if votes:
             version = journal.begin_version("forget", author)
-            settling.cast(journal, [vote.withdrawn(version) for vote in votes], version)
+            voting.cast(journal, [vote.withdrawn(version) for vote in votes], version)
     forgotten = len({vote.identity for vote in votes})
     return Summary(forgotten=forgotten, unchanged=max(0, len(messages) - forgotten))

@@ -9,7 +9,7 @@ from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Model
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.message.document import Document, Example
-from nbmilter.store.texts import Text
+from nbmilter.store.records import Text
 
 
 def prepared_documents(

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from nbmilter.errors import UserError
+from nbmilter.learning import voting
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.policy import user_key
-from nbmilter.store import settling
 from nbmilter.store.backup import read_records
-from nbmilter.store.health import store_health, stored_health
 from nbmilter.store.journal import Author, Journal
+from nbmilter.store.model_info import store_health, stored_health
 from nbmilter.store.pruning import oldest_version
 from nbmilter.store.records import PEOPLE, Lesson, Teacher, Version, Vote
 
@@ -182,5 +182,5 @@ def _restore(
                 votes.append(current.withdrawn(version)._replace(user=None))
         elif (current.batch, current.is_spam) != (target.batch, target.is_spam):
             votes.append(target.written_by(version))
-    settling.cast(journal, votes, version, weighed)
+    voting.cast(journal, votes, version, weighed)
     return len(votes)

@@ -11,8 +11,7 @@ from nbmilter.scoring.facts import Facts
 from nbmilter.scoring.tally import Tally
 from nbmilter.store import filings
 from nbmilter.store.journal import Journal
-from nbmilter.store.records import Lesson, Weighing
-from nbmilter.store.texts import Text
+from nbmilter.store.records import Lesson, Text, Weighing
 
 
 class Memory:

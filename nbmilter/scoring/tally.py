@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmilter.classifiers.protocol import Arrays
-from nbmilter.store.patches import changed_members
+from nbmilter.store.snapshot import changed_members
 
 BITS = 62
 Numbers = NDArray[np.int64]

@@ -6,19 +6,37 @@ it. A vote has text only where that is not its lesson's. Format 1 has no votes.
 
 import hashlib
 import json
+import re
+import sqlite3
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from nbmilter.errors import UserError
-from nbmilter.store.files import replacing
+from nbmilter.store.database import StoreError
+from nbmilter.store.files import locked, replacing
 from nbmilter.store.journal import Journal
 from nbmilter.store.migrations import format_1
-from nbmilter.store.records import Lesson, Vote, lesson_from_json, lesson_to_json, vote_from_json
+from nbmilter.store.records import (
+    Lesson,
+    Vote,
+    document_digest,
+    lesson_from_json,
+    lesson_to_json,
+    vote_from_json,
+)
 
 FORMAT = 3
 _KIND = "nbmilter backup"
 _LONGEST_LINE = 2**22
+
+# The number orders them. The date is for people, since a clock can be wrong.
+_NAME = re.compile(r"nbmilter-(\d+)-[\d-]+\.jsonl")
+
+# A file that is locked, full or forbidden is sound, and must stay where it is.
+_SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 def write_backup(journal: Journal, path: Path) -> int:
@@ -98,3 +116,68 @@ def _read_header(line: bytes, path: Path) -> dict[str, Any]:
     if header.get("format") not in range(1, FORMAT + 1):
         raise UserError(f"{path} was made by a newer nbmilter; upgrade this one to import it")
     return header
+
+
+@dataclass(frozen=True)
+class Rotation:
+    file: Path
+    lessons: int
+    deleted: list[Path]
+    spared: list[Path]
+    """Due, but more than twice the size of the new one: the journal may have lost its lessons."""
+
+
+def add_backup(journal: Journal, folder: Path, keep: int) -> Rotation:
+    """Keep the newest few. None is deleted until the new one has been read back whole."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with locked(folder / ".lock"):
+        for leftover in folder.glob(".nbmilter-*.jsonl.*.tmp"):
+            leftover.unlink()
+        matches = ((_NAME.fullmatch(path.name), path) for path in folder.iterdir())
+        earlier = sorted((int(match[1]), path) for match, path in matches if match)
+        number = earlier[-1][0] + 1 if earlier else 1
+        file = folder / f"nbmilter-{number:05}-{time.strftime('%Y-%m-%d')}.jsonl"
+        write_backup(journal, file)
+        try:
+            lessons = verify_backup(file)
+        except UserError:
+            file.unlink()
+            raise UserError(f"{file} did not read back; the earlier backups stay") from None
+        due = [path for _, path in earlier[::-1][keep - 1 :]]
+        spared = [path for path in due if path.stat().st_size > 2 * file.stat().st_size]
+        deleted = [path for path in due if path not in spared]
+        for path in deleted:
+            path.unlink()
+    return Rotation(file, lessons, deleted, spared)
+
+
+def set_aside_if_damaged(state_dir: Path) -> Path | None:
+    """Move a damaged journal out of a backup's way, and return where it is. Nothing is deleted."""
+    path = state_dir / Journal.FILE_NAME
+    if not path.exists() or _is_sound(state_dir):
+        return None
+    aside = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
+    for suffix in ("-wal", "-shm", ""):
+        if (part := path.with_name(path.name + suffix)).exists():
+            part.rename(aside.with_name(aside.name + suffix))
+    return aside
+
+
+def _is_sound(state_dir: Path) -> bool:
+    try:
+        with Journal(state_dir) as journal, journal.reading():
+            if journal.sql.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+                return False
+            # SQLite checks its own structure, and not what the rows hold.
+            texts = journal.sql.execute("SELECT digest, packed FROM documents")
+            whole = {digest for digest, packed in texts if document_digest(packed) == digest}
+            records: list[Lesson | Vote] = [*journal.lessons(), *journal.votes.standing()]
+            return all(record.document in whole for record in records)
+    except (ValueError, TypeError):
+        return False
+    except StoreError as error:
+        cause = error.__cause__
+        code = getattr(cause, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+        if cause is None or code & 0xFF not in _SIGNS_OF_DAMAGE:
+            raise
+        return False

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from nbmilter.message.document import Document, Sender
 from nbmilter.message.domains import in_ascii
-from nbmilter.store.texts import Text
+from nbmilter.store.records import Text
 
 # `batch` is a logical clock that is the same on every server, and that undo restores.
 LATEST_FIRST = "batch DESC, arrived DESC, identity"

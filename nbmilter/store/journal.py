@@ -1,7 +1,8 @@
 """The journal: every vote, lesson and their history. Models are derived from nothing else.
 
-Teachers cast votes (`votes.py`), and an entry is the lesson that follows from a message's votes
-(`settling.py`). Both are only appended: the current one is that which nothing has superseded.
+Teachers cast votes (`votes.py`), and a lesson follows from a message's votes
+(`learning/voting.py`). Both are only appended: the current one is that which nothing has
+superseded. The table of lessons is named `entries`.
 Methods that change the journal must be called inside `writing()`.
 """
 
@@ -21,13 +22,13 @@ from nbmilter.store.records import (
     TEACHERS,
     Lesson,
     Teacher,
+    Text,
     Version,
     VersionKind,
     Vote,
     document_digest,
     weighings_from_json,
 )
-from nbmilter.store.texts import Text
 from nbmilter.store.votes import Votes
 
 _ENTRY_COLUMNS = ", ".join(Lesson._fields)

@@ -1,14 +1,50 @@
 """What a snapshot says about its model, and that as JSON."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from nbmilter.config.schema import ClassifierSettings, SubstringSettings
-from nbmilter.store.blocks import SnapshotError
-from nbmilter.store.health import Health
-from nbmilter.store.journal import Head
+from nbmilter.store.journal import Head, Journal
+
+
+@dataclass(frozen=True)
+class Health:
+    """What the model's last check of itself found. The snapshot carries it to the metrics."""
+
+    ham_tagged: float = 0.0
+    spam_missed: float = 0.0
+    """Both are shares of a sample of the model's own lessons."""
+    has_declined: bool = False
+    suspect: str | None = None
+    """The kind of teacher who is the likely cause of a decline."""
+    cause: str | None = None
+    cure: str | None = None
+    """The command that undoes the cause."""
+    remedy: str | None = None
+    """What was done about a new model that did worse than the serving one."""
+    expiry_waiting: int = 0
+    """Lessons that are due to expire, but are too many to go without the admin's word."""
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.has_declined or self.remedy is not None
+
+    def findings(self) -> dict[str, object]:
+        """The fields that tests of the model fill."""
+        return {name: value for name, value in vars(self).items() if name != "expiry_waiting"}
+
+
+def stored_health(journal: Journal) -> Health:
+    return Health(**json.loads(journal.fact("health", "{}")))
+
+
+def store_health(journal: Journal, **findings: object) -> None:
+    """Call it inside `writing()`."""
+    health = dataclasses.asdict(stored_health(journal)) | findings
+    journal.set_fact("health", json.dumps(health))
 
 
 @dataclass(frozen=True)
@@ -73,13 +109,11 @@ def info_to_json(info: ModelInfo) -> dict[str, Any]:
 
 
 def info_from_json(info: dict[str, Any]) -> ModelInfo:
-    try:
-        settings = info["recipe"]["settings"]
-        settings["substrings"] = SubstringSettings(**settings["substrings"])
-        recipe = Recipe(**info["recipe"] | {"settings": ClassifierSettings(**settings)})
-        info.update(recipe=recipe, head=Head(*info["head"]), health=Health(**info["health"]))
-        lessons = {int(size): count for size, count in info["generation"]["lessons"].items()}
-        info["generation"] = Generation(lessons, info["generation"]["tilt"])
-        return ModelInfo(**info)
-    except (KeyError, TypeError) as error:
-        raise SnapshotError("made by another version of nbmilter; it will be rebuilt") from error
+    """Raises KeyError or TypeError if another version of nbmilter wrote it."""
+    settings = info["recipe"]["settings"]
+    settings["substrings"] = SubstringSettings(**settings["substrings"])
+    recipe = Recipe(**info["recipe"] | {"settings": ClassifierSettings(**settings)})
+    info.update(recipe=recipe, head=Head(*info["head"]), health=Health(**info["health"]))
+    lessons = {int(size): count for size, count in info["generation"]["lessons"].items()}
+    info["generation"] = Generation(lessons, info["generation"]["tilt"])
+    return ModelInfo(**info)

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nbmilter.errors import UserError
-from nbmilter.store import maildir
 from nbmilter.store.clock import Clock, Due
+from nbmilter.store.files import deliver_to_maildir
 
 # X-Spam fields are never learned, so the folder can be given to `learn` as it is.
 _ENVELOPE_HEADER = b"X-Spam-Envelope: "
@@ -74,7 +74,7 @@ class Quarantine:
         # Release 0.1.0 refuses fields that it does not know, so they are written only if used.
         fields = {name: v for name, v in vars(envelope).items() if v or name not in _ADDED_FIELDS}
         line = _ENVELOPE_HEADER + json.dumps(fields).encode()
-        return maildir.deliver(self.folder, line + b"\r\n" + raw)
+        return deliver_to_maildir(self.folder, line + b"\r\n" + raw)
 
     def held(self) -> tuple[list[Held], list[Path]]:
         """The messages, oldest first, and the files whose envelope cannot be read."""

@@ -3,10 +3,17 @@
 import base64
 import contextlib
 import hashlib
+import json
+import zlib
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 from nbmilter.classifiers.protocol import Weight
+from nbmilter.message.document import Document, Message, Sender
+from nbmilter.message.domains import in_ascii, organisation
+from nbmilter.message.header import message_header
+from nbmilter.message.sender import read_sender
 
 VersionKind = Literal["learn", "forget", "undo", "rollback", "rebuild", "import", "expire", "auto"]
 Teacher = Literal["admin", "user", "trap", "auto"]
@@ -16,6 +23,8 @@ PEOPLE: tuple[Teacher, ...] = ("admin", "user")
 NOT_ITSELF: tuple[Teacher, ...] = (*PEOPLE, "trap")
 CHOICE_PREFIX = b"choice of sender "
 """With an address, a domain or a List-Id, it stands for a message's identity, which is shorter."""
+
+_NOT_KEPT = ("addressees", "answers")
 
 
 class Weighing(NamedTuple):
@@ -240,3 +249,45 @@ def _refusing_malformed() -> Iterator[None]:
         yield
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"a lesson is malformed: {error!r}") from error
+
+
+def pack_text(message: Message) -> bytes:
+    sender = {
+        name: value
+        for name, value in message.sender._asdict().items()
+        if value and name not in _NOT_KEPT
+    }
+    fields = message.document._asdict() | {"sender": sender}
+    return zlib.compress(json.dumps(fields, ensure_ascii=False).encode(errors="replace"), 1)
+
+
+class Text:
+    """What the journal keeps of a message: its document, and who sent it."""
+
+    def __init__(self, packed: bytes) -> None:
+        fields = json.loads(zlib.decompress(packed))
+        self._sender, self._of_format_2 = fields.pop("sender", None), fields.pop("origin", None)
+        self.document = Document(**fields)
+
+    @cached_property
+    def sender(self) -> Sender:
+        if self._sender is not None:
+            return _sender(self._sender)
+        if self._of_format_2 is not None:
+            return _without_route(dict(self._of_format_2))
+        # Format 1 kept the document alone, which has the header but nothing that proves it.
+        return read_sender(message_header(f"{self.document.headers}\n".encode()))
+
+
+def _sender(stored: dict[str, Any]) -> Sender:
+    sender = Sender(**stored)
+    return sender._replace(signers=tuple(sender.signers), route=tuple(sender.route))
+
+
+def _without_route(stored: dict[str, Any]) -> Sender:
+    """Format 2 noted no route, so its lessons speak for any, unless others signed for a failure."""
+    stored["address"] = in_ascii(stored.pop("author", ""))
+    stored["signers"] = list(map(organisation, stored.get("signers", ())))
+    if stored.get("proof") == "failed":
+        stored["route"] = stored["signers"]
+    return _sender(stored)

@@ -1,4 +1,4 @@
-"""The journal's table of votes. Cast them through `settling.py`, so that lessons follow."""
+"""The journal's table of votes. Cast them through `learning/voting.py`, so that lessons follow."""
 
 import json
 import sqlite3

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from redis import Redis as RedisClient
 
-from nbmilter.store import exchange
+from nbmilter.learning import cluster
 from tests.support.daemon import Daemon, wait_until
 from tests.support.mail import make_message, train
 from tests.support.redis import PASSWORD, Redis
@@ -83,7 +83,7 @@ def test_a_lesson_goes_live_while_redis_stalls_in_the_middle_of_a_backlog(tmp_pa
     with Redis(tmp_path / "redis") as server, RedisClient.from_url(server.url) as client:
         with client.pipeline() as backlog:
             for _ in range(20_000):
-                event = {"format": 2, "event": json.dumps(exchange.empty_event())}
+                event = {"format": 2, "event": json.dumps(cluster.empty_event())}
                 backlog.xadd("nbmilter:lessons", event)
             backlog.execute()
         settings = {"cluster": {"url": server.url}, "spamd": {"allow_learn": True}}

@@ -11,12 +11,10 @@ import pytest
 
 from nbmilter.config.schema import Listener
 from nbmilter.config.values import TcpAddress
-from nbmilter.daemon.listeners import listening
+from nbmilter.daemon.supervisor import listening
 from nbmilter.errors import UserError
 from nbmilter.store.files import locked
-from nbmilter.store.patches import Patch
-from nbmilter.store.snapshot import SNAPSHOT_NAME
-from nbmilter.store.snapshot_file import SnapshotFile
+from nbmilter.store.snapshot import SNAPSHOT_NAME, Patch, SnapshotFile
 from tests.support.daemon import NBMILTER, Daemon, free_port, wait_until
 from tests.support.mail import make_message, train
 from tests.support.milter import MilterClient

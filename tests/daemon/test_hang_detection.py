@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from nbmilter.daemon import hang_detection
+from nbmilter.daemon import children
 
 
 @pytest.mark.parametrize(
@@ -16,9 +16,9 @@ from nbmilter.daemon import hang_detection
 )
 def test_how_long_a_worker_may_be_silent(monkeypatch, state, cpu_share, gap, seconds):
     now = 0
-    monkeypatch.setattr(hang_detection.time, "monotonic", lambda: now)
-    monkeypatch.setattr(hang_detection, "_activity", lambda _: (state, now * cpu_share))
-    watch = hang_detection.HangDetector()
+    monkeypatch.setattr(children.time, "monotonic", lambda: now)
+    monkeypatch.setattr(children, "_activity", lambda _: (state, now * cpu_share))
+    watch = children.HangDetector()
     for now in itertools.count(0, gap):  # noqa: B007
         if watch.is_hung(pid=1, beat=1.0, limit=10):
             break

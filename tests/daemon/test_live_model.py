@@ -8,16 +8,13 @@ import threading
 import numpy as np
 import pytest
 
-from nbmilter.daemon.link import Update
-from nbmilter.daemon.live_model import LiveModel
-from nbmilter.daemon.model_feed import ModelFeed
+from nbmilter.daemon.link import LiveModel, Update
+from nbmilter.daemon.reloading import ModelFeed
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
 from nbmilter.scanner import ServedModel
-from nbmilter.store.patches import Patch
-from nbmilter.store.snapshot import SnapshotError, load_snapshot
-from nbmilter.store.snapshot_file import SnapshotFile
+from nbmilter.store.snapshot import Patch, SnapshotError, SnapshotFile, load_snapshot
 from tests.support.mail import make_message
 
 MESSAGE = read_message(make_message(1, True), Site((), None))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from nbmilter.classifiers.protocol import Assessment, Evidence
 from nbmilter.config.schema import Config
-from nbmilter.daemon.lookback_writer import LookbackWriter
+from nbmilter.daemon.writers import LookbackWriter
 from nbmilter.policy import Verdict
 from nbmilter.scanner import Scan
 from nbmilter.store.lookback import Lookback

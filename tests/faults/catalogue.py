@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from nbmilter.daemon.http_server import MOST_CLIENTS
+from nbmilter.daemon.monitoring import MOST_CLIENTS
 from nbmilter.store.journal import Journal
 from nbmilter.store.records import PEOPLE
 from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, load_snapshot

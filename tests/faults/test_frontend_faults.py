@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nbmilter.frontends import actions, disk, listener, milter_codec, smtp_codec, spamd, spamd_codec
-from nbmilter.store import maildir
+from nbmilter.store.files import deliver_to_maildir
 from tests.faults.ledger import RECIPIENTS
 from tests.support.daemon import wait_until
 from tests.support.frontends import HAM, SPAM, Frontends
@@ -162,14 +162,15 @@ def test_a_message_that_the_quarantine_refuses_is_freed(frontends, name):
 @pytest.fixture
 def stuck_disk(monkeypatch):
     """A list of the writes that have begun, and an event that lets them go on."""
-    writers, recovery, deliver = [], threading.Event(), maildir.deliver
+    writers, recovery, deliver = [], threading.Event(), deliver_to_maildir
 
     def deliver_late(folder, content):
         writers.append(threading.current_thread())
         recovery.wait(60)
         return deliver(folder, content)
 
-    monkeypatch.setattr(maildir, "deliver", deliver_late)
+    for module in ("store.quarantine", "frontends.relay"):
+        monkeypatch.setattr(f"nbmilter.{module}.deliver_to_maildir", deliver_late)
     yield writers, recovery
     recovery.set()
 

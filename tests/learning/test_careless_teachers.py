@@ -8,7 +8,7 @@ from nbmilter.config.schema import ModelSettings, Thresholds
 from nbmilter.learning import undo
 from nbmilter.learning.teaching import Submission
 from nbmilter.sources.corpus import read_corpus
-from nbmilter.store.health import stored_health
+from nbmilter.store.model_info import stored_health
 from tests.support.requirements import need_corpus
 from tests.support.site import ADMIN, LocalSite
 

@@ -5,15 +5,14 @@ import numpy as np
 import pytest
 
 from nbmilter.errors import UserError
-from nbmilter.learning import teaching, undo
+from nbmilter.learning import teaching, undo, voting
 from nbmilter.learning.teaching import Submission
+from nbmilter.learning.voting import lesson_from
 from nbmilter.policy import Envelope
 from nbmilter.scoring.memory import Memory
-from nbmilter.store import settling
 from nbmilter.store.backup import write_backup
 from nbmilter.store.journal import Author
 from nbmilter.store.records import Vote
-from nbmilter.store.settling import lesson_from
 from nbmilter.store.snapshot import SNAPSHOT_NAME
 from tests.support.mail import make_message
 from tests.support.site import ADMIN, LocalSite, lessons
@@ -145,7 +144,7 @@ def test_a_clear_majority_teaches_the_site_and_a_dissenter_keeps_their_verdict(
 
 def test_an_upgrade_settles_what_one_dissenter_had_cancelled(trained, monkeypatch):
     with monkeypatch.context() as before:
-        before.setattr(settling, "_CLEAR_MAJORITY", 1000)
+        before.setattr(voting, "_CLEAR_MAJORITY", 1000)
         for number in range(5):
             trained.vote(f"user{number}", 100, number > 0)
     assert trained.journal.counts() == (40, 40)

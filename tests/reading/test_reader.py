@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from nbmilter.message.document import Site
 from nbmilter.reading.body import GTUBE
 from nbmilter.reading.reader import arrival_time, read_message
-from nbmilter.store.texts import Text, pack_text
+from nbmilter.store.records import Text, pack_text
 
 
 def read(raw):

@@ -8,9 +8,8 @@ from click.testing import CliRunner
 
 from nbmilter.cli import nbmilter
 from nbmilter.config.schema import Thresholds
-from nbmilter.learning import undo
+from nbmilter.learning import cluster, undo
 from nbmilter.learning.choices import choose
-from nbmilter.store import exchange
 from nbmilter.store.backup import write_backup
 from tests.support.letters import AUTHENTICATION, letter, through
 from tests.support.site import ADMIN
@@ -93,9 +92,9 @@ def test_a_choice_is_undone_backed_up_and_replicated_and_never_expires(make_offi
     undo.undo_batch(office.builder, office.version, ADMIN)
     write_backup(office.journal, tmp_path / "backup")
     undo.import_backup(restored.builder, tmp_path / "backup", ADMIN)
-    for event in list(exchange.unshared_events(office.journal)):
+    for event in list(cluster.unshared_events(office.journal)):
         with peer.journal.writing():
-            exchange.merge(peer.journal, exchange.read_event(json.loads(json.dumps(event)), False))
+            cluster.merge(peer.journal, cluster.read_event(json.loads(json.dumps(event)), False))
     peer.builder.update()
     assert [each.verdict(letter(SHOP), ANN) for each in (office, restored, peer)] == ["spam"] * 3
     assert not any(vote.is_choice for vote in office.journal.votes.cast_before(4e9))

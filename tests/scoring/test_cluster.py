@@ -1,7 +1,7 @@
 import redis
 
 from nbmilter.config.schema import ClusterSettings
-from nbmilter.store.cluster import Replicator
+from nbmilter.learning.cluster import Replicator
 from tests.support.letters import letter
 from tests.support.redis import Redis
 

@@ -9,7 +9,7 @@ from nbmilter.message.document import Site
 from nbmilter.policy import Envelope
 from nbmilter.reading.reader import read_message
 from nbmilter.scoring.copies import phrases_of
-from nbmilter.store.texts import Text, pack_text
+from nbmilter.store.records import Text, pack_text
 from tests.scoring.conftest import Office
 
 SITE = Site(trusted=("mx.example.org",))

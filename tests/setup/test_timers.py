@@ -10,7 +10,6 @@ from nbmilter.cli import nbmilter
 from nbmilter.config.loader import parse_config
 from nbmilter.errors import UserError
 from nbmilter.setup import units
-from nbmilter.store import rotation
 from tests.support.mail import make_message
 from tests.support.requirements import need_program
 
@@ -85,7 +84,7 @@ def test_a_backup_that_fails_or_has_lost_the_lessons_displaces_none(run, tmp_pat
     backup = ("model", "backup", "--keep", 1, folder := tmp_path / "backups")
     run(*backup)
     with monkeypatch.context() as patch:
-        patch.setattr(rotation, "verify_backup", damaged)
+        patch.setattr("nbmilter.store.backup.verify_backup", damaged)
         run(*backup, status=1)
     (journal := tmp_path / "state/journal.sqlite3").unlink()
     run(*backup, status=1)

@@ -18,8 +18,8 @@ from nbmilter.config.schema import ClusterSettings, ModelSettings, RetentionSett
 from nbmilter.errors import UserError
 from nbmilter.learning import undo
 from nbmilter.learning.ageing import apply_retention
+from nbmilter.learning.cluster import ClusterError, Replicator
 from nbmilter.store.clock import Clock
-from nbmilter.store.cluster import ClusterError, Replicator
 from tests.support.clock import Machine
 from tests.support.redis import PASSWORD, Redis
 from tests.support.requirements import PROJECT, need_program

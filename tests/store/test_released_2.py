@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from nbmilter.config.schema import AuthenticationSettings
-from nbmilter.learning import undo
-from nbmilter.store import exchange
+from nbmilter.learning import cluster, undo
 from nbmilter.store.correspondents import CorrespondentReader
 from nbmilter.store.quarantine import Quarantine
 from tests.support.mail import make_message
@@ -53,7 +52,7 @@ def test_the_stream_is_read(tmp_path):
     site = LocalSite(tmp_path)
     for line in (RELEASED / "stream.jsonl").read_text().splitlines():
         with site.journal.writing():
-            exchange.merge(site.journal, exchange.read_event(json.loads(line), is_format_1=False))
+            cluster.merge(site.journal, cluster.read_event(json.loads(line), is_format_1=False))
     assert_whole(site)
 
 

@@ -6,9 +6,9 @@ import pytest
 from nbmilter.errors import UserError
 from nbmilter.learning.recipe import starter_recipe
 from nbmilter.store.journal import Head, Journal
+from nbmilter.store.model_info import ModelInfo
 from nbmilter.store.snapshot import (
     SNAPSHOT_NAME,
-    ModelInfo,
     Snapshot,
     SnapshotError,
     load_snapshot,

@@ -5,13 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from nbmilter.daemon.model_feed import ModelFeed
+from nbmilter.daemon.reloading import ModelFeed
 from nbmilter.learning.recipe import starter_recipe
-from nbmilter.store import snapshot_file
+from nbmilter.store import snapshot
 from nbmilter.store.journal import Head
-from nbmilter.store.patches import Patch
-from nbmilter.store.snapshot import ModelInfo, Snapshot, SnapshotError, load_snapshot
-from nbmilter.store.snapshot_file import SnapshotFile
+from nbmilter.store.model_info import ModelInfo
+from nbmilter.store.snapshot import Patch, Snapshot, SnapshotError, SnapshotFile, load_snapshot
 
 
 def info(version):
@@ -40,7 +39,7 @@ def writer(tmp_path):
 
 
 def test_writers_and_readers_agree_through_patches_and_new_bases(writer, monkeypatch):
-    monkeypatch.setattr(snapshot_file, "MOST_PATCH_BYTES", 8000)
+    monkeypatch.setattr(snapshot, "MOST_PATCH_BYTES", 8000)
     chance, files = random.Random(1), [writer, SnapshotFile(writer.path)]
     table, keys = np.zeros((50, 2), int), Counter()
     for version in range(1, 100):

@@ -23,10 +23,10 @@ if "HUNG_DISK" in os.environ:
     os.write = _hanging
 
 if "serve" in sys.orig_argv:
-    from nbmilter.daemon import children, logs, rollout
+    from nbmilter.daemon import children, logs, reloading
 
     children._HUNG_SECONDS["worker"] = 2
-    rollout._OVERDUE_SECONDS = logs._FLUSH_SECONDS = 0.3
+    reloading._OVERDUE_SECONDS = logs._FLUSH_SECONDS = 0.3
 
 if "nbmilter.daemon.worker" in sys.orig_argv:
     from nbmilter.scanner import Scanner

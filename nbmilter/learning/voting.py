@@ -44,7 +44,7 @@ def _majority(votes: Sequence[Vote]) -> list[Vote]:
     ]
 
 
-def settle_disputes(journal: Journal) -> None:
+def decide_disputes(journal: Journal) -> None:
     """Release 0.2.0 learned nothing from a message on which any two users disagreed."""
     with journal.writing():
         lessons = (lesson_from(journal.votes.on(each)) for each in journal.votes.disputed())

@@ -1,0 +1,183 @@
+"""What a worker stores about its mail: in batches, off the event loop, so that none waits."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from nbmilter.daemon.link import Parent
+from nbmilter.errors import UserError
+from nbmilter.policy import Envelope
+from nbmilter.scanner import Scan
+from nbmilter.scoring.correspondence import outbound_facts
+from nbmilter.store.correspondents import Correspondents
+from nbmilter.store.database import KeptOpen
+from nbmilter.store.lookback import Lookback, PastVerdict
+
+T = TypeVar("T")
+
+_PAUSE_AFTER_FAULT_SECONDS = 30
+
+_EVIDENCE_KEPT = 8
+_ADDRESSES = ("client", "from", "to", "trapped")
+_VERDICTS_DELAY_SECONDS = 0.25
+_MOST_VERDICTS_WAITING = 10_000
+_EXPLAINED_AT_ONCE = 24
+"""Mail waits a few milliseconds for so many."""
+
+_CORRESPONDENTS_DELAY_SECONDS = 0.1
+"""A list can send a post back within a second."""
+_MOST_CORRESPONDENTS_WAITING = 50_000
+
+
+@dataclass
+class DeferredWriter(Generic[T]):
+    """Mail never waits: items are dropped while too many wait, and for a while after a fault."""
+
+    write: Callable[[list[T]], None]
+    on_fault: Callable[[Exception], None]
+    delay: float
+    most_waiting: int
+    thread: Executor | None = None
+    before_writing: Callable[[], None] = field(default=lambda: None, kw_only=True)
+    """Runs on the event loop."""
+    _waiting: list[T] = field(default_factory=list)
+    _flusher: asyncio.Task[None] | None = None
+    _paused_until: float = 0.0
+
+    def add(self, items: Iterable[T]) -> bool:
+        """False if they are dropped."""
+        if len(self._waiting) >= self.most_waiting or time.monotonic() < self._paused_until:
+            return False
+        self._waiting += items
+        if self._waiting and (self._flusher is None or self._flusher.done()):
+            self._flusher = asyncio.create_task(self._flush())
+        return True
+
+    async def finish(self) -> None:
+        if self._flusher:
+            await self._flusher
+
+    async def _flush(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(self.delay)
+            self.before_writing()
+            batch, self._waiting = self._waiting, []
+            try:
+                await asyncio.get_running_loop().run_in_executor(self.thread, self.write, batch)
+            except (UserError, OSError) as error:
+                self._paused_until = time.monotonic() + _PAUSE_AFTER_FAULT_SECONDS
+                self.on_fault(error)
+
+
+class LookbackWriter:
+    """Keeps verdicts for `explain`.
+
+    Evidence is worked out in batches too, which keeps its code in the CPU's cache. It cannot wait
+    until it is asked for: that would take the text of the message, and the model as it was.
+    """
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+        self._unexplained: list[tuple[Scan, PastVerdict]] = []
+        self._store = KeptOpen(Lookback, parent.config.state_dir)
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._writer = DeferredWriter(
+            self._write,
+            self._report,
+            _VERDICTS_DELAY_SECONDS,
+            _MOST_VERDICTS_WAITING,
+            self._thread,
+            before_writing=self._explain,
+        )
+        self._has_written = False
+
+    def remember(self, scan: Scan, facts: dict[str, object]) -> None:
+        if not self._parent.config.lookback.messages:
+            return
+        past = _past_verdict(scan, facts)
+        if self._writer.add([past]):
+            self._unexplained.append((scan, past))
+            if len(self._unexplained) == _EXPLAINED_AT_ONCE:
+                asyncio.get_running_loop().call_soon(self._explain)  # Once the reply has gone.
+
+    def refresh(self) -> None:
+        """Let go of the store if the config has turned it off."""
+        if self._has_written and not self._parent.config.lookback.messages:
+            self._thread.submit(self._write, [])
+
+    async def close(self) -> None:
+        await self._writer.finish()
+        self._thread.shutdown()
+        self._store.close()
+
+    def _explain(self) -> None:
+        batch, self._unexplained = self._unexplained, []
+        for scan, past in batch:
+            try:
+                past.details["evidence"] = [
+                    (field, feature, round(weight, 3))
+                    for field, feature, weight in scan.evidence(_EVIDENCE_KEPT)
+                ]
+            except Exception as error:
+                self._parent.report_error("internal", f"evidence is not kept: {error!r}")
+        self._parent.beat()
+
+    def _report(self, error: Exception) -> None:
+        self._parent.report_error("store", f"verdicts are not being kept: {error}")
+
+    def _write(self, batch: list[PastVerdict]) -> None:
+        self._has_written = True
+        if keep := self._parent.config.lookback.messages:
+            with self._store as store:
+                store.add(batch, keep)
+        else:
+            self._has_written = False
+            self._store.close()
+            # The trainer deletes it too, but our last write may have made it anew.
+            Lookback.delete(self._parent.config.state_dir)
+
+
+def _past_verdict(scan: Scan, facts: dict[str, object]) -> PastVerdict:
+    details = {"time": time.time(), **facts, "evidence": []}
+    details["log_odds"], details["probability"] = scan.verdict.log_odds, scan.verdict.probability
+    for name in _ADDRESSES:
+        details.pop(name, None)
+    return PastVerdict(
+        _known(facts["queue_id"]),
+        _known(facts["next_queue_id"]),
+        _known(facts["message_id"]),
+        details,
+    )
+
+
+def _known(identifier: object) -> str | None:
+    return None if identifier in (None, "-") else str(identifier)
+
+
+class CorrespondentWriter:
+    """Notes the correspondents of outbound mail."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+        self._store = KeptOpen(Correspondents, parent.config.state_dir)
+        self._writer = DeferredWriter(
+            self._write, self._report, _CORRESPONDENTS_DELAY_SECONDS, _MOST_CORRESPONDENTS_WAITING
+        )
+
+    def notice(self, scan: Scan, envelope: Envelope) -> None:
+        if scan.message and scan.verdict.action in ("pass", "tag"):
+            self._writer.add(outbound_facts(self._parent.config, scan.message, envelope))
+
+    async def close(self) -> None:
+        await self._writer.finish()
+        self._store.close()
+
+    def _report(self, error: Exception) -> None:
+        self._parent.report_error("store", f"correspondents are not being noted: {error}")
+
+    def _write(self, facts: list[str]) -> None:
+        with self._store as store:
+            store.note(set(facts), self._parent.config.authentication)
