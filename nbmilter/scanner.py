@@ -15,7 +15,7 @@ from nbmilter.classifiers.protocol import Assessment, Evidence
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.message.document import Message, Site
 from nbmilter.message.domains import organisations
-from nbmilter.message.route import Connection
+from nbmilter.message.route import SmtpFacts
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.policy.lists import has_rules, thresholds_for
 from nbmilter.policy.verdict import CERTAIN_LOG_ODDS
@@ -161,8 +161,8 @@ class Scanner:
         return min(personal, key=lambda each: abs(each.log_odds - site.log_odds), default=site)
 
 
-def _connection(envelope: Envelope) -> Connection | None:
+def _connection(envelope: Envelope) -> SmtpFacts | None:
     """spamc and the commands have none, and the header must then do."""
     if envelope.sender or envelope.client or envelope.queue_id:
-        return Connection(envelope.sender, envelope.recipients, envelope.client)
+        return SmtpFacts(envelope.sender, envelope.recipients, envelope.client)
     return None

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from nbmilter.daemon.counters import HEARTBEAT, SCANNING, TAKEN_BY_SUBJECT, Table
+from nbmilter.daemon.counters import HEARTBEAT, SCANNING, TAKEN_BY_SUBJECT, CounterTable
 from nbmilter.daemon.link import Inheritance, Update
 from nbmilter.daemon.suspects import Suspects
 
@@ -76,7 +76,7 @@ class Child:
     def __init__(
         self,
         role: Role,
-        table: Table,
+        table: CounterTable,
         row: int,
         listeners: Mapping[str, socket.socket],
         suspects: Suspects,

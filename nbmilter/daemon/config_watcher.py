@@ -22,7 +22,7 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.store.files import FileState, file_state
 
-_SETTLE_SECONDS = 0.3
+_QUIET_SECONDS = 0.3
 _PATIENCE_SECONDS = 5
 
 
@@ -44,12 +44,12 @@ class ConfigWatcher:
         """True when the file has changed and then been left alone for long enough."""
         state = file_state(self.path) if self.path else None
         if state != self._seen:
-            self._seen, self._read_at = state, time.monotonic() + _SETTLE_SECONDS
+            self._seen, self._read_at = state, time.monotonic() + _QUIET_SECONDS
         return self._read_at is not None and time.monotonic() >= self._read_at
 
     @property
-    def is_settling(self) -> bool:
-        """The file has just changed, and may still be being written."""
+    def has_just_changed(self) -> bool:
+        """The file may still be being written."""
         return self._read_at is not None
 
     def read(self, *, is_requested: bool, is_start: bool = False) -> tuple[Config, list[str]]:

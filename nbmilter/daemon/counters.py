@@ -122,7 +122,7 @@ _SERIES: list[Series] = [
 _COLUMN = {series: column for column, series in enumerate(_SERIES)}
 
 
-class Row:
+class CounterRow:
     def __init__(self, cells: "memoryview[float]") -> None:
         self._cells = cells
 
@@ -141,14 +141,16 @@ class Row:
         self._cells[first + 1 + bisect.bisect_left(histogram.bounds, value)] += 1
 
 
-class Table:
+class CounterTable:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         cells, width = memoryview(mmap.mmap(descriptor, 0)).cast("d"), len(_SERIES)
-        self.rows = [Row(cells[start : start + width]) for start in range(0, len(cells), width)]
+        self.rows = [
+            CounterRow(cells[start : start + width]) for start in range(0, len(cells), width)
+        ]
 
     @classmethod
-    def create(cls, rows: int) -> "Table":
+    def create(cls, rows: int) -> "CounterTable":
         descriptor = create_memory_file("counters")
         os.posix_fallocate(descriptor, 0, rows * len(_SERIES) * 8)
         return cls(descriptor)

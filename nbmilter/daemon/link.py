@@ -19,7 +19,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from nbmilter.config.schema import Config
-from nbmilter.daemon.counters import ERRORS, HEARTBEAT, TAKEN_BY_SUBJECT, Table, create_memory_file
+from nbmilter.daemon.counters import (
+    ERRORS,
+    HEARTBEAT,
+    TAKEN_BY_SUBJECT,
+    CounterTable,
+    create_memory_file,
+)
 from nbmilter.daemon.logs import Log
 from nbmilter.frontends.service import ErrorKind
 from nbmilter.message.document import Message
@@ -119,7 +125,7 @@ class Parent:
         inherited = Inheritance(*json.loads(sys.argv[1]))
         self.link = socket.socket(fileno=inherited.link)
         self.listeners = inherited.listeners
-        self.row = Table(inherited.table).rows[inherited.row]
+        self.row = CounterTable(inherited.table).rows[inherited.row]
         self.config = Config()
         self.models: dict[str, LiveModel] = {}
         self.harmful_messages: frozenset[int] = frozenset()

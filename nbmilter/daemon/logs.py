@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable
 
 from nbmilter.config.schema import LogSettings
-from nbmilter.daemon.counters import LOG_LINES_DROPPED, Row
+from nbmilter.daemon.counters import LOG_LINES_DROPPED, CounterRow
 
 STDERR = 2
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
@@ -32,7 +32,7 @@ _LONGEST_VALUE = 1000
 
 
 class Log:
-    def __init__(self, settings: LogSettings, row: Row | None = None) -> None:
+    def __init__(self, settings: LogSettings, row: CounterRow | None = None) -> None:
         self.settings = settings
         self._row = row
 

@@ -25,7 +25,7 @@ from prometheus_client.utils import floatToGoString
 from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.children import Child
-from nbmilter.daemon.counters import Table
+from nbmilter.daemon.counters import CounterTable
 from nbmilter.store.model_info import ModelInfo
 from nbmilter.store.records import TEACHERS
 
@@ -83,7 +83,7 @@ def health(condition: Condition) -> tuple[HTTPStatus, dict[str, object]]:
 
 
 class Metrics(Collector):
-    def __init__(self, table: Table, condition: Condition) -> None:
+    def __init__(self, table: CounterTable, condition: Condition) -> None:
         self._table = table
         self._condition = condition
 
@@ -132,7 +132,7 @@ class Metrics(Collector):
         yield gauge("cluster_pending_lessons", "Changes that Redis does not have yet.", pending)
 
 
-def serve_monitoring(listener: socket.socket, table: Table, condition: Condition) -> None:
+def serve_monitoring(listener: socket.socket, table: CounterTable, condition: Condition) -> None:
     metrics = Metrics(table, condition)
 
     class Handler(BaseHTTPRequestHandler):

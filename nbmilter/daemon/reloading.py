@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher, MaybeUnfinished, keep_fixed_keys
-from nbmilter.daemon.counters import RELOADS, Row
+from nbmilter.daemon.counters import RELOADS, CounterRow
 from nbmilter.daemon.link import Content, Subject, Update
 from nbmilter.daemon.logs import Log
 from nbmilter.daemon.monitoring import Condition, describe_lag
@@ -157,7 +157,12 @@ class Rollout:
 
 class Reloader:
     def __init__(
-        self, watcher: ConfigWatcher, rollout: Rollout, condition: Condition, row: Row, log: Log
+        self,
+        watcher: ConfigWatcher,
+        rollout: Rollout,
+        condition: Condition,
+        row: CounterRow,
+        log: Log,
     ) -> None:
         self._watcher = watcher
         self._rollout = rollout
@@ -176,7 +181,7 @@ class Reloader:
             self._retry_at.clear()
             self._model.start_over()
         is_edited = self._watcher.has_new_version()
-        may_retry = self._is_retry_due("config") and not self._watcher.is_settling
+        may_retry = self._is_retry_due("config") and not self._watcher.has_just_changed
         if is_requested or is_edited or may_retry:
             self._reload_config(is_requested)
         self.reload_model()

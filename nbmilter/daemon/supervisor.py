@@ -17,7 +17,7 @@ from nbmilter.config.schema import LISTENERS, Config, Listener, LogSettings
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher
-from nbmilter.daemon.counters import ERRORS, Table
+from nbmilter.daemon.counters import ERRORS, CounterTable
 from nbmilter.daemon.logs import Log, fill_closed_streams, unblock_stderr
 from nbmilter.daemon.monitoring import Condition, serve_monitoring
 from nbmilter.daemon.reloading import Reloader, Rollout
@@ -48,7 +48,7 @@ class Supervisor:
         self._next_watchdog = 0.0
         watcher = ConfigWatcher(config_path)
         config, _ = watcher.read(is_requested=True, is_start=True)
-        self._table = Table.create(rows=config.workers + 2)
+        self._table = CounterTable.create(rows=config.workers + 2)
         self._row = self._table.rows[0]
         self._log = Log(config.log, self._row)
         self._listeners: dict[str, socket.socket] = {}

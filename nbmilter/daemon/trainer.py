@@ -51,7 +51,7 @@ class Trainer:
         self._job: threading.Thread | None = None
         self._housekeeper = Housekeeper(parent)
         self._replication = ReplicationThread(parent)
-        self._settled: object = None
+        self._in_step: object = None
         """The journal, snapshot and settings as they were when last found in step."""
         self._damaged: object = None
         self._checked: object = None
@@ -103,13 +103,13 @@ class Trainer:
         config, journal, path = builder.config, builder.journal, self._file.path
         head = journal.head()
         state = (head, file_state(path), config.model, config.learning, config.retention)
-        if state == self._settled or (head.version == 0 and not path.exists()):
+        if state == self._in_step or (head.version == 0 and not path.exists()):
             return True
         self._note_teaching(journal)
         self._dropped += self._overruled.consider(journal) + drop_excess(config, journal)
         if snapshot := builder.catch_up(builder.wanted_recipe()):
             if snapshot.info.head == head and file_state(path) == state[1]:
-                self._settled = state
+                self._in_step = state
             else:
                 self._next_publish = time.monotonic() + _PUBLISH_EVERY_SECONDS
             return True

@@ -81,7 +81,7 @@ class Mistakes(NamedTuple):
         )
 
 
-class Sample:
+class LessonSample:
     """Lessons with their text, ready to be scored by several models of one classifier."""
 
     def __init__(self, journal: Journal, recipe: Recipe, lessons: Sequence[Lesson]) -> None:
@@ -135,7 +135,7 @@ def classifier_in(snapshot: Snapshot) -> Model:
 def check_labels(journal: Journal, batch: Sequence[Lesson], serving: Snapshot | None) -> bool:
     """Refuse a batch whose labels look swapped. False if the site's earlier lessons do instead."""
     recipe = starter_recipe()
-    sample, starter = Sample(journal, recipe, weighing_order(batch)), fresh_learner(recipe)
+    sample, starter = LessonSample(journal, recipe, weighing_order(batch)), fresh_learner(recipe)
     if serving is None or serving.info.recipe.on_starter:
         if sample.misranked_by(starter) >= _SWAPPED:
             raise HarmfulBatch("To the starter model, its ham looks more like spam than its spam.")
@@ -186,7 +186,7 @@ def find_culprit(journal: Journal, recipe: Recipe, lessons: Sequence[Lesson]) ->
     for suspect in _suspects(journal, recipe.scheme, lessons)[:_SUSPECTS_TRIED]:
         others = [e for e in held_out if not suspect.taught(e) and e.identity not in is_doubted]
         if len({lesson.is_spam for lesson in others}) == 2:
-            sample = Sample(journal, recipe, others)
+            sample = LessonSample(journal, recipe, others)
             before, after = map(sample.mistakes_of, (with_all, trial(suspect.taught)))
             if before.are_clearly_worse(after) and sum(after.shares()) < sum(before.shares()):
                 is_minority = 2 * sum(map(suspect.taught, ordered)) < len(ordered)
@@ -254,7 +254,7 @@ def examine(journal: Journal, snapshot: Snapshot, known: Health) -> tuple[Health
     with journal.reading():
         lessons = [] if recipe.on_starter else known_lessons(journal, recipe.scheme)
         sample, can_forget = (
-            Sample(journal, recipe, lessons),
+            LessonSample(journal, recipe, lessons),
             registry.learns_singly(recipe.settings),
         )
         if can_forget:

@@ -30,7 +30,7 @@ from nbmilter.store.records import (
     Version,
     Vote,
     lesson_from_json,
-    lesson_to_json,
+    record_to_json,
     vote_from_json,
 )
 
@@ -53,7 +53,7 @@ _UNSHARED_WEIGHTS = (
 _FIRST = f"ORDER BY +position LIMIT {_RECORDS_PER_SEND}"
 _SHARED_VERSION_FIELDS = ("id", "time", "kind", "origin", "host", "user", "restores")
 
-Record = TypeVar("Record", Vote, Lesson)
+VoteOrLesson = TypeVar("VoteOrLesson", Vote, Lesson)
 
 
 class ClusterError(UserError):
@@ -223,9 +223,9 @@ def unshared_events(journal: Journal) -> Iterator[dict[str, Any]]:
     for version, votes in _by_version(journal, ready):
         texts = [None if each.is_spam is None else journal.packed_document(each) for each in votes]
         weighed = [each for vote in votes if (each := lessons[vote.identity]) and each.weighings]
-        yield _event(version, map(lesson_to_json, votes, texts), weighed)
+        yield _event(version, map(record_to_json, votes, texts), weighed)
     if len(unshared) < _RECORDS_PER_SEND:
-        reweighed = journal.entries(f"{_UNSHARED_WEIGHTS} {_FIRST}")
+        reweighed = journal.lessons_where(f"{_UNSHARED_WEIGHTS} {_FIRST}")
         alone = [lesson for lesson in reweighed if lesson.identity not in lessons]
         for version, weighed in _by_version(journal, alone):
             yield _event(version, [], weighed)
@@ -237,11 +237,11 @@ def read_event(event: Mapping[str, Any], is_format_1: bool) -> Event:
     if not is_format_1:
         lessons = [lesson_from_json(record)[0] for record in event["lessons"]]
         return Event(version, list(map(vote_from_json, event["votes"])), lessons)
-    entries = list(map(lesson_from_json, event["entries"]))
-    counted = version._replace(spam=len(entries))
+    with_texts = list(map(lesson_from_json, event["entries"]))
+    counted = version._replace(spam=len(with_texts))
     votes = [
-        (format_1.as_vote(entry, counted if entry.batch == version.id else None), packed)
-        for entry, packed in entries
+        (format_1.as_vote(lesson, counted if lesson.batch == version.id else None), packed)
+        for lesson, packed in with_texts
     ]
     # Its weights are of no use, as the classifier has changed since. Without text it has no more.
     return Event(version, [each for each in votes if each[1] or each[0].is_spam is None], [])
@@ -296,7 +296,9 @@ def _awaits_weights(vote: Vote, lesson: Lesson | None) -> bool:
     return is_unweighed and abs(time.time() - vote.taught) < _WEIGHING_SECONDS
 
 
-def _by_version(journal: Journal, records: list[Record]) -> Iterator[tuple[Version, list[Record]]]:
+def _by_version(
+    journal: Journal, records: list[VoteOrLesson]
+) -> Iterator[tuple[Version, list[VoteOrLesson]]]:
     for number, group in itertools.groupby(records, key=lambda record: record.version):
         version = journal.version(number) or _forgotten_version()
         while chunk := list(itertools.islice(group, _RECORDS_PER_EVENT)):
@@ -307,7 +309,7 @@ def _event(version: Version, votes: Iterable[object], lessons: list[Lesson]) -> 
     return {
         "version": {name: getattr(version, name) for name in _SHARED_VERSION_FIELDS},
         "votes": list(votes),
-        "lessons": [lesson_to_json(lesson, None) for lesson in lessons],
+        "lessons": [record_to_json(lesson, None) for lesson in lessons],
     }
 
 

@@ -8,7 +8,7 @@ from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.taken_back import TakenBack
 from nbmilter.progress import Progress
 from nbmilter.sources.mailboxes.request import Request
-from nbmilter.sources.mailboxes.votes import MailboxVotes, Past
+from nbmilter.sources.mailboxes.votes import EarlierRuns, MailboxVotes
 from nbmilter.sources.tally import Taken, Tally
 from nbmilter.store.database import StoreError
 from nbmilter.store.files import locked
@@ -26,7 +26,7 @@ def new_votes(
         pages = _pages(journal)
         if not pages:
             Ledger.delete(state_dir)
-        past = None if reread else Past(pages, TakenBack(builder.config, journal).includes)
+        past = None if reread else EarlierRuns(pages, TakenBack(builder.config, journal).includes)
         votes = MailboxVotes(request, tally, builder.progress, past)
         yield iter(votes)
         with Ledger(state_dir) as ledger:
@@ -41,7 +41,7 @@ def preview(
         past = None
         if not reread and (config.state_dir / Journal.FILE_NAME).exists():
             journal = stack.enter_context(Journal(config.state_dir))
-            past = Past(_pages(journal), TakenBack(config, journal).includes)
+            past = EarlierRuns(_pages(journal), TakenBack(config, journal).includes)
         yield from MailboxVotes(request, tally, progress, past)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import ModelSettings
 from nbmilter.learning import checks, voting
-from nbmilter.learning.checks import HarmfulBatch, Sample, Suspect
+from nbmilter.learning.checks import HarmfulBatch, LessonSample, Suspect
 from nbmilter.learning.drift import could_drift, has_drifted
 from nbmilter.learning.model import SiteModel
 from nbmilter.learning.recipe import choose_recipe
@@ -73,7 +73,9 @@ class Rebuild:
             return model
         relabelled = {lesson.identity for lesson in self._added}
         known = checks.known_lessons(journal, serving.info.recipe.scheme)
-        sample = Sample(journal, self.recipe, [e for e in known if e.identity not in relabelled])
+        sample = LessonSample(
+            journal, self.recipe, [e for e in known if e.identity not in relabelled]
+        )
         before = sample.mistakes_of(SiteModel.continuing(journal, serving))
         after = sample.mistakes_of(model)
         if not after.are_clearly_worse(before):

@@ -73,10 +73,10 @@ def _check_restorable(journal: Journal, changed: Iterable[Vote], number: int) ->
 
 def _weighed_at(journal: Journal, number: int) -> dict[bytes, Lesson]:
     found = {}
-    for entry in journal.changed_after(number):
-        earlier = (past for past in journal.past(entry.identity) if past.version <= number)
+    for lesson in journal.changed_after(number):
+        earlier = (past for past in journal.past(lesson.identity) if past.version <= number)
         if then := next(earlier, None):
-            found[entry.identity] = then
+            found[lesson.identity] = then
     return found
 
 

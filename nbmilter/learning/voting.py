@@ -99,8 +99,8 @@ def cast(
         is_adopted = adopts_revisions and same is weighed.get(identity)
         is_unchanged = past and _is_held(wanted, past[0]) and past[0].weighings == same.weighings
         if is_adopted or not is_unchanged:
-            entry = wanted._replace(weighings=same.weighings, version=version.number)
-            journal.append([entry._replace(revision=same.revision if is_adopted else revision)])
+            lesson = wanted._replace(weighings=same.weighings, version=version.number)
+            journal.append([lesson._replace(revision=same.revision if is_adopted else revision)])
 
 
 def _is_held(lesson: Lesson, current: Lesson | None) -> bool:

@@ -25,7 +25,7 @@ _MOST_HOPS = 12
 _INSIDE = re.compile(r"(?:10|127|192\.168|169\.254|172\.(?:1[6-9]|2\d|3[01]))\.|f[cde]..:|::")
 
 
-class Connection(NamedTuple):
+class SmtpFacts(NamedTuple):
     """What SMTP told of a message that is on the wire."""
 
     sender: str

@@ -12,7 +12,7 @@ from nbmilter.message.authentication import Authentication, authentication_of
 from nbmilter.message.document import Sender
 from nbmilter.message.domains import organisation
 from nbmilter.message.header import Header, fields_pattern
-from nbmilter.message.route import Connection
+from nbmilter.message.route import SmtpFacts
 
 DIRECT = "direct"
 
@@ -37,7 +37,7 @@ def read_sender(
     header: Header,
     trusted: tuple[str, ...] = (),
     own: frozenset[str] = frozenset(),
-    connection: Connection | None = None,
+    connection: SmtpFacts | None = None,
 ) -> Sender:
     """`trusted` are the ids of the site's verifiers, and `own` its organisations."""
     found = [(name, value[:_MAX_VALUE]) for name, value in header.find_all(_FIELDS)[:_MOST_FIELDS]]
@@ -56,7 +56,7 @@ def read_sender(
 
     if connection is None:
         envelope_sender = _first_address(first(b"return-path")) or checked.envelope_sender
-        connection = Connection(envelope_sender, (_first_address(first(b"delivered-to")),), None)
+        connection = SmtpFacts(envelope_sender, (_first_address(first(b"delivered-to")),), None)
     readers = filter(None, connection.recipients[:_MOST_RECIPIENTS])
     ours = own.union(organisation(domain_of(each)) for each in readers)
     envelope_sender = route.original_sender(connection.sender, ours)

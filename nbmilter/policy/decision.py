@@ -6,7 +6,13 @@ all of them withhold it, and otherwise tagged if any of them tags it. Traps have
 
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.policy.envelope import Envelope, is_left_alone
-from nbmilter.policy.lists import Author, is_postmaster, rules_by_recipient, thresholds_for, trapped
+from nbmilter.policy.lists import (
+    FromAddress,
+    is_postmaster,
+    rules_by_recipient,
+    thresholds_for,
+    trapped,
+)
 from nbmilter.policy.users import user_key
 from nbmilter.policy.verdict import CERTAIN_LOG_ODDS, Action, Verdict, probability_of
 
@@ -18,7 +24,9 @@ def exemption(
     config: Config, envelope: Envelope, *, author: str = "", is_author_authenticated: bool = False
 ) -> str | None:
     """The rule under which no recipient wants this message scored, if there is one."""
-    rules = [rule for _, rule in _rules(config, envelope, Author(author, is_author_authenticated))]
+    rules = [
+        rule for _, rule in _rules(config, envelope, FromAddress(author, is_author_authenticated))
+    ]
     return rules[0] if all(rule in _EXEMPTIONS for rule in rules) else None
 
 
@@ -43,7 +51,7 @@ def decide(
     on_starter = model == "starter" if on_starter is None else on_starter
     is_gtube = is_gtube and not is_left_alone(config, envelope) and envelope.passed_as != "released"
     is_for_traps_alone = bool(envelope.recipients) and not _without_traps(config, envelope)
-    rules = _rules(config, envelope, Author(author, is_author_authenticated))
+    rules = _rules(config, envelope, FromAddress(author, is_author_authenticated))
     filtered = [
         (recipient, rule, thresholds_for(config, recipient))
         for recipient, rule in rules
@@ -123,7 +131,7 @@ def _without_traps(config: Config, envelope: Envelope) -> tuple[str, ...]:
     return tuple(recipient for recipient in envelope.recipients if recipient not in traps)
 
 
-def _rules(config: Config, envelope: Envelope, author: Author) -> list[tuple[str, str | None]]:
+def _rules(config: Config, envelope: Envelope, author: FromAddress) -> list[tuple[str, str | None]]:
     """Of each recipient with a say. With none, the user's policy applies, or else the site's."""
     voices = _without_traps(config, envelope) or envelope.recipients
     voices = voices or (user_key(config, envelope.user or ""),)

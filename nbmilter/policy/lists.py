@@ -15,7 +15,7 @@ from nbmilter.policy.users import without_extension
 _USUAL_DELIMITER = "+"
 
 
-class Author(NamedTuple):
+class FromAddress(NamedTuple):
     """The From address."""
 
     address: str
@@ -49,7 +49,7 @@ def has_rules(config: Config, envelope: Envelope) -> bool:
 
 
 def rules_by_recipient(
-    config: Config, envelope: Envelope, recipients: Sequence[str], author: Author
+    config: Config, envelope: Envelope, recipients: Sequence[str], author: FromAddress
 ) -> list[tuple[str, str | None]]:
     """The first with a say decides: outbound, the recipient, their lists, then the site's."""
     policy = config.policy

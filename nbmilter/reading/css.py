@@ -41,7 +41,7 @@ _STATE = re.compile(r"::|:(?:hover|active|focus|visited|target|checked|first-l)"
 _WIDTH = re.compile(r"\((?:(min|max)-(?:device-)?width:|width([<>])=?)(\d{1,9})(?:px)?\)")
 
 
-class Step(NamedTuple):
+class SelectorStep(NamedTuple):
     """Of `div.a > p`, one step is `p` with the combinator `>`, and the next is `div.a`."""
 
     compound: str
@@ -51,7 +51,7 @@ class Step(NamedTuple):
 class Rule(NamedTuple):
     key: str
     """A tag, `.class` or `#id` that all the elements it selects have, or `*`."""
-    steps: tuple[Step, ...]
+    steps: tuple[SelectorStep, ...]
     """From the selected element outwards. None are given where the key says all that we know."""
     specificity: int
     declarations: tuple[str, ...]
@@ -61,7 +61,7 @@ class Rule(NamedTuple):
 
 class _Selector(NamedTuple):
     key: str
-    steps: tuple[Step, ...]
+    steps: tuple[SelectorStep, ...]
     specificity: int
     is_sure: bool
 
@@ -162,7 +162,7 @@ def _is_understood(selectors: str, empty_page: LexborHTMLParser) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _selector(text: str) -> _Selector:
-    steps = [Step(compound, combinator) for combinator, compound in _STEP.findall(text)]
+    steps = [SelectorStep(compound, combinator) for combinator, compound in _STEP.findall(text)]
     subject = _BRACKETS.sub("[]", steps[-1].compound) if steps else ""
     names = [] if "\\" in subject or "|" in subject else _NAME.findall(subject)
     key = names[-1] if names else "*"

@@ -14,7 +14,7 @@ from nbmilter.message.document import Document, Message, Sender, Site
 from nbmilter.message.domains import organisation
 from nbmilter.message.header import MAX_VALUE_BYTES, Header, message_header
 from nbmilter.message.identity import MAX_SUBJECT, identity_of
-from nbmilter.message.route import Connection
+from nbmilter.message.route import SmtpFacts
 from nbmilter.message.sender import read_sender
 from nbmilter.message.tagging import without_filter_tags
 from nbmilter.message.text import normalise
@@ -39,12 +39,12 @@ class _Subjects(NamedTuple):
     disguises: list[str]
 
 
-def read_message(raw: bytes, site: Site, connection: Connection | None = None) -> Message:
+def read_message(raw: bytes, site: Site, connection: SmtpFacts | None = None) -> Message:
     return read_messages([raw], site, connection)[0]
 
 
 def read_messages(
-    raws: Sequence[bytes], site: Site, connection: Connection | None = None
+    raws: Sequence[bytes], site: Site, connection: SmtpFacts | None = None
 ) -> list[Message]:
     """A seventh quicker than one at a time, as each step's code stays in the CPU's cache."""
     headers = list(map(message_header, raws))

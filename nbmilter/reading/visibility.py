@@ -14,7 +14,7 @@ from operator import attrgetter
 from selectolax.lexbor import LexborHTMLParser, SelectolaxError
 from selectolax.lexbor import LexborNode as Node
 
-from nbmilter.reading.css import Rule, Step, read_rules, split_declarations
+from nbmilter.reading.css import Rule, SelectorStep, read_rules, split_declarations
 from nbmilter.reading.style import (
     TRANSPARENT,
     UNKNOWN,
@@ -303,7 +303,7 @@ class _Cascade:
             return []
         return list(self._select(compounds[0]).values())
 
-    def _matches(self, element: Node, steps: Sequence[Step]) -> bool:
+    def _matches(self, element: Node, steps: Sequence[SelectorStep]) -> bool:
         """The combinators are followed here, since lexbor would take exponential time over them."""
         self._budget.spend(len(steps) / 4)
         if not all(self._select(compound) for compound, _ in reversed(steps)):

@@ -24,7 +24,7 @@ from nbmilter.store.records import (
     Vote,
     document_digest,
     lesson_from_json,
-    lesson_to_json,
+    record_to_json,
     vote_from_json,
 )
 
@@ -57,25 +57,18 @@ def stream_backup(journal: Journal, file: IO[bytes]) -> int:
         lessons, votes = journal.lessons(), list(journal.votes.standing())
         write({"kind": _KIND, "format": FORMAT, "lessons": len(lessons), "votes": len(votes)})
         for lesson in lessons:
-            write(lesson_to_json(lesson, journal.packed_document(lesson)))
+            write(record_to_json(lesson, journal.packed_document(lesson)))
         written = {lesson.document for lesson in lessons}
         for vote in votes:
             packed = None if vote.document in written else journal.packed_document(vote)
-            write(lesson_to_json(vote, packed))
+            write(record_to_json(vote, packed))
     write({"sha256": checksum.hexdigest()})
     return len(lessons)
 
 
 def verify_backup(path: Path) -> int:
     """Returns the number of lessons, or raises UserError."""
-    return sum(1 for _ in read_backup(path))
-
-
-def read_backup(path: Path) -> Iterator[tuple[Lesson, bytes]]:
-    """The lessons among `read_records`."""
-    for record, packed in read_records(path):
-        if isinstance(record, Lesson) and packed is not None:
-            yield record, packed
+    return sum(isinstance(record, Lesson) for record, _ in read_records(path))
 
 
 def read_records(path: Path) -> Iterator[tuple[Lesson | Vote, bytes | None]]:

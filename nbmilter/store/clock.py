@@ -1,14 +1,14 @@
 """Decides what is old enough to delete, without believing any one reading of the clock.
 
-Things are stamped by the wall clock, which can be wrong when they are stored or when they are
+Things are dated by the wall clock, which can be wrong when they are stored or when they are
 judged. The machine's uptime cannot be set. So `clock.json` counts the uptime that passes between
-readings, and records which times the wall clock showed meanwhile. A stamp has reached an age when
+readings, and records which times the wall clock showed meanwhile. A date has reached an age when
 
 - the clock has not shown that time within the last so much counted time, and
 - it is that old by the clock now, and also by an earlier reading carried forward.
 
 The first rule protects all that was stored since the record began, whatever the clock does. The
-second protects older stamps and those of other servers. Time while the machine is off is not
+second protects older dates and those of other servers. Time while the machine is off is not
 counted, and a record that is lost begins anew: both only make things last longer.
 """
 
@@ -44,13 +44,13 @@ class _Stretch(NamedTuple):
 
 
 class Due(NamedTuple):
-    """The stamps that have reached some age."""
+    """The dates that have reached some age."""
 
     before: float = -math.inf
     spared: tuple[tuple[float, float], ...] = ()
 
-    def covers(self, stamp: float) -> bool:
-        return stamp < self.before and not any(low <= stamp <= high for low, high in self.spared)
+    def covers(self, date: float) -> bool:
+        return date < self.before and not any(low <= date <= high for low, high in self.spared)
 
 
 class Clock(NamedTuple):

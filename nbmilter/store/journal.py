@@ -31,9 +31,9 @@ from nbmilter.store.records import (
 )
 from nbmilter.store.votes import Votes
 
-_ENTRY_COLUMNS = ", ".join(Lesson._fields)
+_LESSON_COLUMNS = ", ".join(Lesson._fields)
 _VERSION_COLUMNS = ", ".join(Version._fields)
-_LESSON = "superseded_by IS NULL AND is_spam IS NOT NULL"
+_STANDING = "superseded_by IS NULL AND is_spam IS NOT NULL"
 _CLOCK_DIGITS = 14
 _AUTO_VERSION_SECONDS = 3600
 
@@ -42,8 +42,8 @@ class Head(NamedTuple):
     """A moment in the journal."""
 
     position: int = 0
-    mark: str = ""
-    """The revision at that position, which tells this journal from a replaced one."""
+    revision: str = ""
+    """That of the lesson at this position. It tells this journal from a replaced one."""
     version: int = 0
     vote: int = 0
     """The position of the latest vote."""
@@ -132,9 +132,9 @@ class Journal(Database):
             "SELECT (SELECT max(position) FROM entries), (SELECT max(number) FROM versions),"
             " (SELECT seq FROM sqlite_sequence WHERE name = 'votes')"
         ).fetchone()
-        return Head(position or 0, self._mark(position), version or 0, vote or 0)
+        return Head(position or 0, self._revision_at(position), version or 0, vote or 0)
 
-    def _mark(self, position: int | None) -> str:
+    def _revision_at(self, position: int | None) -> str:
         query = "SELECT revision FROM entries WHERE position = ?"
         row = self.sql.execute(query, [position]).fetchone()
         return str(row[0]) if row else ""
@@ -143,7 +143,7 @@ class Journal(Database):
         """Whether every change since `head` is still on record."""
         is_kept = head.position >= int(self.fact("pruned_position", 0))
         has_votes = int(self.fact("pruned_vote", 0)) <= head.vote <= self.head().vote
-        return is_kept and has_votes and self._mark(head.position) == head.mark
+        return is_kept and has_votes and self._revision_at(head.position) == head.revision
 
     def counts(self, teachers: Container[Teacher] = TEACHERS) -> tuple[int, int]:
         """Spam and ham lessons, of those that these teachers decided."""
@@ -157,23 +157,23 @@ class Journal(Database):
     def doubted(self) -> int:
         return int(self.sql.execute("SELECT total(doubted) FROM tallies").fetchone()[0])
 
-    def entries(self, condition: str, *arguments: object) -> Iterator[Lesson]:
+    def lessons_where(self, condition: str, *arguments: object) -> Iterator[Lesson]:
         rows = self.sql.execute(
-            f"SELECT {_ENTRY_COLUMNS} FROM entries WHERE {condition}", arguments
+            f"SELECT {_LESSON_COLUMNS} FROM entries WHERE {condition}", arguments
         )
         for row in rows:
-            entry = Lesson._make(row)
-            yield entry._replace(
-                is_spam=None if entry.is_spam is None else bool(entry.is_spam),
+            lesson = Lesson._make(row)
+            yield lesson._replace(
+                is_spam=None if lesson.is_spam is None else bool(lesson.is_spam),
                 weighings=weighings_from_json(json.loads(row[Lesson._fields.index("weighings")])),
-                expired=bool(entry.expired),
+                expired=bool(lesson.expired),
                 backers=tuple(json.loads(row[Lesson._fields.index("backers")])),
-                is_single=bool(entry.is_single),
-                is_move=bool(entry.is_move),
+                is_single=bool(lesson.is_single),
+                is_move=bool(lesson.is_move),
             )
 
     def lessons(self) -> list[Lesson]:
-        return list(self.entries(_LESSON))
+        return list(self.lessons_where(_STANDING))
 
     def latest_lessons_of(self, user: str | None, count: int) -> list[Lesson]:
         """A person's, newest first."""
@@ -181,7 +181,7 @@ class Journal(Database):
             "superseded_by IS NULL AND teacher IN ('admin', 'user') AND user IS ? COLLATE NOCASE"
             " AND +is_spam IS NOT NULL ORDER BY taught DESC LIMIT ?"
         )
-        return list(self.entries(condition, user, count))
+        return list(self.lessons_where(condition, user, count))
 
     def sample_lessons(self, is_spam: bool, count: int) -> list[Lesson]:
         """A steady random sample of those that are neither self-taught nor doubted."""
@@ -189,7 +189,7 @@ class Journal(Database):
             "+superseded_by IS NULL AND +is_spam = ? AND teacher != 'auto' AND NOT is_doubted"
             " ORDER BY identity LIMIT ?"
         )
-        return list(self.entries(condition, is_spam, count))
+        return list(self.lessons_where(condition, is_spam, count))
 
     def oldest_lessons(self, is_spam: bool, since: float) -> list[bytes]:
         """The identities of people's lessons, oldest first.
@@ -197,7 +197,7 @@ class Journal(Database):
         Within a day the mail's own date decides, since a mailbox has no useful order.
         """
         query = (
-            f"SELECT identity FROM entries WHERE {_LESSON} AND is_spam = ? AND taught >= ?"
+            f"SELECT identity FROM entries WHERE {_STANDING} AND is_spam = ? AND taught >= ?"
             " AND +teacher IN ('admin', 'user')"
             " ORDER BY CAST(taught / 86400 AS INT), arrived, taught, identity"
         )
@@ -208,39 +208,41 @@ class Journal(Database):
         return sum(version.forgotten for version in recent)
 
     def changed_after(self, version: int) -> list[Lesson]:
-        return list(self.entries("superseded_by IS NULL AND version > ?", version))
+        return list(self.lessons_where("superseded_by IS NULL AND version > ?", version))
 
     def past(self, identity: bytes) -> list[Lesson]:
-        """Every entry kept for a message, newest first."""
-        return list(self.entries("identity = ? ORDER BY position DESC", identity))
+        """Every lesson kept for a message, newest first."""
+        return list(self.lessons_where("identity = ? ORDER BY position DESC", identity))
 
     def current(self, identity: bytes) -> Lesson | None:
-        return next(self.entries("identity = ? ORDER BY position DESC LIMIT 1", identity), None)
+        return next(
+            self.lessons_where("identity = ? ORDER BY position DESC LIMIT 1", identity), None
+        )
 
     def lesson_at(self, identity: bytes, position: int) -> Lesson | None:
         condition = "identity = ? AND position <= ? ORDER BY position DESC LIMIT 1"
-        return next(self.entries(condition, identity, position), None)
+        return next(self.lessons_where(condition, identity, position), None)
 
     def changes_since(self, position: int) -> list[Change]:
         # The unary plus steers SQLite to the index that reads only what changed.
-        replaced = self.entries("superseded_by > ?1 AND +position <= ?1", position)
-        before = {entry.identity: entry for entry in replaced}
-        after = self.entries("position > ? AND +superseded_by IS NULL", position)
-        return [Change(before.get(entry.identity), entry) for entry in after]
+        replaced = self.lessons_where("superseded_by > ?1 AND +position <= ?1", position)
+        before = {lesson.identity: lesson for lesson in replaced}
+        after = self.lessons_where("position > ? AND +superseded_by IS NULL", position)
+        return [Change(before.get(lesson.identity), lesson) for lesson in after]
 
-    def append(self, entries: Iterable[Lesson]) -> None:
-        """Make each the current entry of its message."""
+    def append(self, lessons: Iterable[Lesson]) -> None:
+        """Make each the current lesson of its message."""
         columns = (*Lesson._fields, "is_doubted")
         insert = f"INSERT INTO entries ({', '.join(columns)}) VALUES ({_slots(columns)})"
-        for entry in entries:
-            texts = {name: json.dumps(getattr(entry, name)) for name in ("weighings", "backers")}
+        for lesson in lessons:
+            texts = {name: json.dumps(getattr(lesson, name)) for name in ("weighings", "backers")}
             # The weighing made last comes last.
-            is_doubted = any(each.is_doubted for each in list(entry.weighings.values())[-1:])
-            row = [*(entry._asdict() | texts).values(), is_doubted]
+            is_doubted = any(each.is_doubted for each in list(lesson.weighings.values())[-1:])
+            row = [*(lesson._asdict() | texts).values(), is_doubted]
             self.sql.execute(
                 "UPDATE entries SET superseded_by = ?1"
                 " WHERE identity = ?2 AND +superseded_by IS NULL AND position < ?1",
-                [self.sql.execute(insert, row).lastrowid, entry.identity],
+                [self.sql.execute(insert, row).lastrowid, lesson.identity],
             )
 
     def store_document(self, packed: bytes) -> bytes:
@@ -248,15 +250,15 @@ class Journal(Database):
         self.sql.execute("INSERT OR IGNORE INTO documents VALUES (?, ?)", [digest, packed])
         return digest
 
-    def packed_document(self, entry: Lesson | Vote) -> bytes:
+    def packed_document(self, record: Lesson | Vote) -> bytes:
         query = "SELECT packed FROM documents WHERE digest = ?"
-        return bytes(self.sql.execute(query, [entry.document]).fetchone()[0])
+        return bytes(self.sql.execute(query, [record.document]).fetchone()[0])
 
-    def document(self, entry: Lesson | Vote) -> Document:
-        return self.text(entry).document
+    def document(self, record: Lesson | Vote) -> Document:
+        return self.text(record).document
 
-    def text(self, entry: Lesson | Vote) -> Text:
-        return Text(self.packed_document(entry))
+    def text(self, record: Lesson | Vote) -> Text:
+        return Text(self.packed_document(record))
 
     def begin_version(
         self, kind: VersionKind, author: Author, restores: str | None = None

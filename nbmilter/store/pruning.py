@@ -8,7 +8,7 @@ import time
 from nbmilter.store.clock import Clock
 from nbmilter.store.journal import Head, Journal
 
-_MOST_HISTORY_ENTRIES = 2_000_000
+_MOST_LESSONS_KEPT = 2_000_000
 _TOMBSTONE_SECONDS = 365 * 86400
 """A server that was away for longer could bring a forgotten lesson back to its cluster."""
 _AUTOMATIC = "teacher IN ('trap', 'auto')"
@@ -51,7 +51,7 @@ def prune(
 def _last_past_history(journal: Journal) -> int:
     """A version is no older than those before it, whatever the clock showed when it was made.
 
-    One that is stamped in the future holds back none after it.
+    One that is dated in the future holds back none after it.
     """
     last, now = 0, time.time()
     query = "SELECT number, recorded, is_past_history(recorded) FROM versions ORDER BY number"
@@ -64,11 +64,11 @@ def _last_past_history(journal: Journal) -> int:
 
 
 def _last_beyond_room(journal: Journal) -> int:
-    """Entries are counted, since automatic lessons that are gone leave gaps in the positions."""
+    """Rows are counted, since automatic lessons that are gone leave gaps in the positions."""
     (version,) = journal.sql.execute(
         "SELECT max(version) FROM entries WHERE position <"
         " (SELECT position FROM entries ORDER BY position DESC LIMIT 1 OFFSET ?)",
-        [_MOST_HISTORY_ENTRIES],
+        [_MOST_LESSONS_KEPT],
     ).fetchone()
     return int(version or 0)
 

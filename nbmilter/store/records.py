@@ -95,7 +95,7 @@ class Vote(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    """The site's lesson on one message, as its votes decide. A newer entry replaces it whole."""
+    """The site's lesson on one message, as its votes decide. A newer one replaces it whole."""
 
     identity: bytes
     is_spam: bool | None
@@ -183,26 +183,26 @@ def _weighing(before: Any, weight: Any, size: Any, belief: Any = 1, is_report: A
     )
 
 
-def lesson_to_json(entry: Lesson | Vote, packed: bytes | None) -> dict[str, Any]:
-    record = entry._asdict()
-    del record["version"]
-    return record | {
-        "identity": entry.identity.hex(),
-        "document": entry.document and entry.document.hex(),
+def record_to_json(record: Lesson | Vote, packed: bytes | None) -> dict[str, Any]:
+    fields = record._asdict()
+    del fields["version"]
+    return fields | {
+        "identity": record.identity.hex(),
+        "document": record.document and record.document.hex(),
         "text": packed and base64.b64encode(packed).decode(),
     }
 
 
 def lesson_from_json(record: Mapping[str, Any]) -> tuple[Lesson, bytes | None]:
-    """The entry and its packed text, if that came with it. Raises ValueError if malformed."""
+    """The lesson and its packed text, if that came with it. Raises ValueError if malformed."""
     with _refusing_malformed():
-        entry = Lesson(
+        lesson = Lesson(
             weighings=weighings_from_json(record["weighings"]),
             revision=_stamp(record["revision"]),
             backers=tuple(map(str, record.get("backers", ()))),
             **_shared_fields(record),
         )
-        return entry, _text(record, entry.document)
+        return lesson, _text(record, lesson.document)
 
 
 def vote_from_json(record: Mapping[str, Any]) -> tuple[Vote, bytes | None]:

@@ -42,7 +42,7 @@ _WHY_TAGGED_IS_NO_VOTE = {
 }
 
 
-class Past(NamedTuple):
+class EarlierRuns(NamedTuple):
     """What earlier runs saw, and what a run must not teach again."""
 
     pages: Mapping[Owner, Page]
@@ -86,11 +86,15 @@ class MailboxVotes:
     """One run over the mailboxes. Iterate it once."""
 
     def __init__(
-        self, request: Request, tally: Tally, progress: Progress = silent, past: Past | None = None
+        self,
+        request: Request,
+        tally: Tally,
+        progress: Progress = silent,
+        past: EarlierRuns | None = None,
     ) -> None:
         self._request = request
         self._tally = tally
-        self._before, self._is_taken_back = past or Past({}, lambda *_: False)
+        self._before, self._is_taken_back = past or EarlierRuns({}, lambda *_: False)
         self._progress = progress
         self._mailboxes: list[tuple[Mailbox, list[_Pile]]] = []
 

@@ -76,15 +76,17 @@ _LAST_STEPS = (
 )
 
 
-def as_vote(entry: Lesson, taught_in: Version | None) -> Vote:
+def as_vote(lesson: Lesson, taught_in: Version | None) -> Vote:
     """Format 1 only names who taught. An address, or a lesson through spamd, is a user's.
 
     It is no move, so that an upgrade settles no sender for anyone.
     """
-    is_user = "@" in (entry.user or "") or (taught_in is not None and taught_in.origin == "spamd")
+    is_user = "@" in (lesson.user or "") or (taught_in is not None and taught_in.origin == "spamd")
     is_single = 0 < taught_in.spam + taught_in.ham <= _MOST_SINGLES if taught_in else is_user
     teacher: Teacher = "user" if is_user else "admin"
-    return entry._replace(teacher=teacher, is_single=is_single).as_vote()._replace(is_format_1=True)
+    return (
+        lesson._replace(teacher=teacher, is_single=is_single).as_vote()._replace(is_format_1=True)
+    )
 
 
 def news_from(vote: Vote, current: Iterable[Vote]) -> list[Vote]:
@@ -115,14 +117,14 @@ def add_votes(sql: sqlite3.Connection) -> None:
     for statement in _NEW_SCHEMA.split(";"):
         sql.execute(statement)
     versions = {row[1]: Version(*row[:12]) for row in sql.execute("SELECT * FROM versions")}
-    for past in _entries_by_message(sql):
+    for past in _lessons_by_message(sql):
         current: dict[object, Vote] = {}
-        for position, entry in past:
-            vote = as_vote(entry, versions.get(entry.batch))
+        for position, lesson in past:
+            vote = as_vote(lesson, versions.get(lesson.batch))
             for news in news_from(vote, current.values()):
                 current[news.key] = news
                 _append(sql, news)
-            backers = [voter_name("user", entry.user)] if vote.teacher == "user" else []
+            backers = [voter_name("user", lesson.user)] if vote.teacher == "user" else []
             sql.execute(
                 "UPDATE entries SET teacher = ?, backers = ?, is_single = ? WHERE position = ?",
                 [vote.teacher, json.dumps(backers), vote.is_single, position],
@@ -131,7 +133,7 @@ def add_votes(sql: sqlite3.Connection) -> None:
         sql.execute(statement)
 
 
-def _entries_by_message(sql: sqlite3.Connection) -> Iterator[list[tuple[int, Lesson]]]:
+def _lessons_by_message(sql: sqlite3.Connection) -> Iterator[list[tuple[int, Lesson]]]:
     rows = sql.execute(
         "SELECT position, identity, is_spam, document, arrived, taught, user, batch, NULL, stamp,"
         " revision, expired, version FROM entries ORDER BY identity, position"
