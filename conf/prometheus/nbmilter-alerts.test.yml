@@ -56,6 +56,19 @@ tests:
               summary: nbmilter on bad has scan errors.
       - {eval_time: 20m, alertname: NbmilterErrors}
 
+  - name: limits
+    interval: 30m
+    input_series:
+      - {series: 'nbmilter_errors_total{instance="bad", kind="limit"}', values: 0+1x16}
+      - {series: 'nbmilter_errors_total{instance="blip", kind="limit"}', values: 0 9x15}
+    alert_rule_test:
+      - eval_time: 7h
+        alertname: NbmilterLimitsReached
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, kind: limit}
+            exp_annotations:
+              summary: nbmilter on bad keeps deferring mail for a limit.
+
   - name: reloads
     interval: 1m
     input_series:

@@ -30,6 +30,14 @@ groups:
         annotations:
           summary: nbmilter on {{ $labels.instance }} has {{ $labels.kind }} errors.
 
+      # Postfix tries a deferred message again at least every 80 minutes.
+      - alert: NbmilterLimitsReached
+        expr: increase(nbmilter_errors_total{kind="limit"}[2h]) > 0
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: nbmilter on {{ $labels.instance }} keeps deferring mail for a limit.
+
       - alert: NbmilterReloadFailed
         expr: nbmilter_last_reload_successful == 0
         for: 5m

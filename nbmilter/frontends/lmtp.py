@@ -64,8 +64,8 @@ class LmtpTransaction(RelayedTransaction):
         config, copy = self._service.config, arrival.raw
         if not is_left_alone(config, arrival.envelope):
             copy = actions.stamp(config, verdict, copy)
-        is_announced = len(places) == sum(each not in self._traps for each in self.recipients)
-        refusals = {} if is_announced else await self._announce(places)
+        announced = [n for n, each in enumerate(self.recipients) if each not in self._traps]
+        refusals = {} if places == announced else await self._announce(places)
         for place, refusal in refusals.items():
             yield [place], _outcome(refusal)
         accepted = [place for place in places if place not in refusals]
@@ -131,7 +131,7 @@ class _Session(RelaySession[LmtpTransaction]):
         """Each reply goes as soon as those before it have, so that a crash repeats few copies."""
         self._owes_replies = True
         try:
-            raw = await self.read_message(is_queued=self.has_queue_id)
+            raw = await self.read_message(is_queued=transaction.comes_from_a_queue)
         except LimitReached as limit:
             self.send_now([self.refusal(limit)] * len(transaction.recipients))
         else:

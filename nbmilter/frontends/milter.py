@@ -181,7 +181,9 @@ class _Session(asyncio.Protocol):
         size = len(message.header) + len(message.body)
         if message.refusal is None and size > message.bytes_counted:
             try:
-                self._capacity.check_size(size)
+                is_large = size > self._service.config.limits.message_size
+                is_queued = is_large and self._is_queued(with_crlf(bytes(message.header)))
+                self._capacity.check_size(size, is_queued=is_queued)
                 self._connection.hold(size - message.bytes_counted)
                 message.bytes_counted = size
             except LimitReached as limit:

@@ -7,6 +7,7 @@ sender is still waiting: once Postfix has queued a message, a 5xx would make it 
 
 import asyncio
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 
@@ -33,9 +34,16 @@ class ProxyTransaction(RelayedTransaction):
     name = "proxy"
 
     def __init__(
-        self, service: Service, relay: Relay, sender: Mailbox, xforward: Mapping[bytes, bytes]
+        self,
+        service: Service,
+        relay: Relay,
+        sender: Mailbox,
+        xforward: Mapping[bytes, bytes],
+        *,
+        said_helo: bool = False,
     ) -> None:
         super().__init__(service, sender, xforward)
+        self._said_helo = said_helo
         self._next_hop = relay.begin(service.config.proxy.relay)
 
     async def mail(self, command: bytes) -> Reply:
@@ -44,9 +52,9 @@ class ProxyTransaction(RelayedTransaction):
     async def rcpt(self, command: bytes, recipient: Mailbox) -> Reply:
         return self._softened(await super().rcpt(command, recipient))
 
-    async def data(self, raw: bytes, *, said_helo: bool) -> bytes:
+    async def data(self, raw: bytes) -> bytes:
         service = self._service
-        is_queued = self._comes_from_a_queue or not self._is_sender_waiting(raw, said_helo)
+        is_queued = self.comes_from_a_queue or not self._is_sender_waiting(raw)
         envelope = dataclasses.replace(self._envelope(raw), is_queued=is_queued)
         envelope = handoff.at_the_door(service.config, raw, envelope)
         if silenced(service.config, envelope) != self._traps:
@@ -59,18 +67,20 @@ class ProxyTransaction(RelayedTransaction):
         return outcome.reply
 
     @property
-    def _comes_from_a_queue(self) -> bool:
-        """Postfix names the queue id. Without XFORWARD, it still states the size."""
-        if self._xforward:
-            return self._origin.queue_id is not None
-        return any(each.startswith("SIZE=") for each in self._sender.parameters)
+    def comes_from_a_queue(self) -> bool:
+        """Postfix names the queue id of mail from a client. Of any mail, it states the size.
 
-    def _is_sender_waiting(self, raw: bytes, said_helo: bool) -> bool:
+        After HELO it can do neither. Before the queue it says EHLO, and names the client.
+        """
+        if self._origin.client or self._origin.queue_id:
+            return self._origin.queue_id is not None
+        return self._said_helo or any(each.startswith("SIZE=") for each in self._sender.parameters)
+
+    def _is_sender_waiting(self, raw: bytes) -> bool:
         """Only two cases show that. All else counts as queued, which at worst costs a rejection."""
         if received := topmost_received(raw):
             return bool(self._xforward) and is_from_before_the_queue(received)
-        # It has passed no server. After HELO, one that strips Received could not have told us.
-        return not said_helo
+        return True  # It has passed no server.
 
     @property
     def _looks_for_logins(self) -> bool:
@@ -91,7 +101,7 @@ class ProxyTransaction(RelayedTransaction):
         return Outcome("failed", (reply.as_temporary() if envelope.is_queued else reply).text)
 
     def _softened(self, reply: Reply) -> Reply:
-        if reply.code < 500 or not self._comes_from_a_queue:
+        if reply.code < 500 or not self.comes_from_a_queue:
             return reply
         self._report(f"it answered {reply}; the message stays in Postfix's queue")
         return reply.as_temporary()
@@ -106,14 +116,13 @@ class ProxyFrontend(RelayFrontend):
 
 class _Session(RelaySession[ProxyTransaction]):
     commands = ("HELO", "EHLO", *RelaySession.commands)
-    _said_helo = False
 
     async def smtp_HELO(self, hostname: str | None) -> None:
-        self._said_helo = True
+        self._begin = functools.partial(ProxyTransaction, said_helo=True)
         await self.greet(b"250 localhost")
 
     async def smtp_EHLO(self, hostname: str | None) -> None:
-        self._said_helo = False
+        self._begin = ProxyTransaction
         await self.greet(_EHLO_REPLY)
 
     async def take_message(self, transaction: ProxyTransaction) -> None:
@@ -124,8 +133,8 @@ class _Session(RelaySession[ProxyTransaction]):
 
     async def _data(self, transaction: ProxyTransaction) -> bytes:
         try:
-            raw = await self.read_message(is_queued=self.has_queue_id)
+            raw = await self.read_message(is_queued=transaction.comes_from_a_queue)
         except LimitReached as limit:
             return self.refusal(limit)
         self.connection.expect_silence(math.inf)
-        return await transaction.data(raw, said_helo=self._said_helo)
+        return await transaction.data(raw)

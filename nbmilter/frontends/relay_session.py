@@ -74,6 +74,11 @@ class RelayedTransaction:
         self._next_hop.close()
 
     @property
+    def comes_from_a_queue(self) -> bool:
+        """Then a refusal ends in a bounce: at once if it is permanent, or else after some days."""
+        return True
+
+    @property
     def _settings(self) -> ProxySettings | LmtpSettings:
         settings: ProxySettings | LmtpSettings = getattr(self._service.config, self.name)
         return settings
@@ -155,10 +160,6 @@ class RelaySession(SmtpSession, Generic[T]):
         self._xforward: dict[bytes, bytes] = {}
         self._transaction: T | None = None
 
-    @property
-    def has_queue_id(self) -> bool:
-        return forwarded_value(self._xforward, b"IDENT") is not None
-
     async def take_message(self, transaction: T) -> None:
         """Read the content, answer it, and `reset`."""
         raise NotImplementedError
@@ -215,12 +216,13 @@ class RelaySession(SmtpSession, Generic[T]):
     async def _mail(self, argument: bytes) -> bytes:
         frontend, sender = self._frontend, read_mailbox(argument[5:])
         self.setback = None
+        self._transaction = self._begin(frontend.service, frontend.relay, sender, self._xforward)
         try:
-            frontend.capacity.check_size(sender.declared_size, is_queued=self.has_queue_id)
+            is_queued = self._transaction.comes_from_a_queue
+            frontend.capacity.check_size(sender.declared_size, is_queued=is_queued)
         except LimitReached as limit:
             self._end_transaction()
             return self.refusal(limit)
-        self._transaction = self._begin(frontend.service, frontend.relay, sender, self._xforward)
         self.connection.expect_silence(math.inf)
         reply = await self._transaction.mail(b"MAIL " + argument)
         if not reply.is_positive:

@@ -106,8 +106,9 @@ def test_a_reply_does_not_wait_for_a_later_recipient(sink, port):
 
 
 def test_a_limit_or_a_fault_of_ours_defers_every_recipient(frontends, port, monkeypatch):
-    frontends.configure(limits={"message_size": "1K"})
-    assert codes(send_lmtp(port, HAM + b"x" * 2000 + b"\r\n", ANN, BOB)) == [452, 452]
+    frontends.configure(limits={"message_size": "1K", "memory": "4K"})
+    assert codes(send_lmtp(port, HAM + b"x" * 2000 + b"\r\n", ANN, BOB)) == [250, 250]
+    assert codes(send_lmtp(port, HAM + b"x" * 5000 + b"\r\n", ANN, BOB)) == [452, 452]
     monkeypatch.setattr(actions, "stamp", None)
     assert codes(send_lmtp(port, HAM, ANN, BOB)) == [451, 421]
 

@@ -83,6 +83,13 @@ def test_what_would_be_rejected_is_tagged(site, route, cause):
     assert delivery.mail.startswith(b"MAIL FROM:<sender@") and b"X-Spam-Flag: YES" in delivery.data
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_mail_above_our_size_limit_is_not_deferred_until_it_bounces(site, route):
+    site.frontends.configure(limits={"message_size": "1K"})
+    site.accept(route, HAM + b"Many more words.\r\n" * 200)
+    assert b"X-Spam-Status" in site.sink.wait_for(1)[0].data
+
+
 def test_or_quarantined_where_that_is_on(site):
     site.frontends.configure(thresholds={"quarantine": 0.95, "reject": 0.99})
     site.accept("with XFORWARD", SPAM)
@@ -90,7 +97,7 @@ def test_or_quarantined_where_that_is_on(site):
     assert len(Quarantine(site.frontends.config.state_dir).held()[0]) == 1
 
 
-@pytest.mark.parametrize("route", ["with XFORWARD", "without XFORWARD"])
+@pytest.mark.parametrize("route", ["with XFORWARD", "without XFORWARD", "without EHLO"])
 @pytest.mark.parametrize("step", ["MAIL", "RCPT", "END"])
 def test_a_refusal_by_the_next_hop_keeps_the_message_in_the_queue(site, route, step):
     site.sink.script[step] = b"554 5.7.1 Relay access denied"
