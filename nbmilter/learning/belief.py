@@ -28,8 +28,9 @@ _DOUBT_STEEPNESS = 1.5
 _SCARCE_LESSONS = 100
 _WEAKNESS = 1.5
 """A weak vote is only half believed even where a well-taught model leans a little its way."""
-_YIELD_TO_SECOND_USER = 3.0
-_ENOUGH_USERS = 3
+_YIELD_TO_EACH_USER = 3.0
+_YIELD_TO_A_RESCUE = 5.0
+"""Good mail of a new kind can score as sure spam, and a false positive costs most."""
 _SUSPICION_STEP = 0.2
 _TRUST_STEEPNESS = 15
 
@@ -85,7 +86,10 @@ class Doubt:
         is_filed = lesson.teacher != "user" or lesson.is_move or lesson.is_single
         is_taste = lesson.is_move and now.is_spam and agreeing == 1 and is_subscription
         is_weak = is_taste or not is_filed
-        share = _in_spite_of_the_model(now, reach - _WEAKNESS * is_weak, agreeing)
+        tolerated = _CONTRADICTED[now.is_spam] * (reach - _WEAKNESS * is_weak)
+        tolerated += _YIELD_TO_EACH_USER * (agreeing - 1)
+        tolerated += _YIELD_TO_A_RESCUE * (is_filed and not now.is_spam)
+        share = probability_of(_DOUBT_STEEPNESS * (now.margin + tolerated))
         if lesson.teacher not in PEOPLE:
             return Belief(log_odds, share)
 
@@ -101,13 +105,6 @@ class Doubt:
         if teacher not in self._pasts:
             self._pasts[teacher] = deque(self._recall(lesson), REMEMBERED_LESSONS)
         return self._pasts[teacher]
-
-
-def _in_spite_of_the_model(lesson: Past, reach: float, agreeing: int) -> float:
-    if agreeing >= _ENOUGH_USERS:
-        return 1.0
-    tolerated = _CONTRADICTED[lesson.is_spam] * reach + _YIELD_TO_SECOND_USER * (agreeing - 1)
-    return probability_of(_DOUBT_STEEPNESS * (lesson.margin + tolerated))
 
 
 def _trust(past: Iterable[Past], reach: float) -> float:

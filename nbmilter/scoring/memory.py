@@ -81,6 +81,4 @@ def is_subscription(text: Text) -> bool:
 def _speaks_for_sender(lesson: Lesson, text: Text, weighing: Weighing) -> bool:
     if lesson.teacher == "auto":
         return not lesson.is_spam  # One false positive must not cause the next.
-    if lesson.is_move and len(lesson.backers) <= 1 and is_subscription(text):
-        return False  # That is one user's taste.
     return not weighing.is_doubted
