@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests start hundreds of Python processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench soak deb clean
+.PHONY: run check test lint bench soak deb clean
 
 run: $(VENV)/installed
 	@$(BIN)/python scripts/demo.py
 
+check: lint
+	$(BIN)/pytest -n 3 --no-servers -r fE
+
+# More processes than cores, because tests of servers spend half of their time waiting.
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

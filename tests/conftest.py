@@ -1,5 +1,14 @@
+import os
+import shutil
+import tempfile
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support import requirements
+
+_MEMORY = "/dev/shm"
+_ROOM_FOR_A_RUN = 6 * 2**30
 
 settings.register_profile(
     "seeded",
@@ -10,6 +19,41 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-servers", action="store_true", help="skip tests that start a server")
+
+
+def pytest_configure(config):
+    requirements.may_start_servers = not config.getoption("--no-servers")
+    # As the command does. NumPy's idle threads would spin on the cores that other tests need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if "TMPDIR" not in os.environ and _memory_can_hold_the_scratch_files():
+        # Hundreds of tests write a model of 42 MB, and wait for it to be synced.
+        os.environ["TMPDIR"] = tempfile.tempdir = _MEMORY
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share its servers, and so one process, unless it deals them out itself."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+
+
+def _memory_can_hold_the_scratch_files():
+    return (
+        os.access(_MEMORY, os.W_OK)
+        and shutil.disk_usage(_MEMORY).free >= _ROOM_FOR_A_RUN
+        and not os.statvfs(_MEMORY).f_flag & os.ST_NOEXEC
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def run_folder(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    requirements.run_folder = own if worker_id == "master" else own.parent
 
 
 @pytest.fixture(scope="session", autouse=True)

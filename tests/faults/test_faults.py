@@ -12,16 +12,22 @@ from tests.support.mail import make_message, train
 from tests.support.requirements import missing
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
-_PAUSE_BETWEEN_MESSAGES = 0.01 if ROUNDS == 1 else 0
+_RIGS = 2
+# The fault strikes while mail is dense. Recovery is mostly waiting, and needs only a trickle.
+_DENSE_MESSAGES = 50
+_DENSE_PAUSE, _LATER_PAUSE = (0.01, 0.04) if ROUNDS == 1 else (0, 0)
 _PAUSE_BETWEEN_LESSONS = 0.3
 
-pytestmark = pytest.mark.xdist_group("faults")
+SPREAD_FAULTS = [
+    pytest.param(name, marks=pytest.mark.xdist_group(f"rig{number % _RIGS}"))
+    for number, name in enumerate(FAULTS)
+]
 
 
 def endless_mail():
     """One in five is large, so that a fault can fall inside it. Leading dots must survive."""
     for number in itertools.count(1000):
-        time.sleep(_PAUSE_BETWEEN_MESSAGES)
+        time.sleep(_DENSE_PAUSE if number < 1000 + _DENSE_MESSAGES else _LATER_PAUSE)
         message = make_message(number, is_spam=number % 3 == 0)
         yield message + b".a line that starts with a dot\r\n" * (3000 if number % 5 == 0 else 1)
 
@@ -42,7 +48,7 @@ def rig(shared_rig):
     return shared_rig
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", SPREAD_FAULTS)
 @pytest.mark.parametrize("round_number", range(ROUNDS))
 def test_nothing_is_lost(rig, name, round_number):
     fault, ledger = FAULTS[name], rig.ledger

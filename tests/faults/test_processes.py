@@ -17,8 +17,6 @@ from tests.support.smtp import Client, dot_stuffed, send
 SABOTAGED = os.environ | {"PYTHONPATH": str(Path(__file__).parent / "sabotage")}
 DROPPED = "nbmilter_log_lines_dropped_total"
 
-pytestmark = pytest.mark.xdist_group("processes")
-
 
 def fill_log(daemon):
     with Client(daemon.ports["proxy"]) as client:

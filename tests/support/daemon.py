@@ -17,6 +17,8 @@ import psutil
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.requirements import need_server
+
 NBMILTER = [sys.executable, "-m", "nbmilter"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -94,6 +96,7 @@ class Daemon:
         return self.process is not None and self.process.poll() is None
 
     def start(self, **popen_options):
+        need_server()
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*NBMILTER, "serve", "-c", self.config_path],

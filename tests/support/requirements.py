@@ -1,16 +1,30 @@
 """What a test needs from the machine: a skip for a user who lacks it, a failure in CI."""
 
-import functools
+import fcntl
 import os
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
 PROJECT = Path(__file__).parents[2]
 CORPORA = PROJECT.parent / "shared" / "corpora"
+# Any other program counts as a server.
+_TOOLS = {
+    "openssl",
+    "postconf",
+    "procmail",
+    "promtool",
+    "spamassassin",
+    "spamc",
+    "systemd-analyze",
+    "systemd-sysusers",
+}
+
+# conftest.py sets these.
+may_start_servers = True
+run_folder = None
 
 
 def missing(reason):
@@ -19,7 +33,15 @@ def missing(reason):
     pytest.skip(reason)
 
 
+def need_server():
+    """Whatever starts a server process calls this, so no test has to be marked."""
+    if not may_start_servers:
+        pytest.skip("needs a server")
+
+
 def need_program(name):
+    if name not in _TOOLS:
+        need_server()
     path = shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin:/sbin")
     return path or missing(f"needs the program {name}")
 
@@ -34,13 +56,21 @@ def need_corpus_file(name):
     return path if path.exists() else missing(f"needs ../shared/corpora/{name}")
 
 
-@functools.cache
-def _unpacked(name):
-    folder = tempfile.TemporaryDirectory(prefix="nbmilter-corpus-")
-    subprocess.run(["tar", "-xf", need_corpus_file(f"{name}.tar.xz")], cwd=folder.name, check=True)
+def made_once(name, fill):
+    """A folder that `fill(folder)` fills once for all of pytest's processes. It is only to read."""
+    folder, draft = run_folder / name, run_folder / f"{name}.draft"
+    with (run_folder / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            fill(draft)
+            draft.rename(folder)
     return folder
 
 
 def need_corpus(name):
-    """The path of a corpus's TREC index, unpacked once per test process."""
-    return Path(_unpacked(name).name) / name / "index"
+    """The path of a corpus's TREC index."""
+    unpack = ["tar", "-xf", need_corpus_file(f"{name}.tar.xz")]
+    folder = made_once(f"corpus-{name}", lambda into: subprocess.run(unpack, cwd=into, check=True))
+    return folder / name / "index"
