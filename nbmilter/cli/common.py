@@ -5,13 +5,14 @@ import functools
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import click
 
 from nbmilter.config.loader import find_config, load_config
 from nbmilter.config.schema import Config
+from nbmilter.progress import Progress, silent
 
 _config_file_option = functools.partial(
     click.option,
@@ -41,6 +42,29 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value))
 
 
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Lines of `Label: value`, without those that have no value."""
+    for label, value in fields.items():
+        if value:
+            click.echo(f"{label + ':':12}{printable(str(value))}")
+
+
+def print_table(rows: Iterable[Iterable[object]], figures: Container[int] = ()) -> None:
+    """Each column is as wide as its widest cell. Those of `figures` are set to the right."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (
+            (cell.rjust if column in figures else cell.ljust)(widths[column])
+            for column, cell in enumerate(row)
+        )
+        click.echo("  ".join(padded).rstrip())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def local_time(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
 
@@ -53,17 +77,17 @@ def printable(text: str) -> str:
 
 
 @contextlib.contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
+def progress_bars() -> Iterator[Progress]:
     """Yields `report(stage, done, total)`, which draws one bar per stage on a terminal."""
     if not sys.stderr.isatty():
-        yield lambda _stage, _done, _total: None
+        yield silent
         return
+    from rich import progress
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, TaskID
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
-        tasks: dict[str, TaskID] = {}
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        tasks: dict[str, progress.TaskID] = {}
 
         def report(stage: str, done: int, total: int | None) -> None:
             if stage not in tasks:

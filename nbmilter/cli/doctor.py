@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from nbmilter.cli.common import config_option, json_option, print_json
+from nbmilter.cli.common import config_option, counted, json_option, print_json
 from nbmilter.config.schema import Config
 from nbmilter.doctor.examination import Examination, examine
 
@@ -34,7 +34,7 @@ dovecot_option = click.option(
 @json_option
 @config_option
 def doctor_command(
-    postfix_dir: Path | None, as_json: bool, config: Config, dovecot_file: Path | None = None
+    postfix_dir: Path | None, as_json: bool, config: Config, dovecot_file: Path | None
 ) -> None:
     """Check the set-up with Postfix and Dovecot, and name each problem with its fix.
 
@@ -58,8 +58,4 @@ def print_report(examination: Examination) -> None:
         click.echo(f"\n{label} [{finding.code}] {finding.message}\n  Fix: {finding.fix}")
     problems = examination.problems
     warnings = len(examination.findings) - problems
-    click.echo(f"\n{_count(problems, 'problem')}, {_count(warnings, 'warning')}.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    click.echo(f"\n{counted(problems, 'problem')}, {counted(warnings, 'warning')}.")

@@ -20,8 +20,9 @@ from nbmilter.config.schema import CLASSIFIERS, FEATURE_SETS, ClassifierSettings
 from nbmilter.errors import UserError
 from nbmilter.evaluation import protocols, samples, summary
 from nbmilter.evaluation.protocols import CurvePoint, Run
-from nbmilter.evaluation.samples import Progress, Sample
+from nbmilter.evaluation.samples import Sample
 from nbmilter.evaluation.summary import as_text
+from nbmilter.progress import Progress
 from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import site_of
 from nbmilter.sources.mailboxes.votes import MailboxVotes

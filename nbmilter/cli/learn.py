@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from nbmilter.cli import mail_options
-from nbmilter.cli.common import config_option, json_option, print_json, progress_bars
+from nbmilter.cli.common import config_option, json_option, print_json, print_table, progress_bars
 from nbmilter.cli.training import author_option, open_builder
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
@@ -49,10 +49,10 @@ def learn_command(
     author: Author,
     as_json: bool,
     config: Config,
-    attached: bool = False,
-    server: Request | None = None,
-    reread: bool = False,
-    dry_run: bool = False,
+    attached: bool,
+    server: Request | None,
+    reread: bool,
+    dry_run: bool,
 ) -> None:
     """Learn from mail, whether or not the daemon runs.
 
@@ -94,7 +94,7 @@ def learn_command(
 @json_option
 @config_option
 def forget_command(
-    sources: tuple[str, ...], author: Author, as_json: bool, config: Config, attached: bool = False
+    sources: tuple[str, ...], author: Author, as_json: bool, config: Config, attached: bool
 ) -> None:
     """Take back what these messages taught."""
     messages = Forgettable(sources, attached)
@@ -137,8 +137,14 @@ def _report_dry_run(tally: Tally, server: Request | None, as_json: bool) -> None
         print_json({"dry_run": True, **counts, "folders": [vars(each) for each in tally.folders]})
         return
     outcome = f"Would teach {total.spam} spam and {total.ham} ham. Nothing was changed."
-    lines = [*mail_options.folder_table(tally), "", outcome, *mail_options.skipped_lines(total)]
-    click.echo("\n".join(lines))
+    headings = "user", "folder", "spam", "ham", "read before", "skipped"
+    print_table([headings, *map(_folder_row, tally.folders)], figures=(2, 3, 4))
+    click.echo("\n".join(["", outcome, *mail_options.skipped_lines(total)]))
+
+
+def _folder_row(tally: FolderTally) -> tuple[object, ...]:
+    skipped = "; ".join(f"{count} {reason}" for reason, count in tally.skipped.most_common())
+    return tally.user or "-", tally.folder, tally.spam, tally.ham, tally.read_before, skipped
 
 
 def _describe_learning(summary: Summary) -> str:

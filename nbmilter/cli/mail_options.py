@@ -12,7 +12,7 @@ from nbmilter.cli.common import printable
 from nbmilter.sources.folders import Role, folder_key, levels_of
 from nbmilter.sources.mailboxes.request import Request
 from nbmilter.sources.selection import Paths, given_as_both
-from nbmilter.sources.tally import FolderTally, Tally
+from nbmilter.sources.tally import FolderTally
 
 _ROLES = {"spam": Role.JUNK, "ham": Role.KEPT, "skip": Role.UNWANTED}
 
@@ -136,14 +136,3 @@ def skipped_lines(total: FolderTally) -> list[str]:
         example = f" (first: {total.faults[reason]})" if reason in total.faults else ""
         lines.append(printable(f"Skipped {count}: {reason}{example}"))
     return lines
-
-
-def folder_table(tally: Tally) -> list[str]:
-    rows = [("user", "folder", "spam", "ham", "read before", "skipped")]
-    for each in tally.folders:
-        names = printable(each.user or "-"), printable(each.folder)
-        skipped = "; ".join(f"{count} {reason}" for reason, count in each.skipped.most_common())
-        rows.append((*names, str(each.spam), str(each.ham), str(each.read_before), skipped))
-    user, folder = (max(len(row[column]) for row in rows) for column in (0, 1))
-    layout = f"{{:{user}}}  {{:{folder}}}  {{:>6}}  {{:>6}}  {{:>11}}  {{}}"
-    return [layout.format(*row).rstrip() for row in rows]

@@ -14,8 +14,16 @@ from typing import Any, cast
 
 import click
 
-from nbmilter.cli.common import config_option, json_option, local_time, print_json, printable
-from nbmilter.cli.training import current_author, open_builder
+from nbmilter.cli.common import (
+    config_option,
+    counted,
+    json_option,
+    local_time,
+    print_json,
+    print_table,
+    printable,
+)
+from nbmilter.cli.training import current_author, has_journal, open_builder
 from nbmilter.config import values
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.errors import UserError
@@ -34,7 +42,6 @@ from nbmilter.store.backup import (
 from nbmilter.store.journal import Journal
 from nbmilter.store.model_info import stored_health
 from nbmilter.store.records import TEACHERS, Teacher, Version
-from nbmilter.store.votes import TeacherRecord
 
 _STANDARD_STREAM = Path("-")
 
@@ -52,14 +59,6 @@ def _describe(version: Version, journal: Journal) -> dict[str, object]:
         **{name: getattr(version, name) for name in shown},
         "restores": restored.number if restored else 0 if version.restores == "" else None,
     }
-
-
-def _has_journal(config: Config) -> bool:
-    return (config.state_dir / Journal.FILE_NAME).exists()
-
-
-def _lessons(count: int) -> str:
-    return "1 lesson" if count == 1 else f"{count} lessons"
 
 
 def _report(
@@ -94,11 +93,11 @@ def _versions_of(journal: Journal, config: Config, user: str) -> Iterator[Versio
 @json_option
 @config_option
 def history_command(
-    user: str | None, limit: int | None, as_json: bool, config: Config, shows_auto: bool = False
+    user: str | None, limit: int | None, as_json: bool, config: Config, shows_auto: bool
 ) -> None:
     """List the versions, oldest first."""
     rows = []
-    if _has_journal(config):
+    if has_journal(config):
         with Journal(config.state_dir) as journal, journal.reading():
             found = journal.versions() if user is None else _versions_of(journal, config, user)
             versions = (each for each in found if shows_auto or each.kind != "auto")
@@ -127,7 +126,7 @@ def history_command(
 def teachers_command(as_json: bool, config: Config) -> None:
     """List each teacher's votes, and how many of them the site doubts or disputes."""
     records = []
-    if _has_journal(config):
+    if has_journal(config):
         with Journal(config.state_dir) as journal, journal.reading():
             records = journal.votes.by_teacher()
     records.sort(key=lambda each: (-each.doubted, TEACHERS.index(each.teacher), each.name))
@@ -137,10 +136,10 @@ def teachers_command(as_json: bool, config: Config) -> None:
     if as_json:
         print_json(rows)
         return
-    layout = "{teacher:7} {spam:>7} {ham:>7} {doubted:>8} {disputed:>9}  {latest:19}  {name}"
-    click.echo(layout.format_map({name: name.upper() for name in TeacherRecord._fields}))
-    for row in rows:
-        click.echo(printable(layout.format_map(row | {"latest": local_time(row["latest"])})))
+    names = ("teacher", "spam", "ham", "doubted", "disputed", "latest", "name")
+    shown = (row | {"latest": local_time(row["latest"])} for row in rows)
+    cells = ([row[name] for name in names] for row in shown)
+    print_table([map(str.upper, names), *cells], figures=range(1, 5))
 
 
 @model_command.command("rollback")
@@ -192,7 +191,7 @@ def undo_command(
     user: str | None,
     as_json: bool,
     config: Config,
-    since: float | None = None,
+    since: float | None,
     teacher: Teacher | None = None,
 ) -> None:
     """Take back one batch, one teacher's votes or the latest votes, and keep all others."""
@@ -209,7 +208,7 @@ def undo_command(
             made = undo.undo_votes(
                 builder, current_author(), user=user, teacher=teacher, since=since
             )
-        outcome = f"Took back {_lessons(made.spam + made.ham + made.forgotten)}."
+        outcome = f"Took back {counted(made.spam + made.ham + made.forgotten, 'lesson')}."
         _report(builder.journal, made, outcome, as_json)
 
 
@@ -225,7 +224,9 @@ def expire_command(as_json: bool, config: Config) -> None:
     if as_json:
         print_json({"expired": expired})
     elif expired:
-        click.echo(f"{_lessons(expired)} expired.\nTo undo this: nbmilter model rollback {before}")
+        click.echo(
+            f"{counted(expired, 'lesson')} expired.\nTo undo this: nbmilter model rollback {before}"
+        )
     else:
         click.echo("Nothing is due to expire.")
 
@@ -242,7 +243,13 @@ def rebuild_command(as_json: bool, config: Config) -> None:
         expired = apply_retention(builder)
         made = builder.journal.version(builder.reweigh(current_author()).info.head.version)
         assert made is not None
-        _report(builder.journal, made, f"Rebuilt; {_lessons(expired)} expired.", as_json, before)
+        _report(
+            builder.journal,
+            made,
+            f"Rebuilt; {counted(expired, 'lesson')} expired.",
+            as_json,
+            before,
+        )
 
 
 @model_command.command("export")
@@ -266,7 +273,7 @@ def export_command(file: Path, as_json: bool, config: Config) -> None:
     if as_json:
         print_json({"file": str(file), "lessons": lessons})
     else:
-        click.echo(f"Wrote {_lessons(lessons)} from {config.state_dir} to {file}.")
+        click.echo(f"Wrote {counted(lessons, 'lesson')} from {config.state_dir} to {file}.")
 
 
 @model_command.command("backup")
@@ -277,11 +284,11 @@ def export_command(file: Path, as_json: bool, config: Config) -> None:
 @config_option
 def backup_command(folder: Path, keep: int, config: Config) -> None:
     """Add a backup to FOLDER, check it, and then delete the oldest."""
-    if not _has_journal(config):
+    if not has_journal(config):
         raise UserError(f"{config.state_dir} has no journal; the earlier backups stay")
     with Journal(config.state_dir) as journal:
         made = add_backup(journal, folder, keep)
-    click.echo(f"Wrote {_lessons(made.lessons)} from {config.state_dir} to {made.file}.")
+    click.echo(f"Wrote {counted(made.lessons, 'lesson')} from {config.state_dir} to {made.file}.")
     for path in made.deleted:
         click.echo(f"Deleted {path}.")
     for path in made.spared:
@@ -307,7 +314,7 @@ def import_command(file: Path, as_json: bool, config: Config) -> None:
             click.echo(f"The journal was damaged, and is now {aside}.", err=True)
         builder = stack.enter_context(open_builder(config))
         made = undo.import_backup(builder, file, current_author())
-        _report(builder.journal, made, f"Imported {_lessons(lessons)}.", as_json)
+        _report(builder.journal, made, f"Imported {counted(lessons, 'lesson')}.", as_json)
 
 
 def _read_budget(_context: object, _option: object, text: str) -> float:

@@ -9,7 +9,14 @@ from datetime import datetime
 
 import click
 
-from nbmilter.cli.common import config_option, json_option, print_json, printable
+from nbmilter.cli.common import (
+    config_option,
+    counted,
+    json_option,
+    print_json,
+    print_table,
+    printable,
+)
 from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
@@ -55,7 +62,7 @@ def list_command(recipient: str | None, as_json: bool, is_trapped: bool, config:
     if as_json:
         print_json([_summary(held, subject) for held, subject in subjects.items()])
     elif subjects:
-        _print_table(subjects)
+        _print_list(subjects)
     else:
         click.echo(f"No messages in {quarantine.folder}{f' for {recipient}' if recipient else ''}.")
 
@@ -161,7 +168,7 @@ def purge_command(
     if age is None and not everything:
         raise UserError("quarantine.keep is off, so nothing expires; give --older-than or --all")
     deleted = len(list(quarantine.purge(Clock.read(config.state_dir), age, is_asked=True)))
-    click.echo(f"Deleted {deleted} message{'' if deleted == 1 else 's'}.")
+    click.echo(f"Deleted {counted(deleted, 'message')}.")
     if age and (kept := sum(each.time < time.time() - age for each in quarantine.held()[0])):
         click.echo(
             f"Kept {kept} more: the clock has jumped, or the machine was off, so they have not "
@@ -247,14 +254,14 @@ def _summary(held: Held, subject: str) -> dict[str, object]:
     }
 
 
-def _print_table(subjects: dict[Held, str]) -> None:
+def _print_list(subjects: dict[Held, str]) -> None:
     rows = [("ID", "HELD SINCE", "P(SPAM)", "SENDER", "RECIPIENTS", "SUBJECT")]
     for held, subject in subjects.items():
         recipients = held.envelope.recipients
         others = f" +{len(recipients) - 1}" if len(recipients) > 1 else ""
         rows.append(
             (
-                printable(held.id),
+                held.id,
                 f"{_local_time(held):%Y-%m-%d %H:%M}",
                 f"{held.envelope.probability:.4f}",
                 _shortened(held.envelope.sender or "<>", 40),
@@ -262,9 +269,7 @@ def _print_table(subjects: dict[Held, str]) -> None:
                 _shortened(subject, 60),
             )
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(rows)
 
 
 def _shortened(text: str, width: int) -> str:

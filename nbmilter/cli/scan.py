@@ -12,7 +12,14 @@ import click
 
 from nbmilter import parallel
 from nbmilter.classifiers.protocol import Evidence
-from nbmilter.cli.common import config_option, json_option, local_time, print_json, printable
+from nbmilter.cli.common import (
+    config_option,
+    json_option,
+    local_time,
+    print_fields,
+    print_json,
+    printable,
+)
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
@@ -60,9 +67,7 @@ def _result(source: str, verdict: Verdict) -> dict[str, Any]:
 @_user_option
 @json_option
 @config_option
-def scan_command(
-    sources: tuple[str, ...], as_json: bool, config: Config, user: str | None = None
-) -> None:
+def scan_command(sources: tuple[str, ...], as_json: bool, config: Config, user: str | None) -> None:
     """Score mail, one line per message.
 
     A SOURCE is a message file, an mbox, a Maildir, a folder of messages, or - for standard input.
@@ -102,7 +107,7 @@ def _line(source: str, verdict: Verdict, as_json: bool) -> str:
 @_user_option
 @json_option
 @config_option
-def explain_command(target: str, as_json: bool, config: Config, user: str | None = None) -> None:
+def explain_command(target: str, as_json: bool, config: Config, user: str | None) -> None:
     """Show a verdict and its evidence: of a file now, or of delivered mail as it was then."""
     is_file = target == "-" or file_state(Path(target)) is not None
     if user and not is_file:
@@ -177,13 +182,7 @@ def _print_explanation(result: dict[str, Any]) -> None:
         and f"{local_time(move['time'])}, as {move['verdict']}: {move['subject']}",
         "Model": result["model"],
     }
-    for label, value in lines.items():
-        if value:
-            click.echo(f"{label + ':':12}{printable(value)}")
-    _print_evidence(result["evidence"])
-
-
-def _print_evidence(evidence: Iterable[Evidence]) -> None:
+    print_fields(lines)
     click.echo("\nEvidence, strongest first (+ spam, - ham):")
-    for field, feature, weight in evidence:
+    for field, feature, weight in result["evidence"]:
         click.echo(f"  {weight:+7.3f}  {field:9} {printable(feature)}")

@@ -2,7 +2,16 @@
 
 import click
 
-from nbmilter.cli.common import config_option, json_option, local_time, print_json, printable
+from nbmilter.cli.common import (
+    config_option,
+    counted,
+    json_option,
+    local_time,
+    print_json,
+    print_table,
+    printable,
+)
+from nbmilter.cli.training import has_journal
 from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
@@ -89,7 +98,7 @@ def _choose(
 def list_command(user: str, as_json: bool, config: Config) -> None:
     """List the senders, each with the latest choice or move, the latest first."""
     choices = []
-    if _has_journal(config):
+    if has_journal(config):
         with Journal(config.state_dir) as journal:
             choices = choices_of(config, journal, user)
     if as_json:
@@ -97,18 +106,18 @@ def list_command(user: str, as_json: bool, config: Config) -> None:
     elif not choices:
         click.echo(f"{printable(user_key(config, user))} has chosen or moved no sender.")
     else:
-        width = max(len("SENDER"), *(len(printable(each.sender)) for each in choices))
-        click.echo(f"{'WHEN':19}  {'AS':4}  {'BY':8}  {'SENDER':{width}}  SUBJECT")
-        for each in choices:
-            sender, subject = printable(each.sender), printable(each.subject[:_SUBJECT_SHOWN])
-            row = f"{each.verdict:4}  {_means(each):8}  {sender:{width}}  {subject}"
-            click.echo(f"{local_time(each.time)}  {row}".rstrip())
+        print_table([("WHEN", "AS", "BY", "SENDER", "SUBJECT"), *map(_row, choices)])
+
+
+def _row(choice: Choice) -> tuple[str, ...]:
+    subject = choice.subject[:_SUBJECT_SHOWN]
+    return local_time(choice.time), choice.verdict, _means(choice), choice.sender, subject
 
 
 def _means(choice: Choice) -> str:
     if not choice.moves:
         return "block" if choice.verdict == "spam" else "allow"
-    return "1 move" if choice.moves == 1 else f"{choice.moves} moves"
+    return counted(choice.moves, "move")
 
 
 @senders_command.command("forget")
@@ -127,7 +136,7 @@ def forget_command(
     if bool(senders) == is_all:
         raise click.UsageError("name the senders to forget, or give --all")
     name, withdrawn = user_key(config, user), 0
-    if _has_journal(config):
+    if has_journal(config):
         wanted = [spelling for each in senders for spelling in _spellings(each)]
         with Filter(config) as site, site.builder() as builder:
             author = Author("cli", name, is_user=True)
@@ -150,7 +159,3 @@ def _spellings(typed: str) -> list[str]:
         return [typed.strip().lower(), plain_address(_sender(typed))]
     except UserError:
         return [typed.strip().lower()]
-
-
-def _has_journal(config: Config) -> bool:
-    return (config.state_dir / Journal.FILE_NAME).exists()

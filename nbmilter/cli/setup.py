@@ -39,7 +39,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Invocation:
     """The options that every part takes."""
 
     given_config: Path | None
@@ -115,7 +115,7 @@ def _part(command: Callable[..., None]) -> Callable[..., None]:
     def with_run(
         config_path: Path | None, dry_run: bool, yes: bool, undo: bool, **own: Any
     ) -> None:
-        command(_Run(config_path, dry_run, yes, undo), **own)
+        command(_Invocation(config_path, dry_run, yes, undo), **own)
 
     return with_run
 
@@ -134,7 +134,7 @@ setup_command.add_command(from_spamassassin_command, "from-spamassassin")
 @setup_command.command("service")
 @postfix_option
 @_part
-def service_command(run: _Run, postfix_dir: Path | None) -> None:
+def service_command(run: _Invocation, postfix_dir: Path | None) -> None:
     """Install, enable and start the systemd service."""
     path = run.given_config or service.SYSTEM_CONFIG
     record = Record(path, "service")
@@ -154,7 +154,7 @@ def service_command(run: _Run, postfix_dir: Path | None) -> None:
 @postfix_option
 @_part
 def postfix_command(
-    run: _Run, mode: str | None, self_teaching: bool | None, postfix_dir: Path | None
+    run: _Invocation, mode: str | None, self_teaching: bool | None, postfix_dir: Path | None
 ) -> None:
     """Pass Postfix's mail through nbmilter."""
     path, folder = run.config_path, postfix.config_folder(postfix_dir)
@@ -180,7 +180,7 @@ def postfix_command(
 @dovecot_option
 @postfix_option
 @_part
-def dovecot_command(run: _Run, dovecot_file: Path | None, postfix_dir: Path | None) -> None:
+def dovecot_command(run: _Invocation, dovecot_file: Path | None, postfix_dir: Path | None) -> None:
     """File spam into Junk, and learn from users' moves."""
     path = run.config_path
     if run.is_undo:
@@ -203,7 +203,7 @@ def dovecot_command(run: _Run, dovecot_file: Path | None, postfix_dir: Path | No
 )
 @postfix_option
 @_part
-def monitoring_command(run: _Run, output: Path | None, postfix_dir: Path | None) -> None:
+def monitoring_command(run: _Invocation, output: Path | None, postfix_dir: Path | None) -> None:
     """Write out the dashboard, the alert rules and the scrape job."""
     path = run.config_path
     record = Record(path, "monitoring")
@@ -235,7 +235,11 @@ def monitoring_command(run: _Run, output: Path | None, postfix_dir: Path | None)
 @postfix_option
 @_part
 def timers_command(
-    run: _Run, backups: Path, keep: int, learn_options: tuple[str, ...], postfix_dir: Path | None
+    run: _Invocation,
+    backups: Path,
+    keep: int,
+    learn_options: tuple[str, ...],
+    postfix_dir: Path | None,
 ) -> None:
     """Learn from users' folders, and write a backup, every night.
 
@@ -278,6 +282,6 @@ def remove_command(
     config_path: Path | None,
 ) -> None:
     """Undo every part, and what was wired by hand. Lessons, backups and the quarantine stay."""
-    run = _Run(config_path, dry_run, yes, is_undo=True)
+    run = _Invocation(config_path, dry_run, yes, is_undo=True)
     plan = removal.plan_removal(run.config_path, postfix_dir, dovecot_file)
     run.undo(plan, *records_of(run.config_path))

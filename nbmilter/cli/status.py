@@ -4,7 +4,7 @@ import dataclasses
 
 import click
 
-from nbmilter.cli.common import config_option, json_option, local_time, print_json
+from nbmilter.cli.common import config_option, json_option, local_time, print_fields, print_json
 from nbmilter.config.schema import Config
 from nbmilter.learning.ageing import describe_waiting
 from nbmilter.learning.status import read_status
@@ -30,8 +30,7 @@ def status_command(as_json: bool, config: Config) -> None:
         f"journal {status.journal_bytes / 1e6:.1f} MB",
         "Daemon": "running" if status.daemon_running else "not running",
     }
-    for label, value in lines.items():
-        click.echo(f"{label + ':':12}{value}")
+    print_fields(lines)
     if status.warning:
         click.echo(status.warning)
     if status.expiry_waiting:

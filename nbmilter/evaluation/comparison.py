@@ -21,8 +21,9 @@ from nbmilter.classifiers.comparison.suffix_groups import SuffixGroups
 from nbmilter.classifiers.words import split_words
 from nbmilter.config.schema import SubstringSettings
 from nbmilter.evaluation.measures import Confusion, Labels, Scores, confusion, sign_test
-from nbmilter.evaluation.samples import Progress, Sample, by_class, require_both_classes
-from nbmilter.evaluation.summary import Section, Summary, Table
+from nbmilter.evaluation.samples import Sample, by_class, require_both_classes
+from nbmilter.evaluation.summary import Figures, Section, TextTable
+from nbmilter.progress import Progress
 
 Columns = NDArray[np.bool_]
 Choice = TypeVar("Choice")
@@ -163,7 +164,7 @@ def _try_words(
     return word_range, bench.trial(choices[word_range])
 
 
-def summarise(experiment: Experiment, results: Sequence[SetResult]) -> Summary:
+def summarise(experiment: Experiment, results: Sequence[SetResult]) -> Figures:
     sets = [_summarise_set(result) for result in results]
     return {
         "train_size": experiment.train_size,
@@ -189,7 +190,7 @@ def summarise(experiment: Experiment, results: Sequence[SetResult]) -> Summary:
     }
 
 
-def _summarise_set(result: SetResult) -> Summary:
+def _summarise_set(result: SetResult) -> Figures:
     trials = result.trials.items()
     sizes = {name: trial.features for name, trial in trials}
     return {
@@ -201,7 +202,7 @@ def _summarise_set(result: SetResult) -> Summary:
     }
 
 
-def _top_substrings(experiment: Experiment, results: Sequence[SetResult]) -> list[Summary]:
+def _top_substrings(experiment: Experiment, results: Sequence[SetResult]) -> list[Figures]:
     """By mean weight. In a set that did not select it, a substring weighs nothing."""
     weights: dict[str, float] = defaultdict(float)
     for result in results:
@@ -213,7 +214,7 @@ def _top_substrings(experiment: Experiment, results: Sequence[SetResult]) -> lis
     ]
 
 
-def describe(summary: Summary) -> list[Section]:
+def describe(summary: Figures) -> list[Section]:
     introduction = (
         f"{len(summary['sets'])} sets, each of {summary['train_size']} spam and as many ham to "
         f"train the SVM and {summary['test_size']} of each to test it. AS: substrings by "
@@ -231,16 +232,16 @@ def describe(summary: Summary) -> list[Section]:
     ]
 
 
-def _per_set_table(summary: Summary, title: str, measure: str, each: str, mean: str) -> Table:
+def _per_set_table(summary: Figures, title: str, measure: str, each: str, mean: str) -> TextTable:
     rows = [
         [str(number), *(format(figures[measure][method], each) for method in _METHODS)]
         for number, figures in enumerate(summary["sets"], start=1)
     ]
     rows.append(["mean", *(format(summary["mean"][measure][method], mean) for method in _METHODS)])
-    return Table(title, ["set", *_METHODS], rows)
+    return TextTable(title, ["set", *_METHODS], rows)
 
 
-def _features_table(summary: Summary) -> Table:
+def _features_table(summary: Figures) -> TextTable:
     names = [*_METHODS, "shared", "AS only", "CS only"]
     rows = [
         [
@@ -252,10 +253,10 @@ def _features_table(summary: Summary) -> Table:
     ]
     rows.append(["mean", *(f"{summary['mean']['features'][n]:,.0f}" for n in names), "", "", ""])
     title = "Features, and what cross-validation chose"
-    return Table(title, ["set", *names, "AS a", "WS l", "WS h"], rows)
+    return TextTable(title, ["set", *names, "AS a", "WS l", "WS h"], rows)
 
 
-def _sign_test_table(summary: Summary) -> Table:
+def _sign_test_table(summary: Figures) -> TextTable:
     claims = {"f_measure": "higher F than", "false_positives": "fewer false positives than"}
     rows = [
         [
@@ -267,10 +268,10 @@ def _sign_test_table(summary: Summary) -> Table:
         for rival, test in summary["sign_tests"][measure].items()
     ]
     title = "One-sided sign tests, with ties counted against AS"
-    return Table(title, ["", "wins", "ties", "losses", "p"], rows)
+    return TextTable(title, ["", "wins", "ties", "losses", "p"], rows)
 
 
-def _subset_table(summary: Summary) -> Table:
+def _subset_table(summary: Figures) -> TextTable:
     mean = summary["mean"]
     subsets = {
         "AS": "all of AS",
@@ -288,14 +289,14 @@ def _subset_table(summary: Summary) -> Table:
         for name, description in subsets.items()
     ]
     headings = ["", "features", "F-measure", "change", "false positives"]
-    return Table("Parts of AS, on average", headings, rows)
+    return TextTable("Parts of AS, on average", headings, rows)
 
 
-def _top_table(summary: Summary) -> Table:
+def _top_table(summary: Figures) -> TextTable:
     top = summary["top_substrings"]
     rows = [[repr(s["substring"]), f"{s['weight']:+.3f}", "*" * s["is_piece"]] for s in top]
     title = (
         f"The {len(top)} substrings of AS with the greatest mean weight (+ is spam); "
         f"* marks the {sum(s['is_piece'] for s in top)} pieces of {summary['removed']!r}"
     )
-    return Table(title, [], rows)
+    return TextTable(title, [], rows)

@@ -17,8 +17,9 @@ from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Assessment, Evidence, Model
 from nbmilter.config.schema import ClassifierSettings, Thresholds
 from nbmilter.evaluation.measures import Labels, Scores, ranking_error
-from nbmilter.evaluation.samples import Progress, Sample, as_taught
+from nbmilter.evaluation.samples import Sample, as_taught
 from nbmilter.learning.training import prepared_documents, train
+from nbmilter.progress import Progress
 from nbmilter.scoring import history
 from nbmilter.scoring.facts import Facts
 from nbmilter.scoring.score import weigh

@@ -15,7 +15,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatte
 
 from nbmilter.evaluation.measures import Labels, Scores, roc_curve, spam_probability
 from nbmilter.evaluation.protocols import CurvePoint, Mistake, Run
-from nbmilter.evaluation.summary import Section, Summary, Table, describe
+from nbmilter.evaluation.summary import Figures, Section, TextTable, describe
 
 _SPAM, _HAM, _GUIDE = "#c2410c", "#1d4ed8", "#6b7280"
 _CALIBRATION_EDGES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
@@ -52,16 +52,16 @@ small, figcaption, th { color: #4b5563; }
 """
 
 
-def render(run: Run, summary: Summary, curve: Sequence[CurvePoint]) -> str:
+def render(run: Run, summary: Figures, curve: Sequence[CurvePoint]) -> str:
     sections = describe(summary)
     return "\n".join(
         [
             _HEAD,
             *(_section(section) for section in sections if isinstance(section, str)),
             '<div class="tables">',
-            *(_section(section) for section in sections if isinstance(section, Table)),
+            *(_section(section) for section in sections if isinstance(section, TextTable)),
             '</div><h2>Charts</h2><div class="charts">',
-            *_figures(run, summary["thresholds"]["tag"]["threshold"], curve),
+            *_charts(run, summary["thresholds"]["tag"]["threshold"], curve),
             "</div>",
             *_mistakes("Worst false positives: ham called spam", run.false_positives),
             *_mistakes("Worst false negatives: spam called ham", run.false_negatives),
@@ -70,7 +70,7 @@ def render(run: Run, summary: Summary, curve: Sequence[CurvePoint]) -> str:
     )
 
 
-def _figures(run: Run, tag: float, curve: Sequence[CurvePoint]) -> list[str]:
+def _charts(run: Run, tag: float, curve: Sequence[CurvePoint]) -> list[str]:
     is_spam, log_odds = run.is_spam, run.log_odds
     figures = {
         "ROC curve": (
@@ -105,7 +105,7 @@ def _mistake(mistake: Mistake) -> str:
     excerpt = document.text[:_EXCERPT] + "…" * (len(document.text) > _EXCERPT)
     probability = spam_probability(np.array(mistake.log_odds))
     rows = [[piece.feature, piece.field, f"{piece.weight:+.2f}"] for piece in mistake.evidence]
-    evidence = Table("", ["evidence", "field", "weight"], rows)
+    evidence = TextTable("", ["evidence", "field", "weight"], rows)
     return (
         f"<article><div><h3>{escape(document.subject or '(no subject)')}</h3>"
         f"<small>Probability {probability:.4f}, log-odds {mistake.log_odds:+.2f}, "

@@ -5,7 +5,7 @@ import math
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +15,10 @@ from nbmilter.errors import UserError
 from nbmilter.learning import order
 from nbmilter.message.document import Document, Example, Message, Sender, Site
 from nbmilter.message.spamassassin import unwrap_report
+from nbmilter.progress import Progress
 from nbmilter.reading.reader import arrival_time, read_messages
 from nbmilter.sources.corpus import read_corpus
 from nbmilter.sources.tally import Taken
-
-Progress = Callable[[str, int, int | None], None]
-"""Takes the stage, the steps done, and the total if it is known."""
 
 _TRAINING_SHARE = 0.8
 _DAY = 86400

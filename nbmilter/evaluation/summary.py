@@ -13,22 +13,22 @@ from nbmilter.config.schema import THRESHOLD_NAMES, Thresholds
 from nbmilter.evaluation import measures
 from nbmilter.evaluation.protocols import Run
 
-Summary = dict[str, Any]
+Figures = dict[str, Any]
 
 _FALSE_POSITIVE_RATES = {"0.1%": 0.001, "1%": 0.01}
 _WIDTH = 100
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     title: str
     headings: list[str]
     rows: list[list[str]]
 
 
-Section = str | Table
+Section = str | TextTable
 
 
-def summarise(run: Run, thresholds: Thresholds, seed: int) -> Summary:
+def summarise(run: Run, thresholds: Thresholds, seed: int) -> Figures:
     """The top level is at probability 0.5, as papers report it. `thresholds` has the site's own."""
     is_spam, log_odds = run.is_spam, run.log_odds
     in_use = {name: getattr(thresholds, name) for name in THRESHOLD_NAMES}
@@ -52,7 +52,7 @@ def summarise(run: Run, thresholds: Thresholds, seed: int) -> Summary:
     }
 
 
-def _at_threshold(run: Run, probability: float) -> Summary:
+def _at_threshold(run: Run, probability: float) -> Figures:
     confusion = measures.confusion(run.is_spam, run.log_odds, probability)
     return {
         "threshold": probability,
@@ -64,7 +64,7 @@ def _at_threshold(run: Run, probability: float) -> Summary:
     }
 
 
-def describe(summary: Summary) -> list[Section]:
+def describe(summary: Figures) -> list[Section]:
     introduction = (
         f"{summary['protocol'].capitalize()} test of {summary['classifier']} "
         f"on {', '.join(summary['features'])}: trained on {summary['trained']:,} messages, "
@@ -74,8 +74,8 @@ def describe(summary: Summary) -> list[Section]:
     return [introduction, *summary["notes"], *tables]
 
 
-def _confusion_table(summary: Summary) -> Table:
-    return Table(
+def _confusion_table(summary: Figures) -> TextTable:
+    return TextTable(
         "Confusion matrix at probability 0.5",
         ["", "called spam", "called ham"],
         [
@@ -85,11 +85,11 @@ def _confusion_table(summary: Summary) -> Table:
     )
 
 
-def _threshold_table(summary: Summary) -> Table:
+def _threshold_table(summary: Figures) -> TextTable:
     levels = summary["thresholds"]
     if all(level["threshold"] != 0.5 for level in levels.values()):
         levels = {"even odds": summary} | levels
-    return Table(
+    return TextTable(
         "At each threshold",
         ["", "precision", "recall", "F-measure", "false positives"],
         [
@@ -103,7 +103,7 @@ def _threshold_table(summary: Summary) -> Table:
     )
 
 
-def _ranking_table(summary: Summary) -> Table:
+def _ranking_table(summary: Figures) -> TextTable:
     low, high = summary["one_minus_auc_interval"]
     error = f"{summary['one_minus_auc_percent']:.3f}"
     rows = [["(1-AUC)%, lower is better", error, f"95% interval {low:.3f} to {high:.3f}"]]
@@ -111,17 +111,17 @@ def _ranking_table(summary: Summary) -> Table:
         allowed = int(_FALSE_POSITIVE_RATES[name] * summary["ham"])
         remark = f"allows {allowed:,} of {summary['ham']:,} ham"
         rows.append([f"spam caught at {name} false positives", f"{caught:.2%}", remark])
-    return Table("Over all thresholds", [], rows)
+    return TextTable("Over all thresholds", [], rows)
 
 
 def as_text(sections: Iterable[Section]) -> str:
     return "\n\n".join(
-        _lay_out(section) if isinstance(section, Table) else textwrap.fill(section, _WIDTH)
+        _lay_out(section) if isinstance(section, TextTable) else textwrap.fill(section, _WIDTH)
         for section in sections
     )
 
 
-def _lay_out(table: Table) -> str:
+def _lay_out(table: TextTable) -> str:
     """The first column is set to the left, and the others, which hold figures, to the right."""
     rows = [table.headings, *table.rows] if table.headings else table.rows
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

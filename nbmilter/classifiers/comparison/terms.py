@@ -39,7 +39,7 @@ class Terms(NamedTuple):
     counts: NDArray[np.intp]
 
 
-class _Run(NamedTuple):
+class _FieldTerms(NamedTuple):
     """The hashed terms of one kind in one field, in order, repeats included."""
 
     field: str
@@ -64,7 +64,9 @@ class TermReader:
         return {"substrings": np.frombuffer(lines.encode(), dtype=np.uint8)}
 
     def read(self, document: Document) -> Terms:
-        hashed = np.concatenate([np.empty(0, np.intp), *(r.slots for r in self._runs(document))])
+        hashed = np.concatenate(
+            [np.empty(0, np.intp), *(t.slots for t in self._by_field(document))]
+        )
         slots, counts = np.unique(hashed, return_counts=True)
         if self._matcher:
             numbers, repeats = self._matcher.count(searchable_text(document))
@@ -75,16 +77,16 @@ class TermReader:
     def names(self, document: Document, slots: Slots) -> list[tuple[str, str]]:
         """For each of a document's slots, the field and the whole words where it was found."""
         found: dict[int, tuple[str, str]] = {}
-        for run in self._runs(document):
-            for position in np.flatnonzero(np.isin(run.slots, slots)).tolist():
-                if (slot := int(run.slots[position])) not in found:
-                    found[slot] = run.field, run.text_at(position)
+        for terms in self._by_field(document):
+            for position in np.flatnonzero(np.isin(terms.slots, slots)).tolist():
+                if (slot := int(terms.slots[position])) not in found:
+                    found[slot] = terms.field, terms.text_at(position)
         fields = searchable_fields(document) if self._matcher else {}
         for slot in slots[slots >= self._hashed_size].tolist():
             found[slot] = _locate(self._substrings[slot - self._hashed_size], fields)
         return [found[slot] for slot in slots.tolist()]
 
-    def _runs(self, document: Document) -> Iterator[_Run]:
+    def _by_field(self, document: Document) -> Iterator[_FieldTerms]:
         for field, text in zip(document._fields, document, strict=True):
             if text:
                 yield from (kind(field, text) for kind in self._kinds)
@@ -109,14 +111,14 @@ def strongest_first(pieces: list[Evidence], limit: int) -> list[Evidence]:
     return sorted(pieces, key=lambda piece: -abs(piece.weight))[:limit]
 
 
-def _words(field: str, text: str) -> _Run:
+def _words(field: str, text: str) -> _FieldTerms:
     words = split_words(text)
     salt = zlib.crc32(field.encode())
     hashes = np.array([zlib.crc32(word.encode(), salt) for word in words], dtype=np.uint32)
-    return _Run(field, _to_slots(hashes), words.__getitem__)
+    return _FieldTerms(field, _to_slots(hashes), words.__getitem__)
 
 
-def _ngrams(field: str, text: str) -> _Run:
+def _ngrams(field: str, text: str) -> _FieldTerms:
     data = text.encode()
     hashes = hash_grams(data) ^ np.uint32(zlib.crc32(field.encode()))
 
@@ -125,7 +127,7 @@ def _ngrams(field: str, text: str) -> _Run:
         end = len(data[: position + GRAM_BYTES].decode(errors="replace"))
         return _whole_words(text, start, end)
 
-    return _Run(field, _to_slots(hashes), text_at)
+    return _FieldTerms(field, _to_slots(hashes), text_at)
 
 
 _HASHED_KINDS = {"words": _words, "ngrams": _ngrams}
