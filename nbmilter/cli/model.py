@@ -182,8 +182,8 @@ def _read_moment(_context: object, _option: object, text: str | None) -> float |
     callback=_read_moment,
     help="Only votes since then: a time ago (2h, 3d), today, yesterday, or a date and time.",
 )
-@click.option("--auto", "teacher", flag_value="auto", help="Take back what it taught itself.")
-@click.option("--traps", "teacher", flag_value="trap", help="Take back what the traps taught.")
+@click.option("--auto", is_flag=True, help="Take back what it taught itself.")
+@click.option("--traps", is_flag=True, help="Take back what the traps taught.")
 @json_option
 @config_option
 def undo_command(
@@ -192,9 +192,13 @@ def undo_command(
     as_json: bool,
     config: Config,
     since: float | None,
-    teacher: Teacher | None = None,
+    auto: bool,
+    traps: bool,
 ) -> None:
     """Take back one batch, one teacher's votes or the latest votes, and keep all others."""
+    if auto and traps:
+        raise click.UsageError("give --auto or --traps, and then run it again with the other")
+    teacher: Teacher | None = "auto" if auto else "trap" if traps else None
     if (batch is None) == (user is None and since is None and teacher is None):
         raise click.UsageError(
             "give either the VERSION of a batch, or any of --user NAME, --auto, --traps and --since"

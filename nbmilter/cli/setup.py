@@ -263,7 +263,8 @@ def _check_as_learn_would(options: tuple[str, ...], config_path: Path) -> None:
     given = learn_command.make_context("learn", [*options, "-c", str(config_path)]).params
     if not (given["mailboxes"] or given["doveadm"]):
         raise click.UsageError("say whose folders to learn: --mailboxes PATTERN or --doveadm")
-    for path in (*given["mailboxes"], *given["spam"], *given["ham"], given["dovecot_config"]):
+    sources = [path for paths in (*given["spam"], *given["ham"]) for path in paths]
+    for path in (*given["mailboxes"], *sources, *given["corpus"], given["dovecot_config"]):
         if path and not Path(path).is_absolute():
             raise click.UsageError(f"the timer runs in another folder; write {path} from the root")
 

@@ -223,7 +223,7 @@ class _Reader:
         return recipients
 
     def _value(self, declared: Key, node: yaml.Node, name: str) -> Any:
-        if name in _NAME_READERS and node.value:
+        if name in _NAME_READERS and (node.value or isinstance(node, yaml.MappingNode)):
             return declared.collect(
                 (key, self._scalar(value_node, _join(name, key), declared.read))
                 for key, (_, value_node) in self._entries(node, name).items()
@@ -238,6 +238,9 @@ class _Reader:
         def read_items(text: str) -> list[Any]:
             if text.lower() in values.OFF_WORDS:
                 return []
+            if isinstance(node, yaml.ScalarNode) and not node.style and text.startswith("-"):
+                # Without a space after each dash, YAML takes a list's lines for one text.
+                text = re.sub(r"(?<!\S)-", "", text)
             return [declared.read(item) for item in re.findall(r"[^\s,;]+", text)]
 
         return declared.collect(self._items(node, name, read_items))
@@ -279,6 +282,9 @@ class _Reader:
 def _hint(unknown: str, siblings: dict[str, Any]) -> str:
     if unknown.rstrip("%").isdecimal():
         return "inside { } a decimal comma starts a new key; write a decimal point"
+    section, dot, rest = unknown.partition(".")
+    if dot and section in siblings:
+        return f"write `{section}:` on a line of its own, and `{rest}:` indented below it"
     hint = values.suggestion(unknown, siblings)
     homes = [name for name, _, _ in schema_keys(Config()) if name.split(".")[-1] == unknown]
     if homes and not hint.startswith("did you mean"):

@@ -189,7 +189,10 @@ def file_mode(text: str) -> int:
 def path(text: str) -> Path:
     if not text or "\0" in text:
         raise ValueError("a path is missing")
-    return Path(text).expanduser()
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{text!r} starts at no known home; write it from the root") from None
 
 
 def one_line(text: str) -> str:
@@ -249,7 +252,8 @@ def in_ascii(name: str) -> str:
 
 def address_or_domain(text: str) -> str:
     """Lower-cased `user@example.org`, or `example.org` for a whole domain."""
-    pattern = text.lower().strip("<>").removeprefix("*@").removeprefix("@").rstrip(".")
+    pattern = text.lower().strip("<>").removeprefix("mailto:")
+    pattern = pattern.removeprefix("*@").removeprefix("@").rstrip(".")
     if not re.fullmatch(r"([^\s@*]+@)?\w[\w.-]*", pattern):
         raise ValueError(f"{text!r} is not an address or a domain; wildcards are not supported")
     host = pattern.rpartition("@")[2]

@@ -20,6 +20,7 @@ def test_a_users_votes_are_listed_and_undone_by_time(site):
     assert ["user", "0", "1"] in [line.split()[:3] for line in listing.splitlines()]
     assert "\x1b" not in listing
     assert "not understood" in site.run("model", "undo", "--since", "5", check=False).stderr
+    assert "the other" in site.run("model", "undo", "--auto", "--traps", check=False).stderr
     assert site.run("model", "undo", "--since", "2999-01-01", check=False).returncode == 1
     assert site.json("model", "undo", "--user", "ann\x1b[2j", "--since", "1h")["forgotten"] == 1
 

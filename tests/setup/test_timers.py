@@ -35,7 +35,9 @@ def test_the_units_are_shown_written_once_and_undone(site):
     assert "disable nbmilter-learn.timer" in (site.folder / "calls").read_text()
 
 
-@pytest.mark.parametrize("words", ["--mailbox /a/%u", "--mailboxes mail/%u", "--force"])
+@pytest.mark.parametrize(
+    "words", ["--mailbox /a/%u", "--mailboxes mail/%u", "--force", "--mailboxes /a/%u --spam /a b"]
+)
 def test_a_mistake_in_learns_options_shows_at_once(site, words):
     site.boot()
     site.setup("timers", *shlex.split(words), status=2)
