@@ -4,7 +4,7 @@ import functools
 
 from publicsuffixlist import PublicSuffixList
 
-from nbmilter.config.values import in_ascii as in_ascii
+from nbmilter.config.values import in_ascii
 
 MAX_DOMAIN_LENGTH = 253
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from nbmilter.config.keys import Networks, Patterns
 from nbmilter.config.schema import AccessList, Config, RecipientSettings, SenderList, Thresholds
+from nbmilter.config.values import in_ascii
 from nbmilter.message.addresses import domain_of
-from nbmilter.message.domains import in_ascii, organisation, organisations, with_parents
+from nbmilter.message.domains import organisation, organisations, with_parents
 from nbmilter.message.route import original_sender
 from nbmilter.policy.envelope import Envelope, is_left_alone, is_outbound
 from nbmilter.policy.users import without_extension
@@ -16,8 +17,6 @@ _USUAL_DELIMITER = "+"
 
 
 class FromAddress(NamedTuple):
-    """The From address."""
-
     address: str
     is_authenticated: bool
 

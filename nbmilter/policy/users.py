@@ -4,7 +4,7 @@ import re
 
 from nbmilter.config.keys import Logins, Patterns
 from nbmilter.config.schema import Config
-from nbmilter.message.domains import in_ascii
+from nbmilter.config.values import in_ascii
 
 
 def without_extension(local: str, delimiters: str | None) -> str:

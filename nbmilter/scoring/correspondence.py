@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from nbmilter import policy
 from nbmilter.config.schema import Config
+from nbmilter.config.values import in_ascii
 from nbmilter.message.addresses import domain_of, party_of, plain_address
 from nbmilter.message.document import Message
-from nbmilter.message.domains import in_ascii, organisation, organisations
+from nbmilter.message.domains import organisation, organisations
 from nbmilter.message.sender import identifiers_in
 from nbmilter.scoring.case import Case, Finding, proof, sign
 from nbmilter.scoring.names import own_name

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
+from nbmilter.config.values import in_ascii
 from nbmilter.message.document import Document, Sender
-from nbmilter.message.domains import in_ascii
 from nbmilter.store.records import Text
 
 # `batch` is a logical clock that is the same on every server, and that undo restores.

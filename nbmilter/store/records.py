@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 from nbmilter.classifiers.protocol import Weight
+from nbmilter.config.values import in_ascii
 from nbmilter.message.document import Document, Message, Sender
-from nbmilter.message.domains import in_ascii, organisation
+from nbmilter.message.domains import organisation
 from nbmilter.message.header import message_header
 from nbmilter.message.sender import read_sender
 
