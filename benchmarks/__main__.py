@@ -34,11 +34,14 @@ _PARTS = ("accuracy", "speed", *speed.PARTS, "scale")
 def main(
     corpora: list[Corpus], only: tuple[str, ...], peer_scores: Path | None, lessons: tuple[int, ...]
 ) -> None:
-    """Measure nbmilter beside bogofilter, SpamAssassin and rspamd on each TREC INDEX."""
+    """Measure nbmilter beside bogofilter, SpamAssassin and rspamd on each TREC INDEX.
+
+    One that has only ham, or only spam, is timed after lessons from the first.
+    """
     parts = set(only or _PARTS)
     report.print_hardware()
     if "accuracy" in parts:
-        accuracy.run(corpora, peer_scores)
+        accuracy.run([each for each in corpora if each.has_both_classes], peer_scores)
     if speed_parts := [part for part in speed.PARTS if parts & {part, "speed"}]:
         speed.run(corpora, speed_parts)
     if "scale" in parts:

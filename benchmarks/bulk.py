@@ -9,6 +9,8 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import click
+
 from benchmarks import report, workload
 from benchmarks.command import benchmark_command
 from benchmarks.corpus import Corpus, write_index
@@ -21,15 +23,20 @@ _ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
 
 @benchmark_command
-def main(corpora: list[Corpus]) -> None:
-    """Print elapsed and CPU time, and their ratios, for each TREC INDEX."""
+@click.option("--scan-only", is_flag=True, help="Leave out `learn` and `eval online`.")
+def main(corpora: list[Corpus], scan_only: bool) -> None:
+    """Print elapsed and CPU time, and their ratios, for each TREC INDEX.
+
+    One that has only ham, or only spam, is scanned after lessons from the first.
+    """
     report.print_hardware()
     columns = {}
     for corpus in corpora:
         report.progress(f"bulk: {corpus.name}")
         with scratch() as folder:
-            columns[corpus.name] = _compared(workload.split(corpus.entries), folder)
-            columns[corpus.name] |= _on_one_core_and_all(corpus, folder)
+            columns[corpus.name] = _compared(workload.split_beside(corpus, corpora[0]), folder)
+            if corpus.has_both_classes and not scan_only:
+                columns[corpus.name] |= _on_one_core_and_all(corpus, folder)
     report.print_columns("Bulk work", "Median of five runs", columns)
 
 

@@ -32,6 +32,8 @@ def benchmark_command(function: Callable[..., None]) -> click.Command:
             corpora = [read_index(index) for index in indexes]
             if len({corpus.name for corpus in corpora}) < len(corpora):
                 raise UserError("a corpus is named after its folder, and two have the same name")
+            if not corpora[0].has_both_classes:
+                raise UserError(f"{indexes[0]}: the first INDEX needs both spam and ham")
             function(corpora, **options)
         except (UserError, pytest.skip.Exception) as error:
             raise click.ClickException(str(error)) from error

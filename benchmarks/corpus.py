@@ -29,6 +29,10 @@ class Corpus:
         is_nested = not self.entries[0].path.resolve().is_relative_to(folder)
         return f"{folder.parent.name}-{folder.name}" if is_nested else folder.name
 
+    @property
+    def has_both_classes(self) -> bool:
+        return len({entry.is_spam for entry in self.entries}) == 2
+
     def fingerprint(self) -> str:
         """Changes with any label, any message and their order."""
         digest = hashlib.sha256()
@@ -50,8 +54,8 @@ def read_index(index: Path) -> Corpus:
         if not path.is_file():
             raise UserError(f"{index}:{number}: there is no file {path}")
         entries.append(Entry(path, label.lower() == "spam"))
-    if len({entry.is_spam for entry in entries}) < 2:
-        raise UserError(f"{index}: a benchmark needs both spam and ham")
+    if not entries:
+        raise UserError(f"{index}: it lists no mail")
     return Corpus(index, entries)
 
 

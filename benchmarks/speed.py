@@ -30,7 +30,7 @@ Cells = dict[str, str]
 def run(corpora: list[Corpus], parts: list[str]) -> None:
     columns: dict[str, Cells] = {}
     for corpus in corpora:
-        mail = workload.split(corpus.entries)
+        mail = workload.split_beside(corpus, corpora[0])
         size = sum(entry.path.stat().st_size for entry in mail.unseen) / len(mail.unseen)
         cells = columns[corpus.name] = {
             "Messages learned; unseen": f"{len(mail.learned):,}; {len(mail.unseen):,}",

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.corpus import Entry
+from benchmarks.corpus import Corpus, Entry
 from tests.support.smtp import to_crlf
 
 _MOST_LEARNED = 2000
@@ -33,6 +33,14 @@ def split(entries: list[Entry]) -> Split:
     distinct = distinct_and_shuffled(entries)
     cut = min(len(distinct) // 3, _MOST_LEARNED)
     return Split(distinct[:cut], distinct[cut : cut + _MOST_UNSEEN])
+
+
+def split_beside(corpus: Corpus, first: Corpus) -> Split:
+    """A corpus of one class cannot teach. All of it is timed, after lessons from the first."""
+    if corpus.has_both_classes:
+        return split(corpus.entries)
+    unseen = distinct_and_shuffled(corpus.entries)[:_MOST_UNSEEN]
+    return Split(split(first.entries).learned, unseen)
 
 
 def copy_into(folder: Path, entries: list[Entry]) -> list[Path]:
