@@ -1,12 +1,15 @@
-"""Transfer encodings, charsets and encoded-words. Bad input costs only itself; nothing raises.
+"""Transfer encodings, charsets, encoded-words and HTML's references, such as `&eacute;`.
 
-A label means what it means to a browser. Text that declares no charset is left to chardet.
+Bad input costs only itself; nothing raises. A label means what it means to a browser. Text that
+declares no charset is left to chardet.
 """
 
 import binascii
 import codecs
 import functools
 import re
+from html import unescape
+from itertools import islice
 
 import webencodings
 
@@ -56,6 +59,13 @@ _WIDER_CODECS = {
     "shift_jis": "cp932",
     "x-user-defined": None,
 }
+
+_MAX_REFERENCES = 100_000
+_MAX_DISTINCT_REFERENCES = 8000
+_REFERENCE = re.compile(r"(&(?:#[0-9]++|#[xX][0-9a-fA-F]++|[a-zA-Z][a-zA-Z0-9]{1,31}+);?)")
+# Python refuses to convert thousands of digits, and no character needs more than seven.
+_LONG_NUMBER = re.compile(r"&#0*(\d{1,8})\d*")
+_LONGEST_REFERENCE = 40
 
 
 def decode_transfer(content: bytes, encoding: bytes) -> bytes:
@@ -162,3 +172,20 @@ def decode_header(value: bytes) -> str:
 def decode_shown_header(value: bytes) -> str:
     """As `decode_header`, for a field that may hold raw bytes of some other charset than UTF-8."""
     return decode_header(decode_text(value, b"").encode(errors="replace"))
+
+
+def resolve_references(text: str, pages: int = 1) -> str:
+    """Like `html.unescape`, but each distinct reference is looked up once."""
+    if "&" not in text:
+        return text
+    pieces = _REFERENCE.split(text, _MAX_REFERENCES // pages)
+    references = pieces[1::2]
+    distinct = islice(dict.fromkeys(references), _MAX_DISTINCT_REFERENCES // pages)
+    characters = {reference: _resolve(reference) for reference in distinct}
+    pieces[1::2] = map(characters.get, references, references)
+    return "".join(pieces)
+
+
+def _resolve(reference: str) -> str:
+    is_long = len(reference) > _LONGEST_REFERENCE
+    return unescape(_LONG_NUMBER.sub(r"&#\1", reference) if is_long else reference)

@@ -9,9 +9,8 @@ from nbmilter.message.decoding import decode_text, decode_transfer
 from nbmilter.message.header import message_header
 from nbmilter.message.text import fair_share, first_and_last, normalise
 from nbmilter.reading import formats
-from nbmilter.reading.alternatives import shown_parts
 from nbmilter.reading.disguise import MARKUP, as_seen
-from nbmilter.reading.formats import Format
+from nbmilter.reading.formats import Format, shown_parts
 from nbmilter.reading.html import Page, read_html
 from nbmilter.reading.links import find_addresses, find_addresses_in_markup, list_addresses
 from nbmilter.reading.mime import Part, find_parts, forwarded

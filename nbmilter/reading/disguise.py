@@ -1,8 +1,9 @@
 """Words that are spelled to look right to a person and new to a filter, put in plain letters.
 
-What a character is comes from Unicode's character names, and what it looks like from Unicode's
-confusables (UTS 39). A word that could also be real is changed only in a text that has a word
-which could not.
+First goes what looks like nothing: runs of white space, controls and Unicode's fillers. Of the
+rest, what a character is comes from Unicode's character names, and what it looks like from
+Unicode's confusables (UTS 39). A word that could also be real is changed only in a text that has
+a word which could not.
 """
 
 import functools
@@ -10,8 +11,9 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from nbmilter.message.text import clip_lines, compose
-from nbmilter.reading.fillers import beyond_ascii, without_fillers
+import numpy as np
+
+from nbmilter.message.text import FORMATTING, clip, clip_lines, collapse, compose
 
 CAPITALS, LOOKALIKES, MARKS, FILLERS, MARKUP = (
     f"disguised_{kind}" for kind in ("capitals", "letters", "marks", "fillers", "markup")
@@ -41,6 +43,26 @@ _PHONETIC_ALPHABET = re.compile("[\u0262-\u02af]")
 _SHORTEST_SURE_WORD = 3
 _NEARBY = 30
 
+# The rest of Unicode's Default_Ignorable_Code_Point, less those that are drawn as a gap.
+_IGNORABLE = (
+    "\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\ufe00-\ufe0f\ufff0-\ufff8\U000e0000-\U000e0fff"
+)
+_GAPS = "\u2800\u3164\uffa0\U0001d159"
+_PRINTABLE_FILLER = re.compile(f"[{_IGNORABLE}{_GAPS}]")
+_ZERO_WIDTH = re.compile(f"[{FORMATTING}{_IGNORABLE}]+")
+_GAP_BETWEEN_LETTERS = re.compile(
+    f"[{_GAPS}](?<=[A-Za-z].)(?<![A-Za-z]{{2}}.)(?=[A-Za-z](?![A-Za-z]))"
+)
+_FILLER_IN_WORD = re.compile(
+    f"[^\0-\xff](?<=[A-Za-z][{FORMATTING}{_IGNORABLE}{_GAPS}])[^\0-\xff]{{0,9}}[A-Za-z]"
+)
+_ASCII = bytes(range(128))
+_SPACED = bytes(ord(" ") if chr(code).isspace() and code < 128 else code for code in range(256))
+_CONTROLS = bytes(code for code in _ASCII if not chr(_SPACED[code]).isprintable())
+_SPACES = re.compile(b"   *")
+_QUICKER_AS_BYTES = range(200, 40_000)
+_QUICKER_AS_ARRAY = 3000
+
 
 class Unmasked(NamedTuple):
     text: str
@@ -66,7 +88,7 @@ def as_seen(texts: list[str], limit: int) -> Unmasked:
 
 def unmask(text: str) -> Unmasked:
     """`text` is in NFKC."""
-    if not _WORTH_A_LOOK.search(beyond_ascii(text)):
+    if not _WORTH_A_LOOK.search(_beyond_ascii(text)):
         return Unmasked(text, [])
     outline = _outline(text)
     if not _SUSPECT.search(outline):
@@ -218,3 +240,37 @@ def _accents() -> frozenset[str]:
     letters = "".join(map(chr, [*range(0xC0, 0x500), *range(0x1E00, 0x2000)]))
     composed = [unicodedata.normalize("NFD", letter)[1:] for letter in letters]
     return frozenset("".join(composed) + _UNJOINED_ACCENTS)
+
+
+def without_fillers(text: str, limit: int) -> tuple[str, bool]:
+    """The text in `limit` characters, and whether fillers were put inside its words."""
+    if len(text) in _QUICKER_AS_BYTES:
+        short = clip(_squeezed(text), limit)
+        unchecked = _beyond_ascii(short)
+    else:
+        short = unchecked = collapse(text, limit)
+    if unchecked.isprintable() and (short.isascii() or not _PRINTABLE_FILLER.search(unchecked)):
+        return short, False
+    is_disguise = len(_FILLER_IN_WORD.findall(short)) > 1
+    text = _ZERO_WIDTH.sub("", short if len(short) < limit else text)
+    if any(gap in text for gap in _GAPS):
+        text = _GAP_BETWEEN_LETTERS.sub("", text)
+        for gap in _GAPS:
+            text = text.replace(gap, " ")
+    return collapse(text, limit), is_disguise
+
+
+def _beyond_ascii(text: str) -> str:
+    """Those characters alone, which in most text are few and so are quick to search."""
+    return "" if text.isascii() else text.encode().translate(None, _ASCII).decode()
+
+
+def _squeezed(text: str) -> str:
+    """Without ASCII's controls, and with one space for each run of the usual white space."""
+    spaced = text.replace("\xa0", " ").encode(errors="ignore").translate(_SPACED, _CONTROLS)
+    if len(spaced) < _QUICKER_AS_ARRAY:
+        return _SPACES.sub(b" ", spaced).decode().strip(" ")
+    codes = np.frombuffer(spaced, np.uint8)
+    is_kept = codes != ord(" ")
+    is_kept[1:] |= is_kept[:-1]
+    return bytes(codes[is_kept].data).decode().rstrip(" ")

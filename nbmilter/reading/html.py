@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
-from nbmilter.reading.references import resolve_references
+from nbmilter.message.decoding import resolve_references
 from nbmilter.reading.visibility import (
     STYLE_ATTRIBUTES,
     Budget,

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from itertools import islice
 from urllib.parse import unquote
 
-from nbmilter.message.decoding import decode_transfer
+from nbmilter.message.decoding import decode_transfer, resolve_references
 from nbmilter.message.text import first_and_last, normalise
-from nbmilter.reading.references import resolve_references
 
 _MAX_ADDRESSES = 200
 _MAX_ODD_TARGETS = 20

@@ -19,9 +19,8 @@ from nbmilter.message.sender import read_sender
 from nbmilter.message.tagging import without_filter_tags
 from nbmilter.message.text import normalise
 from nbmilter.reading.body import GTUBE, Body, read_body, thrift_for
-from nbmilter.reading.disguise import FILLERS, unmask
+from nbmilter.reading.disguise import FILLERS, unmask, without_fillers
 from nbmilter.reading.fields import Fields, list_fields
-from nbmilter.reading.fillers import without_fillers
 from nbmilter.reading.mime import MAX_PARTS, Part, find_parts
 
 MAX_MESSAGE_ID = 250

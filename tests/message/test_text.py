@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbmilter.message.text import clip, clip_lines, fair_share, normalise
-from nbmilter.reading.fillers import without_fillers
+from nbmilter.reading.disguise import without_fillers
 
 
 def plain_normalise(text):
