@@ -15,7 +15,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from nbmilter.config.schema import Config
@@ -32,10 +32,8 @@ from nbmilter.message.document import Message
 from nbmilter.scanner import ServedModel
 from nbmilter.scoring.score import Score
 from nbmilter.store.snapshot import (
-    Patch,
     Snapshot,
     SnapshotError,
-    encode_patch,
     read_patches,
     read_whole,
     write_snapshot,
@@ -49,15 +47,16 @@ _SPARE_DESCRIPTORS = 2
 
 
 class LiveModel(ServedModel):
-    """Any thread may score with it, and meets each change whole or not at all.
+    """A worker's model, which follows the patches that the supervisor appends.
 
-    It is mapped copy-on-write, so workers share every page that no patch has touched.
+    Any thread may score with it, and meets each change whole or not at all. It is mapped
+    copy-on-write, so workers share every page that no patch has touched.
     """
 
     def __init__(self, descriptor: int) -> None:
         self._turn = threading.RLock()
-        self.snapshot, self._bookmark = read_whole(descriptor, private_copy=False)
-        super().__init__(self.snapshot)
+        self._snapshot, self._bookmark = read_whole(descriptor, private_copy=False)
+        super().__init__(self._snapshot)
 
     def follow(self, descriptor: int) -> bool:
         """Take the new patches. False if that is another model. SnapshotError spoils this one."""
@@ -66,8 +65,8 @@ class LiveModel(ServedModel):
         patches, self._bookmark = read_patches(descriptor, self._bookmark)
         with self._turn:
             try:
-                self.snapshot = self.snapshot.patched(patches)
-                super().__init__(self.snapshot)
+                self._snapshot = self._snapshot.patched(patches)
+                super().__init__(self._snapshot)
             except MemoryError as error:
                 raise SnapshotError("no memory to finish a change to the model") from error
         return True
@@ -106,9 +105,9 @@ class Update(NamedTuple):
             raise
         return cls(number, subject, descriptor)
 
-    def extended(self, number: int, patches: Iterable[Patch]) -> "Update":
+    def extended(self, number: int, patches: bytes) -> "Update":
         with os.fdopen(self.descriptor, "ab", closefd=False) as file:
-            file.writelines(map(encode_patch, patches))
+            file.write(patches)
         return self._replace(number=number)
 
     def send(self, link: socket.socket) -> None:
@@ -136,10 +135,6 @@ class Parent:
         self._spares: list[int] = []
         if not self.wait_for("config"):
             sys.exit()
-
-    @property
-    def snapshots(self) -> dict[str, Snapshot]:
-        return {subject: model.snapshot for subject, model in self.models.items()}
 
     def wait_for(self, subject: Subject) -> bool:
         """Receive until there is one of these. False once the supervisor is gone."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import time
@@ -24,10 +25,9 @@ from nbmilter.store.model_info import ModelInfo
 from nbmilter.store.snapshot import (
     SHADOW_NAME,
     SNAPSHOT_NAME,
-    Patch,
     Snapshot,
     SnapshotError,
-    SnapshotFollower,
+    SnapshotFile,
 )
 
 _OVERDUE_SECONDS = 3
@@ -38,57 +38,50 @@ _LOG_PATCHES_EVERY_SECONDS = 60
 _REFUSALS = (UserError, OSError, MemoryError)
 
 
+class News(NamedTuple):
+    """A model, without what only learning needs."""
+
+    snapshot: Snapshot
+    patches: bytes | None = None
+    """Those that made it from the last one. None if it has to be sent whole."""
+
+
 class ModelFeed:
     """Reads what is new in a snapshot file, and checks it before any worker gets it."""
 
     def __init__(self, path: Path) -> None:
-        self._follower = SnapshotFollower(path)
+        self._file = SnapshotFile(path, for_scoring=True)
         self._seen: FileState = None
-        self._checked: Snapshot | None = None
+        self._is_sound = False
 
-    def read(self) -> Snapshot | list[Patch]:
-        """A whole model or patches to the last one, without what only learning needs.
-
-        A file that is refused is not read again until it changes.
-        """
-        state, previous = file_state(self._follower.path), self._seen
+    def read(self) -> News | None:
+        """A file that is refused is not read again until it changes."""
+        path = self._file.path
+        state, previous = file_state(path), self._seen
         self._seen = state
         if state is None or state == previous:
-            return []
-        checked, self._checked = self._checked, None
-        if checked is None:
-            self._follower.skip_to(None)
+            return None
+        was_sound, self._is_sound = self._is_sound, False
+        if not was_sound:
+            self._file.forget()
         try:
-            news = self._follower.read()
+            news = News(*self._file.follow())
         except SnapshotError:
-            if checked is None and previous and state[0] == previous[0] and state[1] > previous[1]:
-                self._alert_the_writer()
+            if not was_sound and previous and state[0] == previous[0] and state[1] > previous[1]:
+                # Someone adds to a damaged file. A write that is no append makes them reread it.
+                with contextlib.suppress(OSError):
+                    os.utime(path)
+                self._seen = file_state(path)
             raise
-        if isinstance(news, Snapshot):
-            # The arrays are views of one buffer, which would keep the others in memory too.
-            arrays = {name: array.copy() for name, array in news.for_scoring().arrays.items()}
-            news = checked = dataclasses.replace(news, arrays=arrays)
-        else:
-            assert checked
-            news = [patch.without(checked.learning_only) for patch in news]
-            checked = checked.patched(news)
-        if not is_servable(checked.info.recipe):
-            raise SnapshotError(
-                f"{self._follower.path}: made by another version of nbmilter; it will be rebuilt"
-            )
-        ServedModel(checked)  # Whatever would fail in a worker fails here first.
-        self._checked = checked
-        return news
-
-    def _alert_the_writer(self) -> None:
-        """Someone is adding to a damaged file. A write that is no append makes them reread it."""
-        with contextlib.suppress(OSError):
-            os.utime(self._follower.path)
-        self._seen = file_state(self._follower.path)
+        if not is_servable(news.snapshot.info.recipe):
+            raise SnapshotError(f"{path}: made by another version of nbmilter; it will be rebuilt")
+        ServedModel(news.snapshot)  # Whatever would fail in a worker fails here first.
+        self._is_sound = True
+        return None if news.patches == b"" else news
 
     def start_over(self) -> None:
         """Make the next read give the whole model."""
-        self._seen = self._checked = None
+        self._seen, self._is_sound = None, False
 
 
 class _Awaited(NamedTuple):
@@ -112,12 +105,12 @@ class Rollout:
     def put(
         self,
         subject: Subject,
-        content: Content | list[Patch],
+        content: Content | bytes,
         when_live: Callable[[], None] = lambda: None,
     ) -> Update:
-        """Patches add to the subject's last model. `when_live` waits for every worker."""
+        """Bytes are patches to the subject's last model. `when_live` waits for every worker."""
         number, replaced = next(self._numbers), self._wanted.get(subject)
-        if isinstance(content, list):
+        if isinstance(content, bytes):
             update = self._wanted[subject].extended(number, content)
         else:
             update = Update.holding(number, subject, content)
@@ -195,15 +188,14 @@ class Reloader:
     def reload_model(self) -> None:
         try:
             if news := self._read("model", self._model):
-                self.serve(news)
+                self.serve(*news)
                 self._accept("model")
         except _REFUSALS as error:
             self._refuse("model", error)
 
-    def serve(self, news: Snapshot | list[Patch]) -> None:
-        is_whole = isinstance(news, Snapshot)
-        info = _info_after(news)
-        update = self._rollout.put("model", news, lambda: self._note_model(info, is_whole))
+    def serve(self, snapshot: Snapshot, patches: bytes | None = None) -> None:
+        when_live = functools.partial(self._note_model, snapshot.info, is_whole=not patches)
+        update = self._rollout.put("model", patches or snapshot, when_live)
         self._condition.model_bytes = os.fstat(update.descriptor).st_size
 
     def _reload_shadow(self) -> None:
@@ -211,18 +203,17 @@ class Reloader:
             if self._condition.config.shadow.sample and (
                 news := self._read("shadow", self._shadow)
             ):
-                name = _info_after(news).name
-                self._rollout.put(
-                    "shadow", news, lambda: self._log.info("reloaded", what="shadow", model=name)
-                )
+                name = news.snapshot.info.name
+                when_live = functools.partial(self._log.info, "reloaded", what="shadow", model=name)
+                self._rollout.put("shadow", news.patches or news.snapshot, when_live)
                 self._accept("shadow")
         except _REFUSALS as error:
             self._refuse("shadow", error)
 
-    def _read(self, what: Subject, feed: ModelFeed) -> Snapshot | list[Patch]:
+    def _read(self, what: Subject, feed: ModelFeed) -> News | None:
         if what in self._retry_at:
             if not self._is_retry_due(what):
-                return []
+                return None
             feed.start_over()  # What it last gave may never have reached the workers.
         return feed.read()
 
@@ -291,7 +282,3 @@ class Reloader:
         self._condition.workers_behind = overdue
         for what in overdue.keys() - known.keys():
             self._log.warning("reload_delayed", what=what, detail=describe_lag(what, overdue[what]))
-
-
-def _info_after(news: Snapshot | list[Patch]) -> ModelInfo:
-    return news.info if isinstance(news, Snapshot) else news[-1].info

@@ -41,7 +41,7 @@ def feed(file):
 
 @pytest.fixture
 def update(feed):
-    update = Update.holding(1, "model", feed.read())
+    update = Update.holding(1, "model", feed.read().snapshot)
     yield update
     os.close(update.descriptor)
 
@@ -50,9 +50,10 @@ def test_old_and_new_workers_get_a_patch_without_a_new_copy(file, feed, update):
     old, size = LiveModel(update.descriptor), os.fstat(update.descriptor).st_size
     before = old.assess(MESSAGE).log_odds
     file.append(setting_ratios(np.arange(0, 2**22, 100), 3000))
-    (patch,) = feed.read()
-    assert list(patch.cells) == ["log_ratios"] and feed.read() == []
-    update.extended(2, [patch])
+    snapshot, patches = feed.read()
+    assert "counts" not in snapshot.arrays and feed.read() is None
+    assert file.path.read_bytes().endswith(patches)
+    update.extended(2, patches)
     assert os.fstat(update.descriptor).st_size - size < 200_000
     assert old.follow(update.descriptor)
     wanted = ServedModel(load_snapshot(file.path)).assess(MESSAGE).log_odds
@@ -65,10 +66,10 @@ def test_another_thread_never_scores_with_half_a_change(update):
     model, scores, finished = LiveModel(update.descriptor), set(), threading.Event()
     before, ratios = model.assess(MESSAGE).log_odds, STARTER.arrays["log_ratios"]
     slots = np.arange(0, 2**22, 20)
-    there_and_back = [
-        setting_ratios(slots, 3000).without({"counts"}),
-        Patch(STARTER.info, {"log_ratios": (slots, ratios[slots])}, {}),
-    ]
+    there_and_back = (
+        setting_ratios(slots, 3000).encoded()
+        + Patch(STARTER.info, {"log_ratios": (slots, ratios[slots])}, {}).encoded()
+    )
 
     def score():
         while not finished.is_set():
@@ -92,6 +93,7 @@ def test_a_damaged_file_is_refused_once_and_its_successor_comes_whole(file, feed
     os.truncate(file.path, 5000)
     with pytest.raises(SnapshotError):
         feed.read()
-    assert feed.read() == []
+    assert feed.read() is None
     file.append(setting_ratios([1], 7))
-    assert feed.read().arrays["log_ratios"][1] == 7
+    snapshot, patches = feed.read()
+    assert (snapshot.arrays["log_ratios"][1], patches) == (7, None)

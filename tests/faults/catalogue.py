@@ -22,7 +22,7 @@ import psutil
 from nbmilter.daemon.monitoring import MOST_CLIENTS
 from nbmilter.store.journal import Journal
 from nbmilter.store.records import PEOPLE
-from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, load_snapshot
+from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, SnapshotFile
 from tests.faults import disk
 from tests.faults.ledger import RECIPIENTS
 from tests.faults.next_hop import Misbehaviour
@@ -305,7 +305,7 @@ def _flip_a_bit(file):
 
 def _is_sound(snapshot_path):
     try:
-        return bool(load_snapshot(snapshot_path, private_copy=True))
+        return bool(SnapshotFile(snapshot_path).refresh())
     except SnapshotError:
         return False
 

@@ -8,6 +8,7 @@ import pytest
 from nbmilter.daemon.reloading import ModelFeed
 from nbmilter.learning.recipe import starter_recipe
 from nbmilter.store import snapshot
+from nbmilter.store.files import file_state
 from nbmilter.store.journal import Head
 from nbmilter.store.model_info import ModelInfo
 from nbmilter.store.snapshot import Patch, Snapshot, SnapshotError, SnapshotFile, load_snapshot
@@ -127,13 +128,13 @@ def test_damage_between_a_refresh_and_an_append_is_not_built_upon(writer):
 
 def test_the_supervisor_alerts_a_writer_that_adds_to_a_damaged_file(writer):
     writer.path.write_bytes(writer.path.read_bytes().replace(bytes(400), b"\x10" + bytes(399), 1))
-    writer._follower.skip_to(writer._follower.bookmark)  # As if that fell within its own write.
+    writer._state = file_state(writer.path)  # As if that fell within its own write.
     feed = ModelFeed(writer.path)
     for version in (1, 2):
         writer.append(patch(version))
         time.sleep(0.02)
         with pytest.raises(SnapshotError):
             feed.read()
-    assert feed.read() == []
+    assert feed.read() is None
     with pytest.raises(SnapshotError):
         writer.refresh()
