@@ -1,16 +1,17 @@
-"""How a configuration key is declared, and the lists that keys hold. `schema.py` declares them."""
+"""How a configuration key is declared, and the lists that keys hold. `schema.py` declares them.
+
+The lists are tuples whose look-up costs the same however long they are.
+"""
 
 import ipaddress
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any
 
 from nbmilter.config.values import Network
 from nbmilter.errors import UserError
-
-T = TypeVar("T")
 
 
 class Conflict(UserError):
@@ -47,17 +48,7 @@ def key(
     return field(default=default, metadata=metadata)
 
 
-class _Indexed(tuple[T, ...]):
-    """A list whose look-up costs the same however long it is.
-
-    Like `tuple` itself, it returns an instance of its own kind unchanged, so it is indexed once.
-    """
-
-    def __new__(cls, items: Iterable[T] = ()) -> Self:
-        return items if isinstance(items, cls) else super().__new__(cls, items)
-
-
-class Patterns(_Indexed[str]):
+class Patterns(tuple[str, ...]):
     """Addresses and domains."""
 
     def __contains__(self, pattern: object) -> bool:
@@ -68,7 +59,7 @@ class Patterns(_Indexed[str]):
         return frozenset(self)
 
 
-class Logins(_Indexed[tuple[str, str]]):
+class Logins(tuple[tuple[str, str], ...]):
     """Pairs of a login name and its address."""
 
     @cached_property
@@ -76,7 +67,7 @@ class Logins(_Indexed[tuple[str, str]]):
         return dict(self)
 
 
-class Networks(_Indexed[Network]):
+class Networks(tuple[Network, ...]):
     def longest_prefix(self, client: str) -> int:
         """Of the networks that hold this IP address; -1 if none does, or it is no address."""
         try:

@@ -14,7 +14,7 @@ from typing import Any
 
 from nbmilter.config import values
 from nbmilter.config.keys import Conflict, Logins, Networks, Patterns, key
-from nbmilter.config.values import ListenAddress, Network, RelayAddress, TcpAddress, or_auto, or_off
+from nbmilter.config.values import ListenAddress, RelayAddress, TcpAddress, or_auto, or_off
 from nbmilter.errors import UserError
 
 CLASSIFIERS = ("weighted", "multinomial", "bernoulli", "gaussian", "svm")
@@ -112,7 +112,7 @@ class MilterSettings(Listener):
 @dataclass(frozen=True)
 class SpamdSettings(Listener):
     allow_learn: bool = key(False, values.switch, "Accept lessons from `spamc -L`.")
-    learn_clients: tuple[Network, ...] = _networks_key(_LOOPBACK, "Networks that may teach.")
+    learn_clients: Networks = _networks_key(_LOOPBACK, "Networks that may teach.")
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ class RecipientSettings:
 
 @dataclass(frozen=True)
 class AccessList:
-    clients: tuple[Network, ...] = _networks_key(Networks(), "Client networks.")
+    clients: Networks = _networks_key(Networks(), "Client networks.")
     senders: tuple[str, ...] = _patterns_key("Envelope senders or their domains.")
     recipients: tuple[str, ...] = _patterns_key("Recipients or their domains.")
     from_: tuple[str, ...] = _from_key()
@@ -245,9 +245,7 @@ class AuthenticationSettings:
         is_list=True,
         collect=Patterns,
     )
-    own_networks: tuple[Network, ...] = _networks_key(
-        Networks(), "Mail from these networks is outbound."
-    )
+    own_networks: Networks = _networks_key(Networks(), "Mail from these networks is outbound.")
     correspondents_age: float = key(
         365 * _DAY, values.age, "How long outbound mail vouches for its recipients."
     )
@@ -267,7 +265,7 @@ class UserSettings:
     default_domain: str | None = key(
         None, or_off(values.domain), "A login without `@` is the address in this domain."
     )
-    logins: tuple[tuple[str, str], ...] = key(
+    logins: Logins = key(
         Logins(),
         values.address,
         "Lines of `login: address`, for logins that are not their address.",
@@ -471,7 +469,7 @@ class Config:
         "Worker processes. Default: one per core.",
         needs_restart=True,
     )
-    allowed_clients: tuple[Network, ...] = _networks_key(
+    allowed_clients: Networks = _networks_key(
         _LOOPBACK, "Networks that may connect, except to the metrics."
     )
     proxy: ProxySettings = field(default_factory=ProxySettings)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import ClassVar, cast
 
 from nbmilter.config.keys import Networks
-from nbmilter.config.values import Network
 from nbmilter.frontends.service import FrontendName, Service
 
 
@@ -150,7 +149,7 @@ class Listener(ABC):
         self.capacity = capacity
         self.connections: set[Connection] = set()
         self.is_draining = False
-        self._last_allowed: tuple[str | None, tuple[Network, ...]] | None = None
+        self._last_allowed: tuple[str | None, Networks] | None = None
 
     @abstractmethod
     def open_session(self, connection: Connection) -> asyncio.Protocol:
@@ -208,7 +207,7 @@ class Listener(ABC):
             transport.set_protocol(session)
             session.connection_made(transport)
 
-    def _is_allowed(self, peer: str | None, networks: tuple[Network, ...]) -> bool:
+    def _is_allowed(self, peer: str | None, networks: Networks) -> bool:
         """Nearly every connection is from the same Postfix, and an address is slow to parse."""
         if (peer, networks) != self._last_allowed:
             if not is_within(peer, networks):
@@ -228,9 +227,9 @@ class Listener(ABC):
                 connection.hang_up()
 
 
-def is_within(peer: str | None, networks: tuple[Network, ...]) -> bool:
+def is_within(peer: str | None, networks: Networks) -> bool:
     """A peer on a Unix socket always is: the socket's file mode has decided."""
-    return peer is None or Networks(networks).longest_prefix(peer) >= 0
+    return peer is None or networks.longest_prefix(peer) >= 0
 
 
 class _Doorway(asyncio.Protocol):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from nbmilter.config.keys import Networks
 from nbmilter.config.schema import Config
 
 
@@ -29,7 +28,7 @@ def is_outbound(config: Config, envelope: Envelope) -> bool:
     """Whether one of the site's own users sent it: with SASL, or from `own_networks`."""
     if envelope.authenticated:
         return True
-    networks = Networks(config.authentication.own_networks)
+    networks = config.authentication.own_networks
     return bool(networks and envelope.client and networks.longest_prefix(envelope.client) >= 0)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nbmilter.config.keys import Networks, Patterns
+from nbmilter.config.keys import Networks
 from nbmilter.config.schema import AccessList, Config, RecipientSettings, SenderList, Thresholds
 from nbmilter.config.values import in_ascii
 from nbmilter.message.addresses import domain_of
@@ -74,7 +74,7 @@ def rules_by_recipient(
         return _rule(patterns, allow.recipients, block.recipients) or next(filter(None, own), None)
 
     allow, block = policy.allow, policy.block
-    by_client = _client_rule(envelope.client, Networks(allow.clients), Networks(block.clients))
+    by_client = _client_rule(envelope.client, allow.clients, block.clients)
     by_origin = by_client or sender_rule(allow, block)
     return [(recipient, recipient_rule(recipient) or by_origin) for recipient in recipients]
 
@@ -106,7 +106,7 @@ def _entries_for(config: Config, recipient: str) -> list[RecipientSettings]:
 
 def _is_trap(config: Config, recipient: str) -> bool:
     """Postmaster, and an address that is allowed by name, are spared by a trap domain."""
-    traps, allowed = Patterns(config.learning.traps), Patterns(config.policy.allow.recipients)
+    traps, allowed = config.learning.traps, config.policy.allow.recipients
     *addresses, domain = _patterns(recipient, config.policy.recipient_delimiter)
     for address in addresses:
         if address in traps or address in allowed:

@@ -2,7 +2,6 @@
 
 import re
 
-from nbmilter.config.keys import Logins, Patterns
 from nbmilter.config.schema import Config
 from nbmilter.config.values import in_ascii
 
@@ -23,7 +22,7 @@ def user_key(config: Config, name: str) -> str:
     It is the address, or the bare login if the configuration does not say which domain that is in.
     To find what a recipient has taught, look under each of `user_keys`.
     """
-    addresses = Logins(config.users.logins).addresses
+    addresses = config.users.logins.addresses
     name = name.strip().strip("<>").lower().rstrip(".")
     name = in_ascii(name) if "@" in name else name
     plain = _plain(config, name)
@@ -41,7 +40,7 @@ def user_keys(config: Config, name: str) -> tuple[str, ...]:
     """
     key = user_key(config, name)
     local, at, domain = key.rpartition("@")
-    own_domains = Patterns(config.authentication.own_domains)
+    own_domains = config.authentication.own_domains
     has_bare_logins = not _login_domain(config) and (not own_domains or domain in own_domains)
     # Postfix completes an alias's bare target with the name of the host.
     is_on_this_host = domain in config.own_hosts or domain == "localhost"
