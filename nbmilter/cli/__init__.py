@@ -24,7 +24,7 @@ _MODULE_OF = {
     "senders": "senders",
     "serve": "serve",
     "setup": "setup",
-    "status": "status",
+    "status": "serve",
     "tune": "model",
 }
 
