@@ -39,5 +39,5 @@ class Facts(Tally):
 
 
 def _number(subject: str, detail: str) -> int:
-    low = xxh3_64_intdigest(subject.encode(errors="replace")) & _SUBJECT
+    low: int = xxh3_64_intdigest(subject.encode(errors="replace")) & _SUBJECT
     return low + xxh3_64_intdigest(detail.encode(errors="replace")) % _DETAILS if detail else low

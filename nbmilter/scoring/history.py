@@ -14,6 +14,8 @@ from nbmilter.scoring.facts import Fact, Facts
 from nbmilter.scoring.parameters import PARAMETERS
 
 _NAME = "sender"
+_SLIP = "junked"
+"""One user's report. People misfile mail, so it counts only beside another lesson of spam."""
 _NO_MARK, _ANY_MARK = "", "*"
 
 
@@ -43,10 +45,11 @@ def names_of(sender: Sender) -> list[str]:
     return [f"{name} on {sender.list_id}" if sender.list_address else name for name in names]
 
 
-def facts_of(sender: Sender, is_spam: bool) -> Iterator[Fact]:
+def facts_of(sender: Sender, is_spam: bool, *, may_be_a_slip: bool = False) -> Iterator[Fact]:
+    kind = _SLIP if may_be_a_slip else label(is_spam)
     for name in names_of(sender):
         yield f"from {name}", ""
-        yield from ((f"from {name}", f"{label(is_spam)} {way}") for way in ways_of(sender))
+        yield from ((f"from {name}", f"{kind} {way}") for way in ways_of(sender))
 
 
 def lessons_from(facts: Facts, name: str, sender: Sender) -> tuple[int, int]:
@@ -54,11 +57,11 @@ def lessons_from(facts: Facts, name: str, sender: Sender) -> tuple[int, int]:
     if not facts.times(subject := f"from {name}"):
         return 0, 0
     groups = list(filter(None, ways_asked_by(sender)))
-    ham, spam = (
+    ham, spam, slips = (
         sum(max([facts.times(subject, f"{kind} {way}") for way in group]) for group in groups)
-        for kind in ("ham", "spam")
+        for kind in ("ham", "spam", _SLIP)
     )
-    return ham, spam
+    return ham, 0 if (spam, slips) == (0, 1) else spam + slips
 
 
 def ham_with_proof(facts: Facts, name: str, proof: str) -> int:

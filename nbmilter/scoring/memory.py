@@ -5,7 +5,7 @@ journal. Each step's own module says which facts it needs.
 """
 
 from nbmilter.classifiers.protocol import Arrays
-from nbmilter.scoring import copies, history, identity, orders, publishers, taste
+from nbmilter.scoring import copies, history, identity, orders, taste
 from nbmilter.scoring.copies import Reporters as Reporters
 from nbmilter.scoring.facts import Facts
 from nbmilter.scoring.tally import Tally
@@ -26,9 +26,9 @@ class Memory:
         is_spam, sender, facts = bool(lesson.is_spam), text.sender, []
         if lesson.teacher != "auto":
             facts.append(orders.fact_of_lesson(lesson.identity, is_spam))
-            facts += [publishers.fact_of_spam(sender)] * is_spam
-        if _speaks_for_sender(lesson, text, weighing):
-            facts += history.facts_of(sender, is_spam)
+        if _speaks_for_sender(lesson, weighing):
+            is_lone = lesson.is_single and len(lesson.backers) == 1
+            facts += history.facts_of(sender, is_spam, may_be_a_slip=is_spam and is_lone)
         if sender.address and not is_spam:
             facts += identity.facts_of_ham(sender, lesson.teacher)
             facts += taste.facts_of_admins_ham(sender) if lesson.teacher == "admin" else ()
@@ -78,7 +78,7 @@ def is_subscription(text: Text) -> bool:
     return taste.is_newsletter(text.sender, text.document)
 
 
-def _speaks_for_sender(lesson: Lesson, text: Text, weighing: Weighing) -> bool:
+def _speaks_for_sender(lesson: Lesson, weighing: Weighing) -> bool:
     if lesson.teacher == "auto":
         return not lesson.is_spam  # One false positive must not cause the next.
     return not weighing.is_doubted

@@ -2,25 +2,20 @@
 
 Its words are those of spam, and a site's ham has few like it, so this is the largest kind of false
 positive. But a publisher writes at length, in its own name and from its own servers, which spam
-seldom troubles to do all at once. A spammer can, so this is a sign, and ends with the first report.
+seldom troubles to do all at once. A spammer can, so this is a sign, and it ends once the site knows
+spam from that sender.
 """
 
 import re
 from collections.abc import Iterator
 
 from nbmilter.message.addresses import domain_of
-from nbmilter.message.document import Sender
 from nbmilter.message.domains import organisation
-from nbmilter.scoring import taste
+from nbmilter.scoring import history, taste
 from nbmilter.scoring.case import Case, Finding, sign
-from nbmilter.scoring.facts import Fact
 from nbmilter.scoring.parameters import PARAMETERS
 
 _NO_LETTER = re.compile(r"[\W_]+")
-
-
-def fact_of_spam(sender: Sender) -> Fact:
-    return f"spam came from {sender.party}", ""
 
 
 def publisher(case: Case) -> Iterator[Finding]:
@@ -39,6 +34,6 @@ def publisher(case: Case) -> Iterator[Finding]:
     }
     found = [mark for mark, holds in marks.items() if holds]
     beyond_usual = len(found) - PARAMETERS.marks_of_any_mail
-    if beyond_usual > 0 and not case.facts.times(*fact_of_spam(sender)):
+    if beyond_usual > 0 and not history.lessons_from(case.facts, party, sender)[1]:
         sentence = f"{party} writes like a publisher: it {', '.join(found)}"
         yield sign("publisher", sentence, PARAMETERS.publishers_mark * beyond_usual)

@@ -199,14 +199,16 @@ def test_the_name_of_a_role_is_anyones(office, author):
     assert office.findings(letter(f"{author.partition('<')[0]} <a@other.example>", "pass")) == {}
 
 
-def test_a_publisher_gains_until_its_first_report(office):
+def test_a_publisher_gains_until_its_second_report(office):
     def issue(dmarc="pass", author="Daily Planet <news@dailyplanet.example>"):
         return letter(author, dmarc, list_unsubscribe="<https://dailyplanet.example/leave>")
 
     assert office.findings(issue())["publisher"].weight < 0
     assert "publisher" not in office.findings(issue("fail"))
     assert "publisher" not in office.findings(issue(author="Daily Planet <a@qwerty.example>"))
-    office.vote("bob", issue(), True)
+    for user in ("bob", "cy"):
+        assert "publisher" in office.findings(issue())
+        office.vote(user, letter("news@dailyplanet.example", "pass", is_spammy=True), True)
     assert "publisher" not in office.findings(issue())
 
 
