@@ -9,8 +9,7 @@ from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.suspects import fingerprint
-from nbmilter.daemon.teacher import Teacher
-from nbmilter.daemon.writers import LookbackWriter
+from nbmilter.daemon.writers import LookbackWriter, VoteWriter
 from nbmilter.errors import UserError
 from nbmilter.frontends.service import ErrorKind, FrontendName
 from nbmilter.policy import Envelope, Verdict
@@ -25,7 +24,7 @@ class FilterService:
         self._parent = parent
         self._row = parent.row
         self._lookback = LookbackWriter(parent)
-        self._teacher = Teacher(parent)
+        self._teacher = VoteWriter(parent)
         self._scanner = Scanner(self.config, parent.models["model"])
         self.refresh()
 

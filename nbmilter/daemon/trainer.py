@@ -10,20 +10,24 @@ import threading
 import time
 from collections.abc import Callable
 
-from nbmilter.daemon.counters import RELOADS
-from nbmilter.daemon.housekeeping import Housekeeper
+from nbmilter.config.schema import ClusterSettings
+from nbmilter.daemon.counters import CLUSTER_CONNECTED, CLUSTER_PENDING, CLUSTER_SYNCED_AT, RELOADS
 from nbmilter.daemon.link import Parent
-from nbmilter.daemon.replication import ReplicationThread
 from nbmilter.errors import UserError
+from nbmilter.learning.ageing import apply_retention, describe_waiting
 from nbmilter.learning.automatic import drop_excess
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.checks import describe
 from nbmilter.learning.overruled import OverruledSenders
 from nbmilter.learning.shadow import shadow_is_current, train_shadow
+from nbmilter.store.clock import JUMP_SECONDS, READ_EVERY_SECONDS, Clock
+from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
 from nbmilter.store.journal import Journal
+from nbmilter.store.lookback import Lookback
 from nbmilter.store.model_info import Health, stored_health
+from nbmilter.store.quarantine import Quarantine
 from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, SnapshotFile
 
 _TICK_SECONDS = 0.25
@@ -40,6 +44,14 @@ _CHECKS_IN_A_BURST = 5
 _CHECK_AFTER_QUIET_SECONDS = 2
 _CHECK_AUTOMATIC_EVERY_SECONDS = 120
 """Self-teaching never pauses, and each of its lessons moves the model little."""
+
+_SECONDS_TO_NOTICE_A_SLIP = 7 * 86400
+"""For what one wrong line of the config would otherwise destroy at once."""
+
+_POLL_CLUSTER_SECONDS = 0.2
+_RECONNECT_SECONDS = 0.5
+_REPORT_CLUSTER_EVERY_SECONDS = 60
+_COMPACT_EVERY_SECONDS = 3600
 
 
 class Trainer:
@@ -205,6 +217,129 @@ class Trainer:
         else:
             return True
         return False
+
+
+class Housekeeper:
+    """Deletes what has outlived its time, and logs each deletion."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+        threading.Thread(target=self._watch_the_clock, daemon=True).start()
+
+    def keep_house(self, builder: ModelBuilder) -> None:
+        config = builder.config
+        if config.doubts:
+            self._parent.log.warning("deletion_paused", detail="; ".join(config.doubts))
+            return
+        clock = Clock.read(config.state_dir)
+        if config.quarantine.keep:
+            self._purge(Quarantine(config.state_dir), clock, config.quarantine.keep)
+        self._purge(Quarantine.of_traps(config.state_dir), clock, _SECONDS_TO_NOTICE_A_SLIP)
+        if not config.lookback.messages and (config.state_dir / Lookback.FILE_NAME).exists():
+            Lookback.delete(config.state_dir)
+            self._parent.log.info("deleted", what="lookback")
+        try:
+            self._expire_correspondents(clock)
+        except UserError as error:  # A fault in their file does not hold up the lessons.
+            self._parent.report_error("store", str(error))
+        if builder.journal.head().version:
+            apply_retention(builder, report=self._report)
+            if waiting := stored_health(builder.journal).expiry_waiting:
+                self._parent.log.warning("expiry_waiting", detail=describe_waiting(waiting))
+
+    def _purge(self, quarantine: Quarantine, clock: Clock, age: float) -> None:
+        for name in quarantine.purge(clock, age):
+            self._parent.log.info("deleted", what=quarantine.folder.name, id=name)
+
+    def _expire_correspondents(self, clock: Clock) -> None:
+        state_dir, settings = self._parent.config.state_dir, self._parent.config.authentication
+        if not (state_dir / Correspondents.FILE_NAME).exists():
+            return
+        with Correspondents(state_dir) as correspondents:
+            if count := correspondents.expire(settings, clock.due(settings.correspondents_age)):
+                self._report("correspondents", count)
+            count, last_noted = correspondents.count(), correspondents.last_noted()
+        if not settings.own_domains and clock.due(_SECONDS_TO_NOTICE_A_SLIP).covers(last_noted):
+            Correspondents.delete(state_dir)
+            self._report("correspondents", count)
+
+    def _report(self, what: str, count: int) -> None:
+        self._parent.log.info("deleted", what=what, count=count)
+
+    def _watch_the_clock(self) -> None:
+        """Keeps the record of the clock, with a reading as soon as it is set."""
+        offset, next_reading = _clock_offset(), 0.0
+        while True:
+            if has_jumped := abs(jump := _clock_offset() - offset) > JUMP_SECONDS:
+                self._parent.log.warning("clock_jumped", seconds=round(jump))
+            offset += jump
+            if has_jumped or time.monotonic() >= next_reading:
+                next_reading = time.monotonic() + READ_EVERY_SECONDS
+                Clock.read(self._parent.config.state_dir)
+            time.sleep(1)
+
+
+def _clock_offset() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class ReplicationThread(threading.Thread):
+    """Exchanges lessons with the cluster. Nothing else waits on Redis."""
+
+    def __init__(self, parent: Parent) -> None:
+        super().__init__(daemon=True)
+        self._parent = parent
+        self._next_report = self._next_compaction = 0.0
+        self.is_mid_batch = False
+        """A long read is under way, so it is too early to judge or re-weight the model."""
+
+    def run(self) -> None:
+        while True:
+            settings = self._parent.config.cluster
+            try:
+                if settings.url:
+                    self._replicate(settings)
+            except Exception as error:
+                self.is_mid_batch = False
+                self._parent.row[CLUSTER_CONNECTED] = 0
+                if time.monotonic() >= self._next_report:
+                    self._next_report = time.monotonic() + _REPORT_CLUSTER_EVERY_SECONDS
+                    self._report(f"{error}; lessons wait here until it is mended")
+            time.sleep(_RECONNECT_SECONDS)
+
+    def _report(self, detail: str) -> None:
+        self._parent.report_error("cluster", detail)
+
+    def _replicate(self, settings: ClusterSettings) -> None:
+        from nbmilter.learning.cluster import Replicator  # It needs the optional redis package.
+
+        parent, row = self._parent, self._parent.row
+        authentication = parent.config.authentication
+        with (
+            Journal(parent.config.state_dir) as journal,
+            Replicator(journal, settings, self._report, authentication) as replicator,
+        ):
+            while (
+                parent.config.cluster == settings
+                and parent.config.authentication == authentication
+                and not journal.is_replaced()
+            ):
+                row[CLUSTER_PENDING] = replicator.unshared()
+                while replicator.receive():
+                    self.is_mid_batch = True
+                self.is_mid_batch = False
+                if replicator.send():
+                    continue
+                if not row[CLUSTER_CONNECTED]:
+                    parent.log.info("cluster_connected")
+                row[CLUSTER_CONNECTED], row[CLUSTER_SYNCED_AT] = 1, time.monotonic()
+                self._next_report = 0.0
+                if time.monotonic() >= self._next_compaction and not parent.config.doubts:
+                    self._next_compaction = time.monotonic() + _COMPACT_EVERY_SECONDS
+                    clock = Clock.read(journal.state_dir)
+                    if replicator.compact(clock, parent.config.retention.history):
+                        parent.log.info("deleted", what="stream")
+                time.sleep(_POLL_CLUSTER_SECONDS)
 
 
 def main() -> None:

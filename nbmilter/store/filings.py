@@ -74,20 +74,7 @@ def piles_changed_since(sql: sqlite3.Connection, position: int) -> Iterator[Pile
     return _piles(sql, keys.fetchall())
 
 
-def replace_moves_table(sql: sqlite3.Connection) -> None:
-    """Part of the journal's migration to format 3."""
-    for statement in (
-        "DROP TRIGGER drop_move",
-        "DROP TABLE moves",
-        """CREATE TABLE filings (
-            position INTEGER PRIMARY KEY, pile INTEGER NOT NULL, is_move INTEGER NOT NULL
-        )""",
-        "CREATE INDEX filings_by_pile ON filings (pile, is_move)",
-        """CREATE TRIGGER drop_filing AFTER DELETE ON votes BEGIN
-            DELETE FROM filings WHERE position = OLD.position;
-        END""",
-    ):
-        sql.execute(statement)
+def index_all(sql: sqlite3.Connection) -> None:
     for (position,) in sql.execute("SELECT position FROM votes WHERE teacher = 'user'").fetchall():
         index(sql, position)
 

@@ -8,6 +8,7 @@ Methods that change the journal must be called inside `writing()`.
 
 import json
 import os
+import sqlite3
 import time
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
@@ -15,9 +16,9 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from nbmilter.message.document import Document
+from nbmilter.store import filings
 from nbmilter.store.database import Database, Migration
-from nbmilter.store.filings import replace_moves_table
-from nbmilter.store.migrations.format_1 import add_votes
+from nbmilter.store.migrations import format_1, format_2
 from nbmilter.store.records import (
     TEACHERS,
     Lesson,
@@ -65,10 +66,15 @@ class Change(NamedTuple):
     after: Lesson
 
 
+def _to_format_3(sql: sqlite3.Connection) -> None:
+    format_2.replace_moves_table(sql)
+    filings.index_all(sql)
+
+
 class Journal(Database):
     FILE_NAME = "journal.sqlite3"
     FORMAT = 3
-    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: add_votes, 3: replace_moves_table}
+    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: format_1.add_votes, 3: _to_format_3}
     SYNCHRONOUS = "FULL"
     SCHEMA = """
         CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);

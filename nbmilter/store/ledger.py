@@ -5,12 +5,12 @@ The file is disposable. It holds for one journal alone, and counts as empty besi
 
 import json
 import secrets
-import sqlite3
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from nbmilter.store.database import Database, Migration
 from nbmilter.store.journal import Journal
+from nbmilter.store.migrations import format_2
 
 _RUN = "mailboxes_run"
 """The journal's fact that names the latest run which it has the lessons of."""
@@ -39,20 +39,10 @@ Owner = tuple[str, str]
 """A mailbox's user and location."""
 
 
-def _look_at_tags_again(sql: sqlite3.Connection) -> None:
-    """Format 1 did not tell our tag from another filter's."""
-    for owner, folders in sql.execute("SELECT * FROM pages").fetchall():
-        page = {
-            name: FolderRecord(is_spam, None, done, over_limit, [], tagged)
-            for name, (is_spam, _, done, over_limit, tagged) in json.loads(folders).items()
-        }
-        sql.execute("UPDATE pages SET folders = ? WHERE owner = ?", [json.dumps(page), owner])
-
-
 class Ledger(Database):
     FILE_NAME = "mailboxes.sqlite3"
     FORMAT = 2
-    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: _look_at_tags_again}
+    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: format_2.look_at_tags_again}
     SYNCHRONOUS = "NORMAL"
     SCHEMA = """
         CREATE TABLE latest_run (name TEXT NOT NULL, version INTEGER NOT NULL);

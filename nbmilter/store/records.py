@@ -10,11 +10,10 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 from nbmilter.classifiers.protocol import Weight
-from nbmilter.config.values import in_ascii
 from nbmilter.message.document import Document, Message, Sender
-from nbmilter.message.domains import organisation
 from nbmilter.message.header import message_header
 from nbmilter.message.sender import read_sender
+from nbmilter.store.migrations import format_2
 
 VersionKind = Literal["learn", "forget", "undo", "rollback", "rebuild", "import", "expire", "auto"]
 Teacher = Literal["admin", "user", "trap", "auto"]
@@ -275,7 +274,7 @@ class Text:
         if self._sender is not None:
             return _sender(self._sender)
         if self._of_format_2 is not None:
-            return _without_route(dict(self._of_format_2))
+            return _sender(format_2.sender_fields(self._of_format_2))
         # Format 1 kept the document alone, which has the header but nothing that proves it.
         return read_sender(message_header(f"{self.document.headers}\n".encode()))
 
@@ -283,12 +282,3 @@ class Text:
 def _sender(stored: dict[str, Any]) -> Sender:
     sender = Sender(**stored)
     return sender._replace(signers=tuple(sender.signers), route=tuple(sender.route))
-
-
-def _without_route(stored: dict[str, Any]) -> Sender:
-    """Format 2 noted no route, so its lessons speak for any, unless others signed for a failure."""
-    stored["address"] = in_ascii(stored.pop("author", ""))
-    stored["signers"] = list(map(organisation, stored.get("signers", ())))
-    if stored.get("proof") == "failed":
-        stored["route"] = stored["signers"]
-    return _sender(stored)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nbmilter.daemon.teacher import Teacher
+from nbmilter.daemon.writers import VoteWriter
 from nbmilter.learning.automatic import AutomaticVote
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
@@ -79,7 +79,7 @@ def test_self_teaching_pauses_while_the_trainer_is_behind(tmp_path, served, expe
     site = LocalSite(tmp_path)
     site.learn(both_classes(range(125)))
     model = SimpleNamespace(info=SimpleNamespace(head=Head(served)))
-    teacher = Teacher(SimpleNamespace(config=site.config, models={"model": model}))
+    teacher = VoteWriter(SimpleNamespace(config=site.config, models={"model": model}))
     spam, ham = (read_message(make_message(900, label), Site()) for label in (True, False))
     teacher._write([AutomaticVote(spam, True, "trap"), AutomaticVote(ham, False, "auto")])
     assert site.journal.counts(["trap", "auto"]) == expected
