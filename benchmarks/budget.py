@@ -8,7 +8,8 @@ from nbmilter.config.schema import Config
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.message.editing import replace_verdict
 from nbmilter.policy import Envelope, verdict_headers
-from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.scanner import Scanner
+from nbmilter.scoring.model import ServedModel
 from tests.support.costly import COSTLY, GIANTS
 from tests.support.padded import MONSTERS
 

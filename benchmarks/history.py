@@ -24,7 +24,7 @@ from nbmilter.learning.undo import roll_back
 from nbmilter.message.document import Site
 from nbmilter.policy import probability_of
 from nbmilter.reading.reader import read_message
-from nbmilter.scanner import ServedModel
+from nbmilter.scoring.model import ServedModel
 from nbmilter.store.journal import Author, Journal
 
 _TAG = Thresholds().tag

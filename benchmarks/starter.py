@@ -11,7 +11,8 @@ from nbmilter.config.schema import Config
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.policy import Envelope
 from nbmilter.reading.reader import arrival_time
-from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.scanner import Scanner
+from nbmilter.scoring.model import ServedModel
 from nbmilter.sources.corpus import read_corpus
 
 _END_OF_2004 = 1.1e9

@@ -16,7 +16,8 @@ from nbmilter.errors import UserError
 from nbmilter.learning.builder import ModelBuilder, current_snapshot
 from nbmilter.policy import Action, Category, Envelope
 from nbmilter.progress import Progress, silent
-from nbmilter.scanner import Scan, Scanner, ServedModel
+from nbmilter.scanner import Scan, Scanner
+from nbmilter.scoring.model import ServedModel
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import FileState, file_state
 from nbmilter.store.journal import Author, Head, Journal

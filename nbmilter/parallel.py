@@ -2,6 +2,9 @@
 
 Only a command that asks for it forks. In the daemon, and in a program that uses `Filter`, this is
 a plain `map`. A child gets the function by being forked, so only batches and results are pickled.
+
+`ProcessPoolExecutor` does not serve: on Debian 12's Python it hangs for good if a child is killed,
+as for lack of memory, while a large batch is on its way.
 """
 
 import contextlib

@@ -22,7 +22,7 @@ from nbmilter.policy.verdict import CERTAIN_LOG_ODDS
 from nbmilter.reading.reader import read_message, read_messages
 from nbmilter.scoring import history
 from nbmilter.scoring.case import Case, Recipient, no_recall
-from nbmilter.scoring.model import ServedModel as ServedModel
+from nbmilter.scoring.model import ServedModel
 from nbmilter.scoring.score import Score, score
 from nbmilter.store.correspondents import CorrespondentReader
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.hashing import GRAM_BYTES, Hashes, Positions, hash_grams, hash_words
+from nbmilter.classifiers.hashing import GRAM_BYTES, Hashes, hash_grams, hash_words
+from nbmilter.classifiers.words import Positions
 from nbmilter.message.document import Document
 from nbmilter.message.text import clip_lines
 

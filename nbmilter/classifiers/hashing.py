@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.words import PADDING, find_words, letters_of
-from nbmilter.classifiers.words import Positions as Positions
+from nbmilter.classifiers.words import PADDING, Positions, find_words, letters_of
 
 Hashes = NDArray[np.uint32]
 

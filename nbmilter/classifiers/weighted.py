@@ -34,11 +34,11 @@ from nbmilter.classifiers.groups import (
     Keys,
     first_of_each,
 )
-from nbmilter.classifiers.hashing import Positions
 from nbmilter.classifiers.protocol import Arrays, Assessment, Cells, Evidence, Weight
 from nbmilter.classifiers.weighted_evidence import strongest_phrases
 from nbmilter.classifiers.weighted_keys import HashedDocument, distinct, hashed
 from nbmilter.classifiers.weighted_lessons import COUNT_UNIT, STEP_UNIT, WeightParts, lesson_weight
+from nbmilter.classifiers.words import Positions
 from nbmilter.message.document import Document
 
 REVISION = 4

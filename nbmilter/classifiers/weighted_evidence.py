@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmilter.classifiers.groups import Features
-from nbmilter.classifiers.hashing import Positions
 from nbmilter.classifiers.protocol import Evidence
+from nbmilter.classifiers.words import Positions
 
 _CANDIDATES_PER_PIECE = 3
 _WORDS_PER_PHRASE = 4

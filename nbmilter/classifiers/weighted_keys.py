@@ -13,7 +13,7 @@ from nbmilter.classifiers.groups import (
     Keys,
     first_of_each,
 )
-from nbmilter.classifiers.hashing import Positions
+from nbmilter.classifiers.words import Positions
 from nbmilter.message.document import Document
 
 _SLOT_BITS = np.uint32(SLOT_BITS)

@@ -9,7 +9,7 @@ from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
 from nbmilter.daemon.suspects import fingerprint
-from nbmilter.daemon.writers import LookbackWriter, VoteWriter
+from nbmilter.daemon.writers import CorrespondentWriter, LookbackWriter, VoteWriter
 from nbmilter.errors import UserError
 from nbmilter.frontends.service import ErrorKind, FrontendName
 from nbmilter.policy import Envelope, Verdict
@@ -24,7 +24,8 @@ class FilterService:
         self._parent = parent
         self._row = parent.row
         self._lookback = LookbackWriter(parent)
-        self._teacher = VoteWriter(parent)
+        self._correspondents = CorrespondentWriter(parent)
+        self._votes = VoteWriter(parent)
         self._scanner = Scanner(self.config, parent.models["model"])
         self.refresh()
 
@@ -38,14 +39,15 @@ class FilterService:
 
     async def close(self) -> None:
         await self._lookback.close()
-        await self._teacher.close()
+        await self._correspondents.close()
+        await self._votes.close()
 
     @property
     def config(self) -> Config:
         return self._parent.config
 
     def report_error(self, kind: ErrorKind, detail: str) -> None:
-        self._parent.report_error(kind, detail)
+        self._parent.log.fault(kind, detail)
 
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
         started, message = time.perf_counter(), fingerprint(raw)
@@ -92,8 +94,10 @@ class FilterService:
             self._parent.log.info("message", **facts)
             self._lookback.remember(scan, facts)
             # These wait until the reply has gone, so that they add no delay.
-            if config.learning.auto or config.learning.traps or config.authentication.own_domains:
-                asyncio.get_running_loop().call_soon(self._teacher.notice, scan, envelope)
+            if config.authentication.own_domains:
+                asyncio.get_running_loop().call_soon(self._correspondents.notice, scan, envelope)
+            if config.learning.auto or config.learning.traps:
+                asyncio.get_running_loop().call_soon(self._votes.notice, scan, envelope)
             if config.shadow.sample and random.random() < config.shadow.sample:
                 asyncio.get_running_loop().call_soon(self._consult_shadow, scan, envelope)
         except Exception as error:
@@ -138,7 +142,7 @@ class FilterService:
     async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
         if fingerprint(raw) in self._parent.harmful_messages:
             raise UserError(_HARMFUL)
-        return await self._teacher.teach(self._scanner, raw, is_spam, user)
+        return await self._votes.teach(self._scanner, raw, is_spam, user)
 
 
 def _facts(

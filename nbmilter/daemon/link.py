@@ -20,16 +20,14 @@ from typing import Any, Literal, NamedTuple
 
 from nbmilter.config.schema import Config
 from nbmilter.daemon.counters import (
-    ERRORS,
     HEARTBEAT,
     TAKEN_BY_SUBJECT,
     CounterTable,
     create_memory_file,
 )
 from nbmilter.daemon.logs import Log
-from nbmilter.frontends.service import ErrorKind
 from nbmilter.message.document import Message
-from nbmilter.scanner import ServedModel
+from nbmilter.scoring.model import ServedModel
 from nbmilter.scoring.score import Score
 from nbmilter.store.snapshot import (
     Snapshot,
@@ -199,10 +197,6 @@ class Parent:
         for subject, number in self._taken.items():
             self.row[TAKEN_BY_SUBJECT[subject]] = number
         self.row[HEARTBEAT] = time.monotonic()
-
-    def report_error(self, kind: ErrorKind, detail: str) -> None:
-        self.row.count(ERRORS, kind)
-        self.log.error("fault", kind=kind, detail=detail)
 
 
 def _unpickled(descriptor: int) -> Any:

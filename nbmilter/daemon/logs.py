@@ -20,7 +20,8 @@ import time
 from collections.abc import Callable
 
 from nbmilter.config.schema import LogSettings
-from nbmilter.daemon.counters import LOG_LINES_DROPPED, CounterRow
+from nbmilter.daemon.counters import ERRORS, LOG_LINES_DROPPED, CounterRow
+from nbmilter.frontends.service import ErrorKind
 
 STDERR = 2
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3}
@@ -44,6 +45,11 @@ class Log:
 
     def error(self, event: str, **fields: object) -> None:
         self._write("error", event, fields)
+
+    def fault(self, kind: ErrorKind, detail: str) -> None:
+        if self._row:
+            self._row.count(ERRORS, kind)
+        self.error("fault", kind=kind, detail=detail)
 
     def count_dropped(self) -> None:
         if self._row:

@@ -19,7 +19,7 @@ from nbmilter.daemon.logs import Log
 from nbmilter.daemon.monitoring import Condition, describe_lag
 from nbmilter.errors import UserError
 from nbmilter.learning.recipe import is_servable
-from nbmilter.scanner import ServedModel
+from nbmilter.scoring.model import ServedModel
 from nbmilter.store.files import FileState, file_state
 from nbmilter.store.model_info import ModelInfo
 from nbmilter.store.snapshot import (

@@ -11,13 +11,14 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from nbmilter.config.schema import LISTENERS, Config, Listener, LogSettings
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher
-from nbmilter.daemon.counters import ERRORS, CounterTable
+from nbmilter.daemon.counters import CounterTable
 from nbmilter.daemon.logs import Log, fill_closed_streams, unblock_stderr
 from nbmilter.daemon.monitoring import Condition, serve_monitoring
 from nbmilter.daemon.reloading import Reloader, Rollout
@@ -52,7 +53,7 @@ class Supervisor:
         self._row = self._table.rows[0]
         self._log = Log(config.log, self._row)
         self._listeners: dict[str, socket.socket] = {}
-        self._suspects = Suspects(config.state_dir, self._report_store_fault)
+        self._suspects = Suspects(config.state_dir, partial(self._log.fault, "store"))
         self._harmful_as_sent: frozenset[int] = frozenset()
         self._trainer = Child("trainer", self._table, 1, {}, self._suspects)
         self._workers = [
@@ -103,7 +104,7 @@ class Supervisor:
             detail = f"{'; '.join(doubts)}. Until then, mail is filtered and nothing is deleted"
             self._log.error("reload_failed", what="config", detail=detail)
         self._warn_of_harmful_messages()
-        Clock.read(self._config.state_dir)  # Before anything is stamped with this time.
+        Clock.read(self._config.state_dir)  # Before anything is dated with this time.
         self._trainer.start(self._rollout.updates_for(self._trainer))
         self._await_site_model()
         for worker in self._workers:
@@ -129,12 +130,12 @@ class Supervisor:
         """If the snapshot is lost, give the trainer a moment before falling back on the starter."""
         has_journal = (self._config.state_dir / Journal.FILE_NAME).exists()
 
-        def is_settled() -> bool:
+        def may_go_on() -> bool:
             self._reloader.reload_model()
             is_loaded = self._condition.model.head.version > 0
             return is_loaded or not has_journal or self._trainer.is_responsive
 
-        self._wait_for(is_settled, _REPAIR_SECONDS)
+        self._wait_for(may_go_on, _REPAIR_SECONDS)
         self._reloader.reload_model()
 
     def _tick(self) -> None:
@@ -170,12 +171,7 @@ class Supervisor:
 
     def _report(self, fate: str) -> None:
         if not self._must_stop:
-            self._row.count(ERRORS, "worker")
-            self._log.error("fault", kind="worker", detail=fate)
-
-    def _report_store_fault(self, detail: str) -> None:
-        self._row.count(ERRORS, "store")
-        self._log.error("fault", kind="store", detail=detail)
+            self._log.fault("worker", fate)
 
     def _stop(self) -> None:
         self._condition.is_serving = False

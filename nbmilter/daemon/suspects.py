@@ -14,7 +14,7 @@ from pathlib import Path
 import xxhash
 
 from nbmilter.message.header import header_end
-from nbmilter.store.files import give_to_owner, replacing
+from nbmilter.store.files import replacing_state
 
 FILE_NAME = "suspects.json"
 _MOST_REMEMBERED = 1000
@@ -60,8 +60,7 @@ class Suspects:
         if earlier:
             earlier.join()
         try:
-            with replacing(self._path) as file:
-                give_to_owner(Path(file.name), self._path.parent)
+            with replacing_state(self._path) as file:
                 file.write(content)
         except OSError as error:
             self._on_fault(f"harmful messages will be forgotten at a restart: {error}")

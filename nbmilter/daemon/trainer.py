@@ -211,9 +211,9 @@ class Trainer:
         try:
             work()
         except (UserError, OSError) as error:
-            self._parent.report_error("store", str(error))
+            self._parent.log.fault("store", str(error))
         except Exception as error:
-            self._parent.report_error("learn", repr(error))
+            self._parent.log.fault("learn", repr(error))
         else:
             return True
         return False
@@ -241,7 +241,7 @@ class Housekeeper:
         try:
             self._expire_correspondents(clock)
         except UserError as error:  # A fault in their file does not hold up the lessons.
-            self._parent.report_error("store", str(error))
+            self._parent.log.fault("store", str(error))
         if builder.journal.head().version:
             apply_retention(builder, report=self._report)
             if waiting := stored_health(builder.journal).expiry_waiting:
@@ -308,7 +308,7 @@ class ReplicationThread(threading.Thread):
             time.sleep(_RECONNECT_SECONDS)
 
     def _report(self, detail: str) -> None:
-        self._parent.report_error("cluster", detail)
+        self._parent.log.fault("cluster", detail)
 
     def _replicate(self, settings: ClusterSettings) -> None:
         from nbmilter.learning.cluster import Replicator  # It needs the optional redis package.

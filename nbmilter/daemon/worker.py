@@ -40,7 +40,7 @@ async def _work(parent: Parent) -> None:
             has_supervisor = parent.receive()
         except SnapshotError as error:
             # Half a change must never score a message. Our replacement gets the whole.
-            parent.report_error("internal", str(error))
+            parent.log.fault("internal", str(error))
             os._exit(1)
         if has_supervisor:
             service.refresh()
@@ -54,7 +54,7 @@ async def _work(parent: Parent) -> None:
         loop.call_later(1, keep_beating)
 
     def report(_loop: object, context: dict[str, Any]) -> None:
-        parent.report_error("internal", f"{context['message']}: {context.get('exception')!r}")
+        parent.log.fault("internal", f"{context['message']}: {context.get('exception')!r}")
 
     loop.set_exception_handler(report)
     loop.add_signal_handler(signal.SIGTERM, must_stop.set)

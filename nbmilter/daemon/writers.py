@@ -137,11 +137,11 @@ class LookbackWriter:
                     for field, feature, weight in scan.evidence(_EVIDENCE_KEPT)
                 ]
             except Exception as error:
-                self._parent.report_error("internal", f"evidence is not kept: {error!r}")
+                self._parent.log.fault("internal", f"evidence is not kept: {error!r}")
         self._parent.beat()
 
     def _report(self, error: Exception) -> None:
-        self._parent.report_error("store", f"verdicts are not being kept: {error}")
+        self._parent.log.fault("store", f"verdicts are not being kept: {error}")
 
     def _write(self, batch: list[PastVerdict]) -> None:
         self._has_written = True
@@ -191,7 +191,7 @@ class CorrespondentWriter:
         self._store.close()
 
     def _report(self, error: Exception) -> None:
-        self._parent.report_error("store", f"correspondents are not being noted: {error}")
+        self._parent.log.fault("store", f"correspondents are not being noted: {error}")
 
     def _write(self, facts: list[str]) -> None:
         with self._store as store:
@@ -208,28 +208,25 @@ class VoteWriter:
         self._writer = DeferredWriter(
             self._write, self._report, _VOTES_DELAY_SECONDS, _MOST_VOTES_WAITING, self._thread
         )
-        self._correspondents = CorrespondentWriter(parent)
 
     async def close(self) -> None:
-        await self._correspondents.close()
         await self._writer.finish()
         self._thread.shutdown()
         self._journal.close()
 
     def notice(self, scan: Scan, envelope: Envelope) -> None:
         """Called on the event loop for each message, after its reply has gone."""
-        self._correspondents.notice(scan, envelope)
-        if lesson := automatic_vote(self._parent.config, scan, envelope):
-            self._writer.add([lesson])
+        if vote := automatic_vote(self._parent.config, scan, envelope):
+            self._writer.add([vote])
 
     def _report(self, error: Exception) -> None:
-        self._parent.report_error("store", f"automatic lessons are not kept: {error}")
+        self._parent.log.fault("store", f"automatic lessons are not kept: {error}")
 
     def _write(self, batch: list[AutomaticVote]) -> None:
         served = self._parent.models["model"].info.head
         with self._journal as journal:
             if journal.head().position - served.position > _MOST_UNPUBLISHED:
-                batch = [lesson for lesson in batch if lesson.teacher == "trap"]
+                batch = [vote for vote in batch if vote.teacher == "trap"]
             record_automatic(journal, batch)
 
     async def teach(

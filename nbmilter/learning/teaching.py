@@ -20,7 +20,8 @@ from nbmilter.message.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, decide, user_key
 from nbmilter.progress import tracked
 from nbmilter.reading.reader import arrival_time, read_message, read_messages
-from nbmilter.scanner import Scanner, ServedModel, site_of
+from nbmilter.scanner import Scanner, site_of
+from nbmilter.scoring.model import ServedModel
 from nbmilter.sources.files import NotMail, why_not_mail
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import drop_unused_documents

@@ -6,7 +6,7 @@ journal. Each step's own module says which facts it needs.
 
 from nbmilter.classifiers.protocol import Arrays
 from nbmilter.scoring import copies, history, identity, orders, taste
-from nbmilter.scoring.copies import Reporters as Reporters
+from nbmilter.scoring.copies import Reporters
 from nbmilter.scoring.facts import Facts
 from nbmilter.scoring.tally import Tally
 from nbmilter.store import filings

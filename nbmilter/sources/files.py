@@ -16,8 +16,7 @@ from typing import BinaryIO, NamedTuple
 from nbmilter.errors import UserError
 from nbmilter.message.header import message_header
 from nbmilter.sources import compression
-from nbmilter.sources.mbox import FIRST_POSTMARK, split_mbox
-from nbmilter.sources.mbox import without_mbox_framing as without_mbox_framing
+from nbmilter.sources.mbox import FIRST_POSTMARK, split_mbox, without_mbox_framing
 
 MAX_MESSAGE = 128 * 2**20
 """Nothing larger is unpacked or learned, so that no film or crafted file fills memory."""

@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from nbmilter.store.files import give_to_owner, replacing
+from nbmilter.store.files import replacing_state
 
 FILE_NAME = "clock.json"
 READ_EVERY_SECONDS = 300
@@ -78,8 +78,8 @@ class Clock(NamedTuple):
             stretches.append(_Stretch(last.start, last.shown_at(counted), counted))
             stretches.append(_Stretch(now - passed, now, counted))
         stretches = stretches[-_MOST_STRETCHES:]
-        with contextlib.suppress(OSError), replacing(path) as file:  # Deleting frees a full disk.
-            give_to_owner(Path(file.name), state_dir)
+        # On a full disk the reading must still serve, since deleting frees room.
+        with contextlib.suppress(OSError), replacing_state(path) as file:
             file.write(
                 json.dumps({"boot": boot, "uptime": uptime, "stretches": stretches}).encode()
             )

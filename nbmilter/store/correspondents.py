@@ -1,4 +1,4 @@
-"""Keyed hashes of what the site's users have sent, and to whom. See `senders/correspondence.py`.
+"""Keyed hashes of what the site's users have sent, and to whom. See `scoring/correspondence.py`.
 
 Each server makes a secret. A cluster shares them, writes under the oldest, and reads under each
 that still has hashes, so a server that joins keeps its own correspondents.
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from nbmilter.config.schema import AuthenticationSettings
 from nbmilter.store.clock import Due
-from nbmilter.store.database import Database
+from nbmilter.store.database import Database, placeholders
 from nbmilter.store.files import file_state
 
 _HASHES_PER_EVENT = 2000
@@ -156,7 +156,7 @@ class CorrespondentReader:
     def _ages(self, sql: sqlite3.Connection, facts: Sequence[str]) -> dict[str, float]:
         secrets = sql.execute("SELECT secret FROM secrets").fetchall()
         asked = {_hashed(secret, fact): fact for (secret,) in secrets for fact in facts}
-        now, slots = time.time(), ",".join("?" * len(asked))
+        now, slots = time.time(), placeholders(asked)
         rows = sql.execute(
             f"SELECT hash, time FROM hashes WHERE hash IN ({slots}) AND time > ? ORDER BY time",
             [*asked, 1000 * (now - self._oldest)],

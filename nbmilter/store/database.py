@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from pathlib import Path
 from typing import ClassVar, Generic, Self, TypeVar
 
@@ -19,6 +19,10 @@ class StoreError(UserError):
 
 Migration = Callable[[sqlite3.Connection], None]
 """Takes a database from one format to the next. It runs inside a transaction."""
+
+
+def placeholders(values: Sized) -> str:
+    return ", ".join("?" * len(values))
 
 
 class Database:

@@ -1,4 +1,4 @@
-"""Files in the state folder: private, owned by the folder's owner, and replaced whole."""
+"""Files that are private, whole after a crash, and owned by the owner of their folder."""
 
 import contextlib
 import fcntl
@@ -66,8 +66,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
-    with _opened(path.parent) as folder:
-        os.fsync(folder)
+    _sync_folder(path.parent)
+
+
+@contextlib.contextmanager
+def replacing_state(path: Path) -> Iterator[IO[bytes]]:
+    """The same for a file of the state folder, whose owner gets it."""
+    with replacing(path) as file:
+        give_to_owner(Path(file.name), path.parent)
+        yield file
 
 
 def remove_leftovers(path: Path) -> None:
@@ -137,8 +144,5 @@ def _make_folder(folder: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with _opened(folder) as descriptor:
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from nbmilter.message.document import Document
 from nbmilter.store import filings
-from nbmilter.store.database import Database, Migration
+from nbmilter.store.database import Database, Migration, placeholders
 from nbmilter.store.migrations import format_1, format_2
 from nbmilter.store.records import (
     TEACHERS,
@@ -239,7 +239,7 @@ class Journal(Database):
     def append(self, lessons: Iterable[Lesson]) -> None:
         """Make each the current lesson of its message."""
         columns = (*Lesson._fields, "is_doubted")
-        insert = f"INSERT INTO entries ({', '.join(columns)}) VALUES ({_slots(columns)})"
+        insert = f"INSERT INTO entries ({', '.join(columns)}) VALUES ({placeholders(columns)})"
         for lesson in lessons:
             texts = {name: json.dumps(getattr(lesson, name)) for name in ("weighings", "backers")}
             # The weighing made last comes last.
@@ -287,7 +287,7 @@ class Journal(Database):
     def add_version(self, version: Version) -> Version:
         """`recorded` is by this server's clock, whenever and wherever the version was made."""
         columns = (*Version._fields[1:], "recorded")
-        insert = f"INSERT INTO versions ({', '.join(columns)}) VALUES ({_slots(columns)})"
+        insert = f"INSERT INTO versions ({', '.join(columns)}) VALUES ({placeholders(columns)})"
         number = self.sql.execute(insert, [*version[1:], time.time()]).lastrowid
         return version._replace(number=number or 0)
 
@@ -305,7 +305,3 @@ class Journal(Database):
 
     def version(self, number: int) -> Version | None:
         return next(self.versions("number = ?", number), None)
-
-
-def _slots(columns: tuple[str, ...]) -> str:
-    return ", ".join("?" * len(columns))

@@ -22,7 +22,6 @@ from nbmilter.store.files import deliver_to_maildir
 
 # X-Spam fields are never learned, so the folder can be given to `learn` as it is.
 _ENVELOPE_HEADER = b"X-Spam-Envelope: "
-_ADDED_FIELDS = ("recipient_options", "received", "is_for_mailbox")
 # By the Maildir convention, nobody is still writing a draft this old.
 _ABANDONED_DRAFT_AGE = 36 * 3600
 
@@ -71,9 +70,7 @@ class Quarantine:
 
     def store(self, raw: bytes, envelope: StoredEnvelope) -> str:
         """Returns the message's id once it is on disk."""
-        # Release 0.1.0 refuses fields that it does not know, so they are written only if used.
-        fields = {name: v for name, v in vars(envelope).items() if v or name not in _ADDED_FIELDS}
-        line = _ENVELOPE_HEADER + json.dumps(fields).encode()
+        line = _ENVELOPE_HEADER + json.dumps(vars(envelope)).encode()
         return deliver_to_maildir(self.folder, line + b"\r\n" + raw)
 
     def held(self) -> tuple[list[Held], list[Path]]:

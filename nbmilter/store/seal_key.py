@@ -1,4 +1,4 @@
-"""The secret behind `mail.seal`: `lmtp.secret`, or else a random one in the state folder."""
+"""The secret behind `message/seal.py`: `lmtp.secret`, or else a random one in the state folder."""
 
 import functools
 import secrets
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.message.seal import Seal
-from nbmilter.store.files import give_to_owner, locked, replacing
+from nbmilter.store.files import locked, replacing_state
 
 KEY_NAME = "seal.key"
 
@@ -28,8 +28,7 @@ def make_seal_key(config: Config) -> None:
     path = config.state_dir / KEY_NAME
     with locked(path.with_suffix(".lock")):
         if not seal_key(config):
-            with replacing(path) as file:
-                give_to_owner(Path(file.name), config.state_dir)
+            with replacing_state(path) as file:
                 file.write(secrets.token_hex().encode())
 
 

@@ -29,7 +29,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbmilter.classifiers.protocol import Arrays
 from nbmilter.store.database import StoreError
-from nbmilter.store.files import FileState, file_state, give_to_owner, remove_leftovers, replacing
+from nbmilter.store.files import (
+    FileState,
+    file_state,
+    remove_leftovers,
+    replacing_state,
+)
 from nbmilter.store.model_info import ModelInfo, info_from_json, info_to_json
 
 SNAPSHOT_NAME = "model.snapshot"
@@ -235,10 +240,8 @@ def load_snapshot(path: Path) -> Snapshot:
 def publish_snapshot(snapshot: Snapshot, path: Path) -> Bookmark:
     """The caller holds the lock that makes it the only writer."""
     remove_leftovers(path)
-    with replacing(path) as file:
-        bookmark = write_snapshot(snapshot, file)
-        give_to_owner(Path(file.name), path.parent)
-    return bookmark
+    with replacing_state(path) as file:
+        return write_snapshot(snapshot, file)
 
 
 def write_snapshot(snapshot: Snapshot, file: IO[bytes]) -> Bookmark:

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nbmilter.store import filings
+from nbmilter.store.database import placeholders
 from nbmilter.store.filings import LATEST_FIRST
 from nbmilter.store.records import CHOICE_PREFIX, Teacher, Vote, voter_name
 
 _COLUMNS = ", ".join(Vote._fields)
-_INSERT = f"INSERT INTO votes ({_COLUMNS}) VALUES ({', '.join('?' * len(Vote._fields))})"
+_INSERT = f"INSERT INTO votes ({_COLUMNS}) VALUES ({placeholders(Vote._fields)})"
 _KEY = "identity = ? AND teacher = ? AND name = ?"
 _STANDING = "superseded_by IS NULL AND is_spam IS NOT NULL"
 _AUTOMATIC = "superseded_by IS NULL AND teacher IN ('trap', 'auto') AND is_spam = ?"
@@ -72,7 +73,7 @@ class Votes:
         return list(self.where("identity = ? AND +superseded_by IS NULL", identity))
 
     def on_any(self, identities: Sequence[bytes]) -> list[Vote]:
-        condition = f"identity IN ({', '.join('?' * len(identities))}) AND +superseded_by IS NULL"
+        condition = f"identity IN ({placeholders(identities)}) AND +superseded_by IS NULL"
         return list(self.where(condition, *identities))
 
     def past(self, key: tuple[bytes, Teacher, str]) -> list[Vote]:
@@ -103,12 +104,12 @@ class Votes:
 
     def moves_and_choices_of(self, names: Sequence[str]) -> list[Vote]:
         """Those of these users that stand, the latest first."""
-        theirs = f"(is_move OR {_IS_CHOICE}) AND name IN ({', '.join('?' * len(names))})"
+        theirs = f"(is_move OR {_IS_CHOICE}) AND name IN ({placeholders(names)})"
         return list(self.where(f"{_STANDING} AND {theirs} ORDER BY {LATEST_FIRST}", *names))
 
     def moves_in(self, piles: Sequence[int]) -> list[Vote]:
         """Those that stand, the latest first."""
-        slots = ", ".join("?" * len(piles))
+        slots = placeholders(piles)
         positions = f"SELECT position FROM filings WHERE pile IN ({slots}) AND is_move"
         condition = f"position IN ({positions}) AND +superseded_by IS NULL ORDER BY {LATEST_FIRST}"
         return list(self.where(condition, *piles))

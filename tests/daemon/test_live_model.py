@@ -13,7 +13,7 @@ from nbmilter.daemon.reloading import ModelFeed
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
-from nbmilter.scanner import ServedModel
+from nbmilter.scoring.model import ServedModel
 from nbmilter.store.snapshot import Patch, SnapshotError, SnapshotFile, load_snapshot
 from tests.support.mail import make_message
 

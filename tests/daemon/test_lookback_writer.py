@@ -17,7 +17,7 @@ def record(folder, explainers):
     parent = SimpleNamespace(
         config=Config(state_dir=folder),
         beat=lambda: None,
-        report_error=lambda kind, _: errors.append(kind),
+        log=SimpleNamespace(fault=lambda kind, _: errors.append(kind)),
     )
 
     async def run():

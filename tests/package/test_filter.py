@@ -13,7 +13,8 @@ from nbmilter import cli
 from nbmilter.config.loader import load_config
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.learning.teaching import Submission, record_corrections
-from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.scanner import Scanner
+from nbmilter.scoring.model import ServedModel
 from nbmilter.store.journal import Author, Journal
 from tests.support.mail import make_message, write_messages
 from tests.support.requirements import PROJECT

@@ -5,8 +5,9 @@ import pytest
 from nbmilter.config.schema import AuthenticationSettings
 from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
-from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.scanner import Scanner
 from nbmilter.scoring.correspondence import outbound_facts
+from nbmilter.scoring.model import ServedModel
 from nbmilter.store.correspondents import Correspondents
 from tests.support.letters import OUR_ID, letter
 from tests.support.site import LocalSite, both_classes

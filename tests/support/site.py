@@ -5,7 +5,8 @@ from nbmilter.learning import teaching
 from nbmilter.learning.builder import ModelBuilder, current_snapshot
 from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
-from nbmilter.scanner import Scanner, ServedModel
+from nbmilter.scanner import Scanner
+from nbmilter.scoring.model import ServedModel
 from nbmilter.store.journal import Author, Journal
 from tests.support.mail import make_message
 

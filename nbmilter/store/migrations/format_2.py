@@ -38,7 +38,7 @@ def sender_fields(origin: Mapping[str, Any]) -> dict[str, Any]:
 def look_at_tags_again(sql: sqlite3.Connection) -> None:
     """The ledger, then in its format 1, did not tell our tag from another filter's."""
     for owner, folders in sql.execute("SELECT * FROM pages").fetchall():
-        page = {
+        page: dict[str, object] = {
             name: (is_spam, None, done, over_limit, [], tagged)
             for name, (is_spam, _, done, over_limit, tagged) in json.loads(folders).items()
         }
