@@ -1,7 +1,6 @@
 """Takes nbmilter out of Postfix, whoever put it in, and strands no mail in the queue."""
 
 import contextlib
-import json
 import os
 import re
 import signal
@@ -19,7 +18,6 @@ from nbmilter.errors import UserError
 from nbmilter.setup.files import Edit, read_text
 from nbmilter.setup.plan import Plan, Step, edits_for
 from nbmilter.setup.postconf import FILES, Copies, copies_of
-from nbmilter.setup.postfix import is_running
 
 _TRANSPORTS = (TRANSPORT.name, LMTP_TRANSPORT.name)
 _CLEANUP = CLEANUP.name
@@ -28,6 +26,8 @@ _OVERRIDES, _NO_MAPPINGS = "receive_override_options", "no_address_mappings"
 _OF_THE_PROXY = ("smtpd_proxy_options", "smtpd_proxy_timeout")
 _DOVECOTS_SOCKET = "private/dovecot-lmtp"
 _TABLE = re.compile(r"\b(?:hash|texthash|btree|lmdb|cdb|regexp|pcre|cidr):(/[^\s,}]+)")
+# Near the start of a queue file: the record's type, its length, and the transport.
+_FILTER_RECORD = re.compile(rb"(?s)L." + TRANSPORT.name.encode() + b":")
 _SESSION_SECONDS = 30
 
 
@@ -38,6 +38,7 @@ def plan_unwiring(folder: Path, config: Config, undoing: list[Edit], after: Conf
     undone = {edit.path.name: edit.after or "" for edit in undoing if edit.path.name in FILES}
     with copies_of(texts) as now, copies_of(texts | undone) as copies:
         was = now.postfix
+        queue = Path(was.settings["queue_directory"])
         if after is None:
             _take_out_routes(copies, config)
             _take_out_entries(copies)
@@ -53,7 +54,7 @@ def plan_unwiring(folder: Path, config: Config, undoing: list[Edit], after: Conf
             for route in left[:1]
         ]
         loses_queue = _has(was, TRANSPORT.name) and not _has(copies.postfix, TRANSPORT.name)
-        if loses_queue and (held := len(list(_waiting(folder, "hold")))):
+        if loses_queue and (held := len(list(_waiting(queue, "hold")))):
             _bypass_for_held_mail(copies, now, config)
             notes.append(
                 f"{held} of the messages on hold in Postfix will ask for the transport nbmilter. "
@@ -61,7 +62,7 @@ def plan_unwiring(folder: Path, config: Config, undoing: list[Edit], after: Conf
             )
         edits = [edit for edit in undoing if edit.path.name not in FILES]
         edits += edits_for({folder / name: copies.text(name) for name in FILES})
-    return Plan([_take_up_step(edits, folder, loses_queue)] if edits else [], notes)
+    return Plan([_take_up_step(edits, folder, queue, loses_queue)] if edits else [], notes)
 
 
 def _has(postfix: Postfix, name: str) -> bool:
@@ -217,56 +218,64 @@ def _bypass_for_held_mail(copies: Copies, now: Copies, config: Config) -> None:
     copies.change(dict(kept))
 
 
-def _take_up_step(edits: list[Edit], folder: Path, loses_queue: bool) -> Step:
+def _take_up_step(edits: list[Edit], folder: Path, queue: Path, loses_queue: bool) -> Step:
     def reload() -> None:
-        if is_running(folder):
-            run("postfix", "-c", folder, "reload")
+        # What `postfix reload` does, whose script cannot be relied on while Postfix is upgraded.
+        if master := _master(queue):
+            os.kill(master, signal.SIGHUP)
 
     def take_up() -> None:
-        earlier = _busy_with_mail(folder)
+        earlier = _busy_with_mail(queue)
         reload()
         if loses_queue:
-            _see_out(earlier, folder)
-            _requeue(folder)
+            _see_out(earlier, queue)
+            _requeue(folder, queue)
         attempt("postqueue", "-c", folder, "-f")
 
     return Step(edits, "Reload Postfix, and send on the mail that waits", take_up, reload)
 
 
-def _busy_with_mail(folder: Path) -> set[int]:
+def _master(queue: Path) -> int | None:
+    """Its process id, if it runs. The file outlives it."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        pid = int((queue / "pid/master.pid").read_text())
+        process = Path(f"/proc/{pid}")
+        if (process / "comm").read_text() == "master\n" and queue.samefile(process / "cwd"):
+            return pid
+    return None
+
+
+def _busy_with_mail(queue: Path) -> set[int]:
     """The processes that take mail in, or hand it to us."""
-    if not is_running(folder):
+    if not (master := _master(queue)):
         return set()
-    queue = Path(run("postconf", "-c", folder, "-xh", "queue_directory").strip())
-    master = (queue / "pid/master.pid").read_text().strip()
     pattern = rf"^(smtpd|pickup|qmqpd) | -n {TRANSPORT.name} "
-    return set(map(int, attempt("pgrep", "-P", master, "-f", pattern).stdout.split()))
+    return set(map(int, attempt("pgrep", "-P", str(master), "-f", pattern).stdout.split()))
 
 
-def _see_out(earlier: set[int], folder: Path) -> None:
+def _see_out(earlier: set[int], queue: Path) -> None:
     """A session keeps its settings over a reload, and would queue more mail for us.
 
     The client of one that is cut off sends its message again.
     """
     deadline = time.monotonic() + _SESSION_SECONDS
-    while (left := earlier & _busy_with_mail(folder)) and time.monotonic() < deadline:
+    while (left := earlier & _busy_with_mail(queue)) and time.monotonic() < deadline:
         time.sleep(0.2)
     for pid in left:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
 
 
-def _requeue(folder: Path) -> None:
+def _requeue(folder: Path, queue: Path) -> None:
     """A queue file names its content filter, and would wait for ever for one that is gone."""
     for _ in range(3):  # A file that moves between queues can escape one look.
-        for queue_id in list(_waiting(folder, "incoming", "active", "deferred")):
+        for queue_id in list(_waiting(queue, "incoming", "active", "deferred")):
             run("postsuper", "-c", folder, "-r", queue_id)
     attempt("postkick", "-c", folder, "public", "pickup", "W")
 
 
-def _waiting(folder: Path, *queues: str) -> Iterator[str]:
-    for message in map(json.loads, attempt("postqueue", "-c", folder, "-j").stdout.splitlines()):
-        if message["queue_name"] in queues:
-            envelope = attempt("postcat", "-c", folder, "-qe", message["queue_id"]).stdout
-            if f"content_filter: {TRANSPORT.name}:" in envelope:
-                yield message["queue_id"]
+def _waiting(queue: Path, *names: str) -> Iterator[str]:
+    for path in (path for name in names for path in (queue / name).rglob("*")):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
+            if _FILTER_RECORD.search(file.read(512)):
+                yield path.name
