@@ -21,10 +21,10 @@ class Parameters(NamedTuple):
     lessons_to_be_known: int = 2
     """One careless user must not make a look-alike real. The admin's lesson counts as so many."""
 
-    publishers_mark: float = -2.0
-    """For each of a publisher's five marks beyond `marks_of_any_mail`."""
+    publishers_mark: float = -1.0
+    """For each of a publisher's six marks beyond `marks_of_any_mail`."""
     marks_of_any_mail: int = 2
-    publishers_characters: int = 2000
+    publishers_characters: int = 1000
     publishers_links: int = 5
 
     oddity: float = 1.0

@@ -28,6 +28,7 @@ def publisher(case: Case) -> Iterator[Finding]:
     marks = {
         "bears its name": _NO_LETTER.sub("", party.partition(".")[0]) in shown,
         "comes from its servers": party in servers,
+        "links to itself": party in document.links,
         "offers to unsubscribe": taste.is_newsletter(sender, document),
         "is long": len(document.text) > PARAMETERS.publishers_characters,
         "has many links": len(document.links.split()) > PARAMETERS.publishers_links,
