@@ -12,8 +12,10 @@ from nbmilter.daemon.suspects import fingerprint
 from nbmilter.daemon.writers import CorrespondentWriter, LookbackWriter, VoteWriter
 from nbmilter.errors import UserError
 from nbmilter.frontends.service import ErrorKind, FrontendName
+from nbmilter.learning import teaching
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scan, Scanner
+from nbmilter.store.journal import Author, Journal
 
 _RECIPIENTS_LOGGED = 5
 _HARMFUL = "a worker died or hung on this message before, so it is not read"
@@ -142,7 +144,20 @@ class FilterService:
     async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
         if fingerprint(raw) in self._parent.harmful_messages:
             raise UserError(_HARMFUL)
-        return await self._votes.teach(self._scanner, raw, is_spam, user)
+        scanner = self._scanner
+
+        def cast(journal: Journal) -> teaching.Summary:
+            author = teaching.as_voter(scanner.config, Author("spamd", user))
+            if is_spam is None:
+                identities = teaching.lesson_identities(raw, scanner.site)
+                return teaching.record_forgetting(journal, [identities], author)
+            given = [teaching.Submission(raw, is_spam)]
+            return teaching.record_corrections(journal, scanner, given, author)
+
+        changed = (await self._votes.at_once(cast)).changed > 0
+        label = {True: "spam", False: "ham", None: "forget"}[is_spam]
+        self._parent.log.info("lesson", label=label, user=user, changed=changed)
+        return changed
 
 
 def _facts(

@@ -10,19 +10,12 @@ from typing import Generic, TypeVar
 from nbmilter.daemon.link import Parent
 from nbmilter.errors import UserError
 from nbmilter.learning.automatic import AutomaticVote, automatic_vote, record_automatic
-from nbmilter.learning.teaching import (
-    Submission,
-    as_voter,
-    lesson_identities,
-    record_corrections,
-    record_forgetting,
-)
 from nbmilter.policy import Envelope
-from nbmilter.scanner import Scan, Scanner
+from nbmilter.scanner import Scan
 from nbmilter.scoring.correspondence import outbound_facts
 from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
-from nbmilter.store.journal import Author, Journal
+from nbmilter.store.journal import Journal
 from nbmilter.store.lookback import Lookback, PastVerdict
 
 T = TypeVar("T")
@@ -229,21 +222,11 @@ class VoteWriter:
                 batch = [vote for vote in batch if vote.teacher == "trap"]
             record_automatic(journal, batch)
 
-    async def teach(
-        self, scanner: Scanner, raw: bytes, is_spam: bool | None, user: str | None
-    ) -> bool:
-        changed = await asyncio.get_running_loop().run_in_executor(
-            self._thread, self._commit, scanner, raw, is_spam, user
-        )
-        label = {True: "spam", False: "ham", None: "forget"}[is_spam]
-        self._parent.log.info("lesson", label=label, user=user, changed=changed)
-        return changed
+    async def at_once(self, cast: Callable[[Journal], T]) -> T:
+        """Run it on the journal, off the event loop."""
 
-    def _commit(self, scanner: Scanner, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
-        author = as_voter(scanner.config, Author("spamd", user))
-        with self._journal as journal:
-            if is_spam is None:
-                summary = record_forgetting(journal, [lesson_identities(raw, scanner.site)], author)
-            else:
-                summary = record_corrections(journal, scanner, [Submission(raw, is_spam)], author)
-        return summary.changed > 0
+        def on_journal() -> T:
+            with self._journal as journal:
+                return cast(journal)
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, on_journal)
