@@ -42,6 +42,8 @@ def as_written(key: Key, value: Any) -> str:
         return (
             f"[{', '.join(as_written(dataclasses.replace(key, is_list=False), v) for v in value)}]"
         )
+    if isinstance(value, tuple):  # `listen`, whose default is one address or none.
+        return " ".join(map(str, value)) or "off"
     for text in spellings(value):
         with contextlib.suppress(ValueError):
             if key.read(text) == value:

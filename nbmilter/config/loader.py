@@ -19,7 +19,7 @@ from nbmilter.errors import UserError
 MAX_FILE_SIZE = 4 * 2**20
 _MAX_DEPTH = 100
 _SYSTEM_CONFIG = Path("/etc/nbmilter/nbmilter.yaml")
-# `section: off` sets this key to off.
+# `section: off` is short for `off` as the value of this key.
 _MAIN_SWITCHES = ("listen", "url", "sample", "messages")
 # Sections whose keys are the user's own.
 _NAME_READERS = {"recipients": values.address_or_domain, "users.logins": values.login}
@@ -138,8 +138,6 @@ def schema_keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Key, Any]
     """The dotted name, declaration and value of every key in a section and those inside it."""
     for field in dataclasses.fields(section):
         name, value = _join(prefix, _key_name(field)), getattr(section, field.name)
-        if field.name == "listen" and len(section.addresses) > 1:
-            value = section.addresses
         if "key" in field.metadata:
             yield name, field.metadata["key"], value
         elif dataclasses.is_dataclass(value):
@@ -182,11 +180,11 @@ class _Reader:
         if node is None:
             return kind()
         fields = {_key_name(field): field for field in dataclasses.fields(kind)}
-        for derived in ("addresses", "doubts"):
-            fields.pop(derived, None)
+        fields.pop("doubts", None)  # The reader's own findings, and not a key.
         switch = next((key for key in _MAIN_SWITCHES if key in fields), None)
         if switch and isinstance(node, yaml.ScalarNode) and node.value.lower() in values.OFF_WORDS:
-            return kind(**{switch: None})
+            off = self._value(fields[switch].metadata["key"], node, _join(name, switch))
+            return kind(**{switch: off})
         is_word = isinstance(node, yaml.ScalarNode) and re.fullmatch(r"\w+", node.value)
         if is_word or isinstance(node, yaml.SequenceNode):
             raise self._error(node, name, f"expected keys here: {', '.join(fields)}")

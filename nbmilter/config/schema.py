@@ -43,10 +43,9 @@ def _patterns_key(help: str) -> Any:
 
 
 def _listen_key(
-    default: ListenAddress | None,
-    text: str = "`HOST:PORT`, `unix:PATH`, a list of those, or `off`.",
+    *default: ListenAddress, help: str = "`HOST:PORT`, `unix:PATH`, a list of those, or `off`."
 ) -> Any:
-    return key(default, or_off(values.listen_address), text, needs_restart=True)
+    return key(default, or_off(values.listen_address), help, needs_restart=True)
 
 
 def _clash(one: ListenAddress, other: ListenAddress) -> bool:
@@ -55,30 +54,25 @@ def _clash(one: ListenAddress, other: ListenAddress) -> bool:
 
 @dataclass(frozen=True)
 class Listener:
-    """`listen` may be given a tuple. It then holds the first address, and `addresses` all."""
+    """What every section with a socket has. It is off if `listen` is empty."""
 
-    listen: ListenAddress | None = _listen_key(None)
+    listen: tuple[ListenAddress, ...] = _listen_key()
     socket_mode: int = key(0o660, values.file_mode, "Mode of a Unix socket.", needs_restart=True)
     socket_group: str | None = key(
         None, or_off(values.one_line), "Group of a Unix socket.", needs_restart=True
     )
-    addresses: tuple[ListenAddress, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
-        given: Any = self.listen
-        if self.addresses and self.addresses[0] is given:
-            return  # A copy by `dataclasses.replace` that leaves `listen` alone.
-        addresses = given if isinstance(given, tuple) else (given,) if given else ()
-        object.__setattr__(self, "addresses", addresses)
-        object.__setattr__(self, "listen", addresses[0] if addresses else None)
-        for one, other in combinations(addresses, 2):
+        for one, other in combinations(self.listen, 2):
             if _clash(one, other):
                 raise Conflict(("listen",), f"{one} and {other} are the same port; keep one")
 
 
 @dataclass(frozen=True)
 class ProxySettings(Listener):
-    listen: ListenAddress | None = _listen_key(TcpAddress("127.0.0.1", 10025), "The SMTP proxy.")
+    listen: tuple[ListenAddress, ...] = _listen_key(
+        TcpAddress("127.0.0.1", 10025), help="The SMTP proxy."
+    )
     relay: RelayAddress = key(
         TcpAddress("127.0.0.1", 10026),
         values.relay_address,
@@ -93,7 +87,7 @@ class ProxySettings(Listener):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.relay, TcpAddress) and any(map(self.relay.overlaps, self.addresses)):
+        if isinstance(self.relay, TcpAddress) and any(map(self.relay.overlaps, self.listen)):
             raise Conflict(
                 ("relay", "listen"),
                 "the proxy would relay to itself; point relay at Postfix's re-injection port",
@@ -135,7 +129,7 @@ class LmtpSettings(Listener):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if any(_clash(self.relay, address) for address in self.addresses):
+        if any(_clash(self.relay, address) for address in self.listen):
             raise Conflict(
                 ("relay", "listen"), "lmtp would relay to itself; point relay at Dovecot"
             )
@@ -143,8 +137,8 @@ class LmtpSettings(Listener):
 
 @dataclass(frozen=True)
 class MetricsSettings(Listener):
-    listen: ListenAddress | None = _listen_key(
-        TcpAddress("127.0.0.1", 9725), "`/metrics` and `/healthz`."
+    listen: tuple[ListenAddress, ...] = _listen_key(
+        TcpAddress("127.0.0.1", 9725), help="`/metrics` and `/healthz`."
     )
 
 
@@ -506,7 +500,7 @@ class Config:
             )
         if not self.allowed_clients:
             raise Conflict(("allowed_clients",), "Postfix could not connect; list its address")
-        bound = [(name, address) for name in LISTENERS for address in getattr(self, name).addresses]
+        bound = [(name, address) for name in LISTENERS for address in getattr(self, name).listen]
         for (first, one), (second, other) in combinations(bound, 2):
             if _clash(one, other):
                 raise Conflict((second, first), f"{first} and {second} both listen on {one}")

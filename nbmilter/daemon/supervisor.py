@@ -91,7 +91,7 @@ class Supervisor:
     def _bind(self, sockets: contextlib.ExitStack) -> None:
         for name in LISTENERS:
             settings: Listener = getattr(self._config, name)
-            for address in settings.addresses:
+            for address in settings.listen:
                 listener = sockets.enter_context(listening(name, settings, address))
                 if name == "metrics":
                     serve_monitoring(listener.dup(), self._table, self._condition)
@@ -116,7 +116,7 @@ class Supervisor:
         if not self._condition.live_workers and not self._must_stop:
             raise UserError("no worker could start; the lines above say why")
         self._condition.is_serving = True
-        addresses = {name: getattr(self._config, name).addresses for name in LISTENERS}
+        addresses = {name: getattr(self._config, name).listen for name in LISTENERS}
         self._log.info(
             "started",
             **{name: ",".join(map(str, each)) for name, each in addresses.items() if each},
@@ -202,7 +202,7 @@ def listening(
     name: str, settings: Listener, address: ListenAddress | None = None
 ) -> Iterator[socket.socket]:
     """Binds one of the listener's addresses, by default the first."""
-    address = address or settings.addresses[0]
+    address = address or settings.listen[0]
     try:
         listener = _tcp(address) if isinstance(address, TcpAddress) else _unix(address, settings)
     except (OSError, LookupError) as error:

@@ -44,7 +44,7 @@ class Route:
         """Those of our addresses that it leads to. spamc may use any of spamd's."""
         return [
             address
-            for address in self.listener(config).addresses
+            for address in self.listener(config).listen
             if self.mode == "spamc" or self.service.reaches(self.endpoint, address)
         ]
 

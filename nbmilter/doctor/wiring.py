@@ -56,16 +56,15 @@ def _how_to_wire(config: Config) -> str:
 
 
 def _by_hand(config: Config) -> str:
-    if isinstance(config.milter.listen, TcpAddress):
-        return f"Add inet:{config.milter.listen} to smtpd_milters, and reload Postfix."
     if config.milter.listen:
-        return f"Add {config.milter.listen} to smtpd_milters, and reload Postfix."
+        kind = "inet:" if isinstance(config.milter.listen[0], TcpAddress) else ""
+        return f"Add {kind}{config.milter.listen[0]} to smtpd_milters, and reload Postfix."
     if config.lmtp.listen:
-        return f"Point virtual_transport or mailbox_transport at {config.lmtp.listen}."
+        return f"Point virtual_transport or mailbox_transport at {config.lmtp.listen[0]}."
     if config.proxy.listen:
         return (
-            f"Point content_filter or smtpd_proxy_filter at {config.proxy.listen}, as the snippets "
-            "in conf/postfix do, or turn on milter.listen and add it to smtpd_milters."
+            f"Point content_filter or smtpd_proxy_filter at {config.proxy.listen[0]}, as the "
+            "snippets in conf/postfix do, or turn on milter.listen and add it to smtpd_milters."
         )
     return "Turn on milter.listen, such as 127.0.0.1:10027, and add it to smtpd_milters."
 
@@ -75,7 +74,7 @@ def check_chroot(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
     for route in all_routes(postfix):
         path = socket_path(route.endpoint)
         address = UnixAddress(Path(path)) if path else None
-        if address in route.listener(config).addresses and route not in ours:
+        if address in route.listener(config).listen and route not in ours:
             name = f"nbmilter/{route.section}.sock"
             yield problem(
                 "chroot",

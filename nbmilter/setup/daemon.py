@@ -43,7 +43,7 @@ class Settings:
         """The listener's address. One that is off gets the first free port from `port` on."""
         if not getattr(self.config, section).listen:
             self.set({f"{section}.listen": str(self.free_address(port, taken))})
-        addresses: tuple[ListenAddress, ...] = getattr(self.config, section).addresses
+        addresses: tuple[ListenAddress, ...] = getattr(self.config, section).listen
         return reachable(next((a for a in addresses if isinstance(a, TcpAddress)), addresses[0]))
 
     def free_address(self, port: int, taken: Container[int]) -> TcpAddress:
@@ -100,7 +100,7 @@ def config_after(edits: list[Edit], path: Path) -> Config:
 
 
 def listeners(config: Config) -> list[tuple[str, ListenAddress]]:
-    return [(name, address) for name in LISTENERS for address in getattr(config, name).addresses]
+    return [(name, address) for name in LISTENERS for address in getattr(config, name).listen]
 
 
 def reachable(address: ListenAddress) -> ListenAddress:

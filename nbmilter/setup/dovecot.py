@@ -71,10 +71,10 @@ def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
 def _open_to_dovecot_alone(settings: Settings) -> tuple[UnixAddress, list[str]]:
     """The socket for lessons, and what the admin should know about other ways to teach."""
     spamd, notes = settings.config.spamd, []
-    address = next((a for a in spamd.addresses if isinstance(a, UnixAddress)), UnixAddress(SOCKET))
-    if address not in spamd.addresses:
+    address = next((a for a in spamd.listen if isinstance(a, UnixAddress)), UnixAddress(SOCKET))
+    if address not in spamd.listen:
         settings.set({"spamd.listen": [str(address)]})
-    has_port = any(not isinstance(each, UnixAddress) for each in spamd.addresses)
+    has_port = any(not isinstance(each, UnixAddress) for each in spamd.listen)
     if not settings.is_written("spamd.learn_clients"):
         settings.set({"spamd.learn_clients": []})
         if has_port and spamd.allow_learn:

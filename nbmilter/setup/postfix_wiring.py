@@ -80,7 +80,7 @@ class Wiring:
     def _give_way_to_postfix(self) -> None:
         """The proxy is on by default, at the port where amavis, for one, hands mail back."""
         proxy = self._settings.config.proxy
-        if any(isinstance(at, TcpAddress) and self.postfix.smtpd_at(at) for at in proxy.addresses):
+        if any(isinstance(at, TcpAddress) and self.postfix.smtpd_at(at) for at in proxy.listen):
             self._settings.set({"proxy.listen": "off"})
 
     def _turn_on(self, section: str, port: int) -> ListenAddress:

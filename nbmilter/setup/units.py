@@ -43,7 +43,7 @@ def drop_ins(config: Config) -> dict[str, str]:
     if isinstance(config.proxy.relay, MaildirAddress):
         folders[config.proxy.relay.path] = "700"
     for listener in (getattr(config, name) for name in LISTENERS):
-        for address in listener.addresses:
+        for address in listener.listen:
             if isinstance(address, TcpAddress) and address.port < 1024:
                 texts["spamd-port.conf"] = shipped_file("systemd/spamd-port.conf").read_text()
             elif isinstance(address, UnixAddress):

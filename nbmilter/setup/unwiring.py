@@ -87,7 +87,7 @@ def _routes_to_us(postfix: Postfix, config: Config) -> Iterator[Route]:
             if not is_direct and is_this_machine(host.strip("[]")):
                 yield route
         elif (host, port) == ("127.0.0.1", _USUAL_PORTS.get(route.mode)) and (
-            _has(postfix, _CLEANUP) and not route.listener(config).addresses
+            _has(postfix, _CLEANUP) and not route.listener(config).listen
         ):
             yield route
 
@@ -191,7 +191,7 @@ def _require_no_mention(copies: Copies, was: Postfix, leaving: Config | None) ->
     """A lookup table can send mail to us too, and only its author knows where else it should go."""
     gone = [rf"\b{n}:" for n in _TRANSPORTS if _has(was, n) and not _has(copies.postfix, n)]
     for listener in (leaving.milter, leaving.proxy, leaving.lmtp) if leaving else ():
-        for at in listener.addresses:
+        for at in listener.listen:
             if isinstance(at, TcpAddress):
                 gone.append(rf"(127\.0\.0\.1|localhost|::1|{re.escape(at.host)})\]?:{at.port}\b")
             else:

@@ -1,4 +1,3 @@
-import dataclasses
 import ipaddress
 import pickle
 import random
@@ -32,10 +31,9 @@ def listening_on(text):
         ("off", ()),
     ],
 )
-def test_listen_is_the_first_of_the_addresses(text, addresses):
+def test_listen_takes_one_address_or_several(text, addresses):
     spamd = pickle.loads(pickle.dumps(listening_on(text))).spamd
-    assert (spamd.listen, spamd.addresses) == (next(iter(addresses), None), addresses)
-    assert dataclasses.replace(spamd, allow_learn=True).addresses == addresses
+    assert spamd.listen == addresses
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_thresholds_as_people_type_them(load, text):
         ("retention: {history: 6min}", "retention.history", 360),
         ("limits: {idle_time: 6m}", "limits.idle_time", 360),
         ("milter: {socket_mode: 0660}", "milter.socket_mode", 0o660),
-        ("milter: {listen: '[::1]:25'}", "milter.listen", TcpAddress("::1", 25)),
+        ("milter: {listen: '[::1]:25'}", "milter.listen", (TcpAddress("::1", 25),)),
         (
             "learning:\n  traps:\n    -a@b.org\n    -c-d.org",
             "learning.traps",
@@ -73,8 +73,8 @@ def test_thresholds_as_people_type_them(load, text):
             ("-a@b.org", "c@b.org"),
         ),
         ("users: {logins: {}}", "users.logins", ()),
-        ("proxy: off", "proxy.listen", None),
-        ("metrics: {listen: OFF}", "metrics.listen", None),
+        ("proxy: off", "proxy.listen", ()),
+        ("metrics: {listen: OFF}", "metrics.listen", ()),
         ("lookback: no", "lookback.messages", None),
         ("policy: {dry_run: Yes}", "policy.dry_run", True),
         ("own_hosts: MX1.example.org, mx2", "own_hosts", ("mx1.example.org", "mx2")),
@@ -163,7 +163,7 @@ def test_an_address_inherits_from_its_domain_and_a_domain_from_the_site(load):
 def test_relative_paths_start_at_the_files_folder(load, tmp_path):
     config = load("state_dir: s\nproxy: {listen: 'unix:p', relay: 'maildir:m'}")
     assert config.state_dir == tmp_path / "s"
-    assert config.proxy.listen == UnixAddress(tmp_path / "p")
+    assert config.proxy.listen == (UnixAddress(tmp_path / "p"),)
     assert config.proxy.relay == MaildirAddress(tmp_path / "m")
 
 

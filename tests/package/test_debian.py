@@ -21,7 +21,7 @@ def test_its_config_is_the_sample_with_the_milter_for_the_proxy():
     edit = ["sed", "-f", PROJECT / "debian/milter-only.sed", SAMPLE]
     config = parse_config(subprocess.check_output(edit, text=True), SAMPLE)
     sample = load_config(SAMPLE)
-    assert (config.proxy.listen, str(config.milter.listen)) == (None, "127.0.0.1:10027")
+    assert (config.proxy.listen, *map(str, config.milter.listen)) == ((), "127.0.0.1:10027")
     assert dataclasses.replace(config, proxy=sample.proxy, milter=sample.milter) == sample
 
 

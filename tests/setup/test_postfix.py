@@ -110,7 +110,7 @@ def test_postscreen_own_options_and_a_virus_scanner_are_kept(site):
     site.setup("postfix")
     options = site.postconf("-Ph", "smtpd/pass").splitlines()
     assert sorted(options) == [f"inet:a:1,inet:b:2,{site.milter}", "yes"]
-    assert site.config.proxy.listen is None
+    assert site.config.proxy.listen == ()
 
 
 def test_one_mode_replaces_another_and_undo_goes_back_to_the_start(site):

@@ -85,7 +85,8 @@ class Server:
 
     def _served_version(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.site.config.metrics.listen}/metrics", timeout=10) as page:
+        (address,) = self.site.config.metrics.listen
+        with opener.open(f"http://{address}/metrics", timeout=10) as page:
             return float(re.search(rb"(?m)^nbmilter_model_version (\S+)", page.read())[1])
 
 

@@ -49,7 +49,7 @@ def test_monitoring_writes_files_that_prometheus_accepts(site):
     before, folder = site.files(), site.config_path.with_name("monitoring")
     site.setup("monitoring")
     job = folder / "nbmilter-prometheus.yml"
-    assert str(site.config.metrics.listen) in job.read_text()
+    assert str(site.config.metrics.listen[0]) in job.read_text()
     subprocess.run([need_program("promtool"), "check", "config", job], check=True)
     assert (folder / "nbmilter.json").exists()
     site.setup("monitoring", "--undo")

@@ -34,7 +34,7 @@ FILES = [
 def test_values_are_set_and_the_rest_stays(text):
     edited = with_values(text, PATH, VALUES)
     was, now = config_of(text, PATH), config_of(edited, PATH)
-    assert (str(now.milter.listen), str(now.proxy.relay)) == ("[::1]:27", "a:26")
+    assert (*map(str, now.milter.listen), str(now.proxy.relay)) == ("[::1]:27", "a:26")
     assert now.own_hosts[-1] == "mx.example.org" and now.proxy.listen == was.proxy.listen
     assert " old" not in text or now.own_hosts[:-1] == was.own_hosts
     assert all(line.partition("#")[2] in edited for line in text.splitlines())
