@@ -62,11 +62,11 @@ def last_outside_hop(client: str | None, received: list[bytes], ours: Container[
     hops = [(client, "")] if client else []
     for found in filter(None, map(_HOP.match, received[:_MOST_HOPS])):
         hops.append((found["address"].decode(), (found["name"] or b"").decode()))
-    gateways = {address for address, name in hops if organisation(name) in ours}
     for address, _ in hops:
-        if address not in gateways and (network := _outside_network(address)):
-            names = [organisation(name) for at, name in hops if at == address and "." in name]
-            return [network, *names[:1]]
+        if network := _outside_network(address):
+            owners = {name: organisation(name) for at, name in hops if at == address}
+            if not any(owner in ours for owner in owners.values()):  # Else it is our gateway.
+                return [network, *[owners[name] for name in owners if "." in name][:1]]
     return []
 
 

@@ -9,7 +9,7 @@ is spent, the tags are taken out of the rest unread. No text is lost on any of t
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from html import escape
 from typing import NamedTuple
 
@@ -20,9 +20,9 @@ from nbmilter.message.decoding import resolve_references
 from nbmilter.reading.visibility import (
     STYLE_ATTRIBUTES,
     Budget,
+    Cascade,
     Sheets,
     TooMuchWork,
-    find_hidden,
     read_sheets,
 )
 
@@ -33,14 +33,15 @@ MAX_DEPTH = 100
 
 _SHARE_FOR_A_WHOLE_PAGE = 0.7
 _TAGS_IN_A_PIECE = 200
-_LONGEST_PLAIN_TAG = 200
+_LONGEST_PLAIN_TAG = 1000
 _MARKUP_AT_THE_START, _MARKUP_AT_THE_END = 8000, 2500
 
 _BLOCK_NAMES = """address article aside blockquote br button caption center dd div dl dt fieldset
     figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre
     section select td text textarea th ul"""
 _BLOCKS = frozenset(_BLOCK_NAMES.split())
-_NEVER_SHOWN = "style,script,title,iframe,noembed,noframes,svg desc,svg metadata"
+_NEVER_SHOWN = frozenset(["style", "script", "title", "iframe", "noembed", "noframes"])
+_NEVER_SHOWN_IN_SVG = "svg desc,svg metadata"
 
 # HTML 13.2.5. Every branch ends in an optional closer, so no text is scanned twice.
 _SPACE = r"\t\n\f\r "
@@ -60,7 +61,6 @@ _TOKEN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _MARKUP = re.compile(r"<(?:(?i:style|script|title)[^<]*+|[a-zA-Z/!?][^>]*+>?)")
-_MEDIA = re.compile(r"""\smedia\s*=\s*["']?([^"']*)""", re.IGNORECASE)
 _ONE_ATTRIBUTE = re.compile(_ATTRIBUTE, re.VERBOSE)
 _ANY_TAGS = re.compile(r"(?:<[a-zA-Z/!?][^>]*+>?)+")
 _TESTED_ATTRIBUTE = re.compile(r"\[\s*([\w:-]+)")
@@ -128,20 +128,33 @@ def _parse(markup: bytes) -> LexborHTMLParser:
 def _read_whole(markup: bytes, work: float, budget: Budget) -> tuple[str, str]:
     budget.spend(work)
     tree = _parse(markup)
-    styles = [(style.text(), style.attrs.sget("media")) for style in tree.tags("style")]
+    styles = [_sheet(style.text(), style.attributes) for style in tree.tags("style")]
     return _texts(tree, len(markup), read_sheets(styles, budget), budget)
+
+
+def _sheet(css: str, attributes: Mapping[str, str | None]) -> tuple[str, str]:
+    """Its text, and the screens that it is for. A browser ignores one of another type."""
+    is_css = (attributes.get("type") or "text/css").lower() == "text/css"
+    return css, (attributes.get("media") or "") if is_css else "not all"
 
 
 def _texts(
     tree: LexborHTMLParser, size: int, sheets: Sheets | None, budget: Budget, doubted: str = ""
 ) -> tuple[str, str]:
     """What is shown, and what is hidden."""
-    unseen = []
+    elements, unseen, blocks, has_svg = tree.css("*"), [], [], False
     if sheets:
         with contextlib.suppress(TooMuchWork):
-            for node in find_hidden(tree, size, sheets, budget, doubted):
+            for node in Cascade(tree, size, len(elements), sheets, budget, doubted).hidden():
                 unseen.append(node)  # What is found before the budget ends counts.
-    for element in tree.css(_NEVER_SHOWN):
+    for element in elements:
+        if (tag := element.tag) in _BLOCKS:
+            blocks.append(element)
+        elif tag in _NEVER_SHOWN:
+            element.decompose(recursive=False)
+        elif tag == "svg":
+            has_svg = True
+    for element in tree.css(_NEVER_SHOWN_IN_SVG) if has_svg else ():
         element.decompose(recursive=False)
     hidden = []
     for node in unseen:
@@ -149,10 +162,9 @@ def _texts(
             return "", node.text()
         hidden.append(node.text())
         node.decompose(recursive=False)
-    for element in tree.css("*"):
-        if element.tag in _BLOCKS:
-            element.insert_before(" ")
-            element.insert_after(" ")
+    for element in blocks:
+        element.insert_before(" ")
+        element.insert_after(" ")
     return tree.root.text() if tree.root else "", " ".join(hidden)
 
 
@@ -195,7 +207,7 @@ def _tokens(source: str, limit: int) -> _Tokens:
         text, position = source[position : token.start()], token.end()
         raw = (token["raw"] or "").lower()
         if raw == "style":
-            styles.append((token["content"], ",".join(_MEDIA.findall(token["attributes"]))))
+            styles.append(_sheet(token["content"], _attributes(token["attributes"])))
         elif raw in ("textarea", "xmp"):
             text += f" {token['content']} "
         tags.append(token[0] if token["name"] else "")
@@ -204,6 +216,12 @@ def _tokens(source: str, limit: int) -> _Tokens:
     if len(tags) < limit:
         return _Tokens([*tags, ""], [*texts, rest.replace("<", "&lt;")], styles, "")
     return _Tokens(tags, texts, styles, rest)
+
+
+def _attributes(written: str) -> dict[str, str]:
+    """The first of each name."""
+    found = reversed(list(_ONE_ATTRIBUTE.finditer(written, 0, _LONGEST_PLAIN_TAG)))
+    return {each[1].lower(): each[0].partition("=")[2].strip().strip("\"'") for each in found}
 
 
 def _trimmed(tag: str, heeded: frozenset[str], budget: Budget) -> str:

@@ -130,25 +130,26 @@ def read_sheets(sheets: Sequence[tuple[str, str]], budget: Budget) -> Sheets | N
         return None
 
 
-def find_hidden(
-    tree: LexborHTMLParser, size: int, sheets: Sheets, budget: Budget, doubted: str = ""
-) -> Iterator[Node]:
-    """The elements and texts that are not seen. `size` is the length of the tree's source.
+class Cascade:
+    """The styles of a tree that has so many `elements`, from a source of this `size`.
 
     If the tree is a piece of a page, `doubted` has the signs, such as `+`, by which a selector asks
     about what the piece lacks. A space among them means that some ancestors are missing.
+
+    Nodes are known by `mem_id`, since comparing two would write them out.
     """
-    return _Cascade(tree, size, sheets, budget, doubted).hidden()
-
-
-class _Cascade:
-    """Nodes are known by `mem_id`, since comparing two would write them out."""
 
     def __init__(
-        self, tree: LexborHTMLParser, size: int, sheets: Sheets, budget: Budget, doubted: str
+        self,
+        tree: LexborHTMLParser,
+        size: int,
+        elements: int,
+        sheets: Sheets,
+        budget: Budget,
+        doubted: str,
     ) -> None:
-        self._tree, self._size, self._sheets, self._budget = tree, size, sheets, budget
-        self._doubted = doubted
+        self._tree, self._size, self._elements = tree, size, elements
+        self._sheets, self._budget, self._doubted = sheets, budget, doubted
         self._inline: dict[int, tuple[str, ...]] = {}
         self._presented: dict[int, tuple[str, ...]] = {}
         self._selected: dict[str, dict[int, Node]] = {}
@@ -158,6 +159,7 @@ class _Cascade:
         self._searched: set[tuple[int, Declaration]] = set()
 
     def hidden(self) -> Iterator[Node]:
+        """The elements and texts that are not seen."""
         found, inheriting = set(), []
         for element, suspect in self._suspects():
             if suspect.aspect in _INHERITED:
@@ -329,10 +331,6 @@ class _Cascade:
             self._budget.spend(len(elements) / 4)
             self._selected[compound] = {each.mem_id: each for each in elements}
         return self._selected[compound]
-
-    @functools.cached_property
-    def _elements(self) -> int:
-        return len(self._tree.css("*"))
 
 
 def _related(elements: list[Node], combinator: str) -> list[Node]:
