@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, SelectolaxError
 
-from nbmilter.reading.style import PROPERTIES
+from nbmilter.reading.style import PROPERTIES, UNKNOWN_VALUE
+
+MAX_DECLARATION = 300
 
 _LONGEST_CACHED_BLOCK = 1000
-_MAX_DECLARATION = 300
 _MAX_SELECTOR = 300
 _MAX_FUNCTIONS = 12
 _NEVER, _SOMETIMES, _ALWAYS = range(3)
@@ -70,20 +71,22 @@ _UNKNOWN = _Selector("*", (), 10**9, False)
 
 
 def split_declarations(block: str) -> tuple[str, ...]:
-    """Those that may matter, in lower case. One that is too long gets a value that is unknown."""
+    """Those that may matter. One that is too long gets a value that is unknown."""
     return (_split if len(block) <= _LONGEST_CACHED_BLOCK else _split.__wrapped__)(block)
 
 
 @functools.lru_cache(maxsize=2048)
 def _split(block: str) -> tuple[str, ...]:
-    block = _without_comments(block.lower())
+    block = _without_comments(block if "--" in block else block.lower())  # Variables have case.
     has_opaque = "(" in block or "'" in block or '"' in block or "\\" in block
     pieces = _DECLARATIONS.findall(block) if has_opaque else block.split(";")
-    relevant = [
-        piece.strip() if len(piece) <= _MAX_DECLARATION else f"{name[:_MAX_DECLARATION]}:unknown()"
-        for piece in pieces
-        if (name := piece.partition(":")[0].strip()) in PROPERTIES or "\\" in name
-    ]
+    relevant = []
+    for piece in pieces:
+        name = piece.partition(":")[0].strip()
+        if name.lower() in PROPERTIES or "\\" in name or "--" in name:
+            if len(piece) > MAX_DECLARATION:
+                piece = f"{name[:MAX_DECLARATION]}:{UNKNOWN_VALUE}"
+            relevant.append(piece.strip())
     return tuple(relevant)
 
 

@@ -2,11 +2,13 @@
 
 A declaration sets one or two *aspects*, such as "removed" or "font size". An element's *style* is
 the value that won for each aspect, and its *look* is what its style makes of its parent's look.
+A variable, such as `--size`, is an aspect too, and its value is text.
 """
 
 import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -20,7 +22,12 @@ CURRENT: Colour = (0,)
 USUAL_FONT_SIZE = 16.0
 _SMALLEST_FONT = 3
 
+UNKNOWN_VALUE = "unknown()"
+INHERITED = ("colour", "font size", "invisible")
+
 _Tokens = Sequence[Any]
+_Quantity = tuple[float, str]
+"""A number and its unit."""
 _PIXELS = {
     "px": 1,
     "pt": 4 / 3,
@@ -33,6 +40,13 @@ _PIXELS = {
     "vh": 8,
 }
 _SHARES = {"em": 1, "ex": 0.5, "ch": 0.5, "%": 0.01}
+_MATHS: dict[tuple[str, int], Callable[[list[float]], float]] = {
+    ("calc", 1): sum,
+    ("min", 2): min,
+    ("max", 2): max,
+    ("clamp", 3): lambda values: max(values[0], min(values[1:])),
+}
+"""By name and number of arguments."""
 _PLAIN_COLOUR = re.compile(r"(background-)?color: ?#([0-9a-f]{6})")
 _INHERITING = ("inherit", "unset")
 _LEAST_CONTRAST = 0.04
@@ -118,29 +132,42 @@ def is_relative(aspect: str, value: Any) -> bool:
 
 def only_revealing(declarations: Iterable[Declaration]) -> list[Declaration]:
     """What is left of declarations that may or may not apply: they can show text, not hide it."""
-    return [
-        Declaration(aspect, _REVEALING.get(aspect, value), is_important)
-        for aspect, value, is_important in declarations
-        if aspect in _REVEALING or bool(value) == (aspect in _REVEALING_WHEN_SET)
-    ]
+    revealing = []
+    for aspect, value, is_important in declarations:
+        if aspect.startswith("--"):
+            revealing.append(Declaration(aspect, UNKNOWN_VALUE, is_important))
+        elif aspect in _REVEALING or bool(value) == (aspect in _REVEALING_WHEN_SET):
+            revealing.append(Declaration(aspect, _REVEALING.get(aspect, value), is_important))
+    return revealing
 
 
 def could_hide(texts: Iterable[str]) -> dict[str, Declaration]:
     """Those of a page's declarations that could hide text there, as written and as read."""
-    read = [(text, each) for text in texts for each in read_declaration(text) if each.value]
-    backgrounds = {WHITE} | {each.value for _, each in read if each.aspect == "background"}
+    suspects, colours, backgrounds = {}, [], {WHITE}
+    for text in texts:
+        for declaration in read_declaration(text):
+            aspect, value, _ = declaration
+            if "--" in text:  # A variable may have any value.
+                if aspect == "background":
+                    backgrounds.add(CURRENT)
+                elif aspect in INHERITED or aspect in _REMOVING:
+                    suspects[text] = Declaration(aspect, TRANSPARENT)
+            elif not value:
+                continue
+            elif aspect == "colour":
+                colours.append((text, declaration))
+            elif aspect == "background":
+                backgrounds.add(value)
+            elif aspect == "font size":
+                if value[0] < _SMALLEST_FONT and value[1] < 1:
+                    suspects[text] = declaration
+            elif aspect == "invisible" or aspect in _REMOVING:
+                suspects[text] = declaration
     backgrounds.discard(TRANSPARENT)
     is_any = len(backgrounds) > _MOST_BACKGROUNDS
-    suspects = {}
-    for text, declaration in read:
-        aspect, value, _ = declaration
-        if aspect == "colour" and value != CURRENT:
-            is_suspect = is_any or any(may_blend_in(value, each) for each in backgrounds)
-        elif aspect == "font size":
-            is_suspect = value[0] < _SMALLEST_FONT and value[1] < 1
-        else:
-            is_suspect = aspect == "invisible" or aspect in _REMOVING
-        if is_suspect:
+    for text, declaration in colours:
+        colour = declaration.value
+        if colour != CURRENT and (is_any or any(map(may_blend_in, repeat(colour), backgrounds))):
             suspects[text] = declaration
     return suspects
 
@@ -154,13 +181,16 @@ def read_declaration(text: str) -> tuple[Declaration, ...]:
     import tinycss2  # Plain text never needs it.
 
     parsed = tinycss2.parse_one_declaration(text, skip_comments=True)
-    if parsed.type != "declaration" or parsed.lower_name not in PROPERTIES:
+    if parsed.type != "declaration":
         return ()
     tokens = [token for token in parsed.value if token.type != "whitespace"]
     is_inheriting = _keyword(tokens) in _INHERITING
+    if parsed.name.startswith("--"):
+        value = None if is_inheriting else text.partition(":")[2].partition("!")[0]
+        return (Declaration(parsed.name, value, parsed.important),)
     return tuple(
         Declaration(aspect, None if is_inheriting else read(tokens), parsed.important)
-        for aspect, read in PROPERTIES[parsed.lower_name].items()
+        for aspect, read in PROPERTIES.get(parsed.lower_name, {}).items()
         if tokens
     )
 
@@ -173,15 +203,54 @@ def _is(*keywords: str) -> Callable[[_Tokens], bool]:
     return lambda tokens: _keyword(tokens) in keywords
 
 
-def _size(tokens: _Tokens) -> tuple[float, float] | None:
-    """So many pixels, and such a share of the parent's font size."""
-    if len(tokens) != 1 or tokens[0].type not in ("number", "dimension", "percentage"):
+def _quantity(tokens: _Tokens) -> _Quantity | None:
+    """Of one token, which may be arithmetic. Lengths that are fixed come in pixels."""
+    if len(tokens) != 1:
         return None
     token = tokens[0]
-    unit = "%" if token.type == "percentage" else getattr(token, "lower_unit", "")
-    if token.value and unit not in _PIXELS and unit not in _SHARES:
+    if token.type in ("number", "dimension", "percentage"):
+        unit = "%" if token.type == "percentage" else getattr(token, "lower_unit", "")
+        return (token.value * _PIXELS[unit], "px") if unit in _PIXELS else (token.value, unit)
+    if token.type != "function":
         return None
-    return token.value * _PIXELS.get(unit, 0), token.value * _SHARES.get(unit, 0)
+    pieces = groupby(token.arguments, lambda each: each == ",")
+    arguments = [_sum(piece) for is_comma, piece in pieces if not is_comma]
+    function = _MATHS.get((token.lower_name, len(arguments)))
+    return _combined(function, arguments) if function else None
+
+
+def _sum(written: Iterable[Any]) -> _Quantity | None:
+    tokens = [token for token in written if token.type != "whitespace"]
+    terms: list[_Quantity] = []
+    for sign, token in zip(["+", *tokens[1::2]], tokens[::2], strict=False):
+        if not (operand := _sum(token.content) if token.type == "() block" else _quantity([token])):
+            return None
+        value, unit = operand
+        if sign in ("+", "-"):
+            terms.append((value if sign == "+" else -value, unit))
+        elif sign == "*" or (sign == "/" and value and not unit):
+            terms[-1] = terms[-1][0] * (value if sign == "*" else 1 / value), terms[-1][1] + unit
+        else:
+            return None
+    return _combined(sum, terms) if len(tokens) % 2 else None
+
+
+def _combined(
+    function: Callable[[list[float]], float], quantities: Sequence[_Quantity | None]
+) -> _Quantity | None:
+    """None unless all have one unit."""
+    known = [each for each in quantities if each]
+    if len(known) < len(quantities) or len({unit for _, unit in known}) != 1:
+        return None
+    return function([value for value, _ in known]), known[0][1]
+
+
+def _size(tokens: _Tokens) -> tuple[float, float] | None:
+    """So many pixels, and such a share of the parent's font size."""
+    value, unit = _quantity(tokens) or (1, "")
+    if unit == "px" or unit in _SHARES:
+        return (value, 0) if unit == "px" else (0, value * _SHARES[unit])
+    return None if value or tokens[0].type == "function" else (0, 0)
 
 
 def _pixels(tokens: _Tokens) -> float:
@@ -225,17 +294,22 @@ def _has_image(tokens: _Tokens) -> bool:
 
 
 def _is_faint(tokens: _Tokens) -> bool:
-    if len(tokens) != 1 or tokens[0].type not in ("number", "percentage"):
-        return False
-    return bool(tokens[0].value <= _FAINTEST * (100 if tokens[0].type == "percentage" else 1))
+    value, unit = _quantity(tokens) or (1, "")
+    return unit in ("", "%") and value <= _FAINTEST * (100 if unit else 1)
+
+
+def _length(tokens: _Tokens) -> float:
+    """In pixels. A share of the parent's box is not known, unless it is none."""
+    value, unit = _quantity(tokens) or (1, "")
+    return USUAL_FONT_SIZE if unit == "%" and value else _pixels(tokens)
 
 
 def _is_off_screen(tokens: _Tokens) -> bool:
-    return _pixels(tokens) <= _OFF_SCREEN and tokens[0].type != "percentage"
+    return _length(tokens) <= _OFF_SCREEN
 
 
 def _is_flat(tokens: _Tokens) -> bool:
-    return 0 <= _pixels(tokens) <= 1 and (tokens[0].type != "percentage" or not tokens[0].value)
+    return 0 <= _length(tokens) <= 1
 
 
 def _shrinks_to_nothing(tokens: _Tokens) -> bool:

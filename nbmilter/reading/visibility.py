@@ -14,10 +14,12 @@ from operator import attrgetter
 from selectolax.lexbor import LexborHTMLParser, SelectolaxError
 from selectolax.lexbor import LexborNode as Node
 
-from nbmilter.reading.css import Rule, SelectorStep, read_rules, split_declarations
+from nbmilter.reading.css import MAX_DECLARATION, Rule, SelectorStep, read_rules, split_declarations
 from nbmilter.reading.style import (
+    INHERITED,
     TRANSPARENT,
     UNKNOWN,
+    UNKNOWN_VALUE,
     USUAL_FONT_SIZE,
     WHITE,
     Colour,
@@ -61,7 +63,8 @@ _WITH_PRESENTATION = "[bgcolor],[color],[hidden],[text],[display],[opacity]"
 STYLE_ATTRIBUTES = frozenset(
     {"background", "class", "hidden", "href", "id", "size", "style"}.union(*_PRESENTATION.values())
 )
-_INHERITED = ("colour", "font size", "invisible")
+_VARIABLE = re.compile(r"(?i:var)\(\s*(--[\w-]+)\s*(?:,((?:[^()]|\([^()]*\))*))?\)")
+_MOST_NESTED_VARIABLES = 5
 _CLASS = re.compile(r"[^\t\n\f\r ]+")
 _BARE_HEX = re.compile(r"[0-9a-f]{6}")
 _LONGEST_ATTRIBUTE = 60
@@ -108,7 +111,7 @@ class Sheets:
         self.by_key: dict[str, list[int]] = {}
         self.by_declaration: dict[str, list[Rule]] = {}
         """The rules that always apply, which alone may hide text."""
-        self.painted = {rule.key for rule in rules if "background" in "".join(rule.declarations)}
+        self.painted = {r.key for r in rules if "background" in "".join(r.declarations).lower()}
         """The keys of the rules that set a background."""
         for number, rule in enumerate(self.rules):
             self.by_key.setdefault(rule.key, []).append(number)
@@ -153,7 +156,8 @@ class Cascade:
         self._inline: dict[int, tuple[str, ...]] = {}
         self._presented: dict[int, tuple[str, ...]] = {}
         self._selected: dict[str, dict[int, Node]] = {}
-        self._styles: dict[int, Style] = {}
+        self._has_variables = False
+        self._styles: dict[tuple[int, bool], Style] = {}
         self._backgrounds: dict[int, Colour] = {}
         self._looks: dict[int, Look | None] = {}
         self._searched: set[tuple[int, Declaration]] = set()
@@ -162,7 +166,7 @@ class Cascade:
         """The elements and texts that are not seen."""
         found, inheriting = set(), []
         for element, suspect in self._suspects():
-            if suspect.aspect in _INHERITED:
+            if suspect.aspect in INHERITED:
                 inheriting.append((element, suspect))
             elif element.mem_id not in found and removes(self._style(element)):
                 found.add(element.mem_id)
@@ -191,6 +195,7 @@ class Cascade:
         by_declaration = self._sheets.by_declaration
         declarations = set(by_declaration).union(*[texts for texts, _ in styled])
         self._budget.spend_on_declarations(declarations)
+        self._has_variables = " " not in self._doubted and "--" in "".join(declarations)
         suspects = could_hide(declarations)
         selected = (
             ((text,), self._selected_by(rule))
@@ -230,7 +235,7 @@ class Cascade:
                 background = WHITE
             elif (background := self._backgrounds.get(at := node.mem_id)) is None:
                 passed.append(at)
-                if painted and not painted.isdisjoint(self._keys(node)):
+                if self._has_variables or (painted and not painted.isdisjoint(self._keys(node))):
                     style = self._style(node)
                 else:
                     style = _own_style(self._presented.get(at, ()) + self._inline.get(at, ()))
@@ -257,8 +262,9 @@ class Cascade:
             self._looks[element.mem_id] = look
         return look is not None and look.hides_text()
 
-    def _style(self, element: Node) -> Style:
-        if (style := self._styles.get(element.mem_id)) is not None:
+    def _style(self, element: Node, *, as_written: bool = False) -> Style:
+        """Values `as_written` still have their variables in them."""
+        if (style := self._styles.get((element.mem_id, as_written))) is not None:
             return style
         tag, attributes = element.tag, element.attributes
         self._budget.spend(12 + len(attributes))
@@ -269,12 +275,31 @@ class Cascade:
         for texts, is_sure in blocks:
             if texts:
                 self._budget.spend(len(texts))
-                if not is_sure:
+                is_filled_in = is_sure and self._has_variables and not as_written
+                if is_filled_in:
+                    texts = tuple([self._filled_in(text, element) for text in texts])
+                if is_filled_in or not is_sure:
                     self._budget.spend_on_declarations(set(texts))
                 read = chain.from_iterable(map(read_declaration, texts))
                 declarations += read if is_sure else only_revealing(read)
-        style = self._styles[element.mem_id] = style_of(declarations)
+        style = self._styles[element.mem_id, as_written] = style_of(declarations)
         return style
+
+    def _filled_in(self, text: str, element: Node, depth: int = 0) -> str:
+        """With the value that the element has or inherits in place of each `var()`."""
+
+        def value_of(variable: re.Match[str]) -> str:
+            owner: Node | None = element
+            while owner and owner.is_element_node:
+                self._budget.spend(5)
+                if (value := self._style(owner, as_written=True).get(variable[1])) is not None:
+                    return f" {self._filled_in(value, owner, depth + 1)} "
+                owner = owner.parent
+            return f" {self._filled_in(variable[2] or UNKNOWN_VALUE, element, depth + 1)} "
+
+        self._budget.spend(2 + len(text) / 5)
+        filled = _VARIABLE.sub(value_of, text) if depth < _MOST_NESTED_VARIABLES else text
+        return filled if len(filled) <= MAX_DECLARATION else text
 
     def _keys(self, element: Node) -> set[str]:
         classes = _CLASS.findall(element.attrs.sget("class"))

@@ -91,6 +91,15 @@ def test_text_is_what_the_standard_parser_finds(source):
         '<p style="background:rgba(255,0,0,0);color:white">decoy</p>',
         '<p style="background:rgba(0,0,0,.5);color:gray">decoy</p>',
         "<p><font color=white>decoy<p>decoy</font></p>",
+        '<p style="font-size:calc(0px)">decoy</p>',
+        '<p style="font-size:calc((1in - 90px) / 2 - 1px * 2)">decoy</p>',
+        '<p style="opacity:clamp(0, 1 - 1, 1)">decoy</p>',
+        '<p style="position:absolute;left:min(1px, calc(-1 * 9999px))">decoy</p>',
+        '<p style="--x:none;display:var(--x)">decoy</p>',
+        '<p style="visibility:VAR(--unset, hidden)">decoy</p>',
+        "<style>:root{--A:var(--b);--b:0}p{font-size:calc(var(--A) * 9px)}</style><p>decoy</p>",
+        '<div style="--c:#036;background:var(--c)"><p style="color:#036">decoy</p></div>',
+        '<div style="--c:white"><p style="color:var(--c)">decoy</p></div>',
     ],
 )
 def test_hidden_text_is_set_apart(hidden):
@@ -131,6 +140,16 @@ def test_hidden_text_is_set_apart(hidden):
         "<style>.x{display:none} @media (width<480px){.x{display:block}}</style><p class=x>text",
         "<style>b.x,.x.y,div .x,.x:hover,.x[a],.x::after,i+.x{opacity:0}</style><p class=x>text",
         "<style>div > .x{display:none}</style><div><p><b class=x>text",
+        '<p style="font-size:calc(1px + 1em)">text</p>',
+        '<p style="font-size:calc(0);opacity:calc(1 / 0)">text</p>',
+        '<p style="font-size:max(1px, 12px);overflow:hidden;width:calc(100% - 600px)">text</p>',
+        '<i style="--x:none"></i><p style="display:var(--x)">text</p>',
+        '<p style="--X:none;display:var(--x)">text</p>',
+        '<p style="--x:var(--x);display:var(--x)">text</p>',
+        '<div style="--a:var(--b);--b:block"><p style="--b:none;display:var(--a)">text',
+        "<style>p{--x:none;display:var(--x)} p:hover{--x:block}</style><p>text",
+        '<div style="--c:navy;background:var(--c)"><p style="color:white">text',
+        '<style type="text/plain">p{display:none}</style><p>text',
         '<style media="print">p{display:none}</style><p>text',
         '<style>/* p{display:none} */ a{content:"} p{display:none}"}</style><p>text',
         '<style></style><script>"<style>p{display:none}"</script><p>text',
@@ -197,6 +216,8 @@ TOO_COSTLY_TO_PARSE_WHOLE = {
         "<div style=background:navy>PADDING<p style=color:white>text",
         "<p style=color:white>text</p>PADDING<body bgcolor=navy>",
         "<style>u{display:none} hr ~ u, hr ~ * u{display:block}</style><hr>PADDING<u>text",
+        "<style type='a/b'>p{display:none}</style><style media = print>p{opacity:0}</style>"
+        "PADDING<p>text",
         "<textarea><!--</textarea>PADDING text",
     ],
 )
@@ -213,7 +234,8 @@ def test_a_page_in_pieces_has_the_text_of_the_whole(source):
 
 TOKENS = """<style> </style> <p </p> <td> <table> </table> <li> > style=" " ' { } ( ) [ ] ; : , . *
     /* */ \\ @media color: background: font: font-size: opacity: clip:rect( rgb( lab( color( hsl( 0
-    1e999 -1 % em #fff none inherit currentcolor !important p x bgcolor= class=x / \0"""
+    1e999 -1 % em #fff none inherit currentcolor !important p x bgcolor= class=x
+    --a: var(--a) calc( min( + - / \0"""
 CSS = [*TOKENS.split(), " "]
 
 

@@ -93,6 +93,18 @@ _SHAPES = {
         + b"<style>%b</style>" % _numbered(b"[x*=" + b"a" * 200 + b"#N i]{opacity:0}", 100)
         + b"<p x=%b>x" % (b"a" * 900_000)
     ),
+    "variables within variables": lambda: (
+        _HTML
+        + b"<style>*{--a:%b;color:%b}</style>" % (b"var(--a)" * 35, b"var(--a,var(--b))" * 17)
+        + b"<b>x" * 2000
+    ),
+    "variables that no ancestor sets": lambda: (
+        _HTML + _numbered(b"<div style=color:var(--a#N)>x", 1500)
+    ),
+    "arithmetic in styles": lambda: (
+        _HTML
+        + _numbered(b"<p style='width:calc(#N*" + b"(" * 140 + b"1px" + b"*1" * 70 + b"'>", 900)
+    ),
     "short references": lambda: _HTML + b"&lt" * _MEGA,
     "distinct references": lambda: _HTML + _numbered(b"&abcdefghijklmnopqrstuvwx#N", 100_000),
     "short links": lambda: _HTML + _numbered(b"://#N ", 200_000),
