@@ -33,8 +33,7 @@ from nbmilter.message.sender import read_sender
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scanner
 from nbmilter.scoring import orders, taste
-from nbmilter.scoring.memory import Memory
-from nbmilter.scoring.model import ServedModel
+from nbmilter.scoring.model import Memory, ServedModel
 from nbmilter.store.filings import Filing, pile_of
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.snapshot import SNAPSHOT_NAME, Snapshot, load_snapshot, publish_snapshot

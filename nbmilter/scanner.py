@@ -13,8 +13,8 @@ from itertools import repeat
 from nbmilter import policy
 from nbmilter.classifiers.protocol import Assessment, Evidence
 from nbmilter.config.schema import Config, Thresholds
+from nbmilter.message.addresses import organisations
 from nbmilter.message.document import Message, Site
-from nbmilter.message.domains import organisations
 from nbmilter.message.route import SmtpFacts
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.policy.lists import has_rules, thresholds_for

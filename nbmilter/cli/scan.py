@@ -24,7 +24,7 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
 from nbmilter.learning.choices import latest_move
-from nbmilter.message.spamassassin import unwrap_report
+from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.reading.links import hosts
 from nbmilter.reading.reader import load_tables

@@ -14,7 +14,7 @@ from nbmilter.config.schema import ClassifierSettings
 from nbmilter.errors import UserError
 from nbmilter.learning import order
 from nbmilter.message.document import Document, Example, Message, Sender, Site
-from nbmilter.message.spamassassin import unwrap_report
+from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.progress import Progress
 from nbmilter.reading.reader import arrival_time, read_messages
 from nbmilter.sources.corpus import read_corpus

@@ -24,7 +24,7 @@ from nbmilter.learning.order import weighing_order
 from nbmilter.learning.recipe import fresh_learner, starter_recipe
 from nbmilter.learning.training import prepared_texts
 from nbmilter.policy import probability_of
-from nbmilter.scoring.memory import classifier_arrays
+from nbmilter.scoring.model import classifier_arrays
 from nbmilter.store.journal import Head, Journal
 from nbmilter.store.model_info import Health, Recipe
 from nbmilter.store.records import Lesson

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from nbmilter.config.schema import Config
 from nbmilter.learning import voting
 from nbmilter.learning.builder import ModelBuilder
-from nbmilter.message.addresses import plain_address
+from nbmilter.message.addresses import in_unicode, plain_address, with_parents
 from nbmilter.message.document import Document, Message, Sender
-from nbmilter.message.domains import in_unicode, with_parents
 from nbmilter.policy import user_key, user_keys
 from nbmilter.scoring import taste
 from nbmilter.scoring.case import label

@@ -24,7 +24,7 @@ from nbmilter.learning.order import judging_order, weighing_order
 from nbmilter.learning.recipe import fresh_learner, model_info
 from nbmilter.learning.training import prepared_texts
 from nbmilter.progress import Progress, silent, tracked
-from nbmilter.scoring.memory import Memory, classifier_arrays, is_subscription
+from nbmilter.scoring.model import Memory, classifier_arrays, is_subscription
 from nbmilter.store.journal import Change, Head, Journal
 from nbmilter.store.model_info import Generation, ModelInfo, Recipe
 from nbmilter.store.records import PEOPLE, Lesson, Text, Version, Vote, Weighing

@@ -14,7 +14,7 @@ from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.config.schema import ClassifierSettings, ModelSettings
 from nbmilter.learning.order import training_order
 from nbmilter.message.document import Example
-from nbmilter.scoring.memory import Memory
+from nbmilter.scoring.model import Memory
 from nbmilter.store.journal import Head, Journal
 from nbmilter.store.model_info import ModelInfo, Recipe, stored_health
 from nbmilter.store.records import Lesson, Weighing

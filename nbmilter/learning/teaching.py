@@ -15,8 +15,8 @@ from nbmilter.learning.builder import LARGE_BATCH, ModelBuilder
 from nbmilter.learning.model import UNRECORDED, recorded_votes
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.message.document import Message, Site
+from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.message.identity import other_identities
-from nbmilter.message.spamassassin import unwrap_report
 from nbmilter.policy import Envelope, decide, user_key
 from nbmilter.progress import tracked
 from nbmilter.reading.reader import arrival_time, read_message, read_messages

@@ -4,8 +4,7 @@ import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from nbmilter.message.addresses import domain_of, without_asides
-from nbmilter.message.domains import organisation
+from nbmilter.message.addresses import domain_of, organisation, without_asides
 
 Proof = Literal["unknown", "passed", "unproven", "failed"]
 """Of the From address. `failed` is DMARC's word, and `unproven` any other check without a pass."""

@@ -9,8 +9,7 @@ import re
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from nbmilter.message.addresses import domain_of
-from nbmilter.message.domains import organisation
+from nbmilter.message.addresses import domain_of, organisation
 
 _TAGGED = re.compile(r"(?:ms)?prvs1?=[^=@]++=|btv1==[^=@]++==")
 _SRS = re.compile(r"srs0[=+-][^=]++=[^=]++=([^=@]++)=(.+)@")

@@ -7,10 +7,9 @@ through a forwarder, and a scam that a relay passes on with the bank's signature
 import re
 
 from nbmilter.message import route
-from nbmilter.message.addresses import addresses_in, display_name, domain_of
+from nbmilter.message.addresses import addresses_in, display_name, domain_of, organisation
 from nbmilter.message.authentication import Authentication, authentication_of
 from nbmilter.message.document import Sender
-from nbmilter.message.domains import organisation
 from nbmilter.message.header import Header, fields_pattern
 from nbmilter.message.route import SmtpFacts
 

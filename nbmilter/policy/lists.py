@@ -6,8 +6,7 @@ from typing import NamedTuple
 from nbmilter.config.keys import Networks
 from nbmilter.config.schema import AccessList, Config, RecipientSettings, SenderList, Thresholds
 from nbmilter.config.values import in_ascii
-from nbmilter.message.addresses import domain_of
-from nbmilter.message.domains import organisation, organisations, with_parents
+from nbmilter.message.addresses import domain_of, organisation, organisations, with_parents
 from nbmilter.message.route import original_sender
 from nbmilter.policy.envelope import Envelope, is_left_alone, is_outbound
 from nbmilter.policy.users import without_extension

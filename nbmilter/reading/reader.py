@@ -9,14 +9,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from nbmilter.message import delivery
+from nbmilter.message.addresses import organisation
 from nbmilter.message.decoding import decode_header, decode_shown_header
 from nbmilter.message.document import Document, Message, Sender, Site
-from nbmilter.message.domains import organisation
+from nbmilter.message.filter_traces import without_filter_tags
 from nbmilter.message.header import MAX_VALUE_BYTES, Header, message_header
 from nbmilter.message.identity import MAX_SUBJECT, identity_of
 from nbmilter.message.route import SmtpFacts
 from nbmilter.message.sender import read_sender
-from nbmilter.message.tagging import without_filter_tags
 from nbmilter.message.text import normalise
 from nbmilter.reading.body import GTUBE, Body, read_body, thrift_for
 from nbmilter.reading.disguise import FILLERS, unmask, without_fillers

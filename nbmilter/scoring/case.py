@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from nbmilter.message.document import Message, Sender
-from nbmilter.scoring.facts import Facts
-from nbmilter.scoring.tally import Tally
+from nbmilter.scoring.facts import Facts, Tally
 
 Recall = Callable[[Sequence[str]], Mapping[str, float]]
 """Those of some facts of outbound mail that are on record, each with its age in seconds."""

@@ -20,9 +20,8 @@ from nbmilter.classifiers.hashing import hash_words
 from nbmilter.message.document import Document, Sender
 from nbmilter.scoring import history, taste
 from nbmilter.scoring.case import Case, Finding, proof, sign
-from nbmilter.scoring.facts import Fact, Facts
+from nbmilter.scoring.facts import BITS, Fact, Facts, Tally
 from nbmilter.scoring.parameters import PARAMETERS
-from nbmilter.scoring.tally import BITS, Tally
 from nbmilter.store.records import Lesson
 
 Saying = Literal["ham", "spam", "the admin's spam"]

@@ -1,20 +1,26 @@
-"""What outbound mail leaves behind, and what that says for those who write back.
+"""What outbound mail leaves behind: whom the site's people write to, and what they are called.
 
 The facts are phrases, of which `store/correspondents.py` keeps keyed hashes. So their wording is
 part of a stored format.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 
 from nbmilter import policy
 from nbmilter.config.schema import Config
 from nbmilter.config.values import in_ascii
-from nbmilter.message.addresses import domain_of, party_of, plain_address
-from nbmilter.message.document import Message
-from nbmilter.message.domains import organisation, organisations
+from nbmilter.message.addresses import (
+    domain_of,
+    organisation,
+    organisations,
+    party_of,
+    plain_address,
+)
+from nbmilter.message.document import Message, Sender
 from nbmilter.message.sender import identifiers_in
+from nbmilter.reading.disguise import unmask
 from nbmilter.scoring.case import Case, Finding, proof, sign
-from nbmilter.scoring.names import own_name
 from nbmilter.scoring.parameters import PARAMETERS
 
 _WROTE = "{} wrote to {}".format
@@ -26,6 +32,23 @@ _COLLEAGUE = "a user is called {}".format
 _MOST_RECIPIENTS = 100
 _ROBOTS = ("mailer-daemon@", "double-bounce@")
 _LONGEST_QUEUED_SECONDS = 5 * 86400
+
+
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_WORDS_OF_ROLES = """
+    abuse account accounting accounts admin administration administrator alert alerts assistance
+    atención atendimento billing board booking bookings buchhaltung care careers center centre
+    client cliente clientes clients communications contact customer daemon delivery department
+    dept desk editor editorial enquiries equipe equipo events facilities finance group help
+    helpdesk hostmaster hr info information inquiries invoices it jobs klantenservice
+    kundendienst kundenservice legal mail mailer management manager marketing media membership
+    news newsletter noreply notification notifications office operations orders payable payments
+    payroll postmaster press purchasing receivable reception recruiting recruitment relations
+    reply reservations resources returns root sales secretary security sekretariat service
+    services servicio servizio shipping shop soporte staff store success support system systems
+    team vertrieb webmaster équipe 客户服务 客服 客服中心 技术支持
+"""
+_ROLES = frozenset(_WORDS_OF_ROLES.split())
 
 
 def outbound_facts(config: Config, message: Message, envelope: policy.Envelope) -> set[str]:
@@ -88,3 +111,19 @@ def approached_among(case: Case, parties: Sequence[str]) -> list[str]:
 
 def has_user_called(case: Case, name: str) -> bool:
     return bool(case.recall([_COLLEAGUE(name)]))
+
+
+def personal_name(sender: Sender) -> str:
+    """One spelling for "Dana Reyes" and "REYES, Dana". Empty if many could go by it.
+
+    That is a first name alone, or a role such as "Customer Service".
+    """
+    name = sender.name if sender.name.isascii() else unmask(sender.name).text
+    words = _WORD.findall(name.casefold())
+    is_full = len(words) > 1 or any(word >= "\u2e80" for word in words)  # CJK has no spaces.
+    return " ".join(sorted(words)) if is_full and _ROLES.isdisjoint(words) else ""
+
+
+def own_name(sender: Sender) -> str:
+    """As `personal_name`, and empty too for a role's mailbox, whatever it calls itself."""
+    return "" if sender.address.partition("@")[0] in _ROLES else personal_name(sender)

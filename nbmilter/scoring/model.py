@@ -1,18 +1,97 @@
-"""A snapshot as it serves: a classifier for the content, and the memory for all else."""
+"""A model as it serves: a classifier for the content, and a memory for all else.
+
+Lessons add to the memory, and are taken back exactly. What follows from users' votes is read from
+the journal. Each step's own module says which facts it needs.
+"""
 
 import math
 from collections.abc import Sequence
 
 from nbmilter.classifiers import registry
-from nbmilter.classifiers.protocol import Assessment, BulkModel
+from nbmilter.classifiers.protocol import Arrays, Assessment, BulkModel
 from nbmilter.config.schema import Thresholds
 from nbmilter.message.document import Message
+from nbmilter.scoring import copies, history, identity, orders, taste
 from nbmilter.scoring.case import Case
-from nbmilter.scoring.memory import Memory, classifier_arrays
+from nbmilter.scoring.copies import Reporters
+from nbmilter.scoring.facts import Facts, Tally
 from nbmilter.scoring.score import Score, score
+from nbmilter.store import filings
+from nbmilter.store.journal import Journal
+from nbmilter.store.records import Lesson, Text, Weighing
 from nbmilter.store.snapshot import Snapshot
 
 _USUAL_THRESHOLDS = Thresholds()
+
+
+class Memory:
+    def __init__(self, arrays: Arrays | None = None) -> None:
+        """Given a snapshot's arrays, it carries that on."""
+        self.facts = Facts("facts", arrays or {})
+        self.reports = Tally("reported_phrases", arrays or {})
+        self._is_new = arrays is None
+
+    def note(self, lesson: Lesson, text: Text, weighing: Weighing, by: int) -> None:
+        """Add a lesson with +1. With -1 and the same weighing, take it back."""
+        is_spam, sender, facts = bool(lesson.is_spam), text.sender, []
+        if lesson.teacher != "auto":
+            facts.append(orders.fact_of_lesson(lesson.identity, is_spam))
+        if _speaks_for_sender(lesson, weighing):
+            is_lone = lesson.is_single and len(lesson.backers) == 1
+            facts += history.facts_of(sender, is_spam, may_be_a_slip=is_spam and is_lone)
+        if sender.address and not is_spam:
+            facts += identity.facts_of_ham(sender, lesson.teacher)
+            facts += taste.facts_of_admins_ham(sender) if lesson.teacher == "admin" else ()
+            facts += copies.facts_of_ham(text.document, sender) if lesson.teacher != "auto" else ()
+        self.facts.note(facts, by)
+        if weighing.is_report:
+            self.reports.add(copies.report_numbers(lesson, text.document), by)
+
+    def follow_votes(self, journal: Journal, position: int) -> None:
+        """Take in the users' votes after a position. Call it inside a transaction."""
+        if self._is_new:
+            for vote in journal.votes.of_users():
+                self.facts.note(orders.facts_of_vote(*vote), +1)
+            for pile, moves, kept in filings.piles_with_moves(journal.sql):
+                self.facts.note(((pile, each) for each in taste.conclusions(moves, kept)), +1)
+            self._is_new = False
+            return
+        for votes, by in zip(journal.votes.of_users_since(position), (-1, +1), strict=True):
+            for each in votes:
+                self.facts.note(orders.facts_of_vote(each.identity, each.name, each.is_spam), by)
+        for pile, moves, kept in filings.piles_changed_since(journal.sql, position):
+            self.facts.replace(pile, taste.conclusions(moves, kept))
+
+    def reporters(self, text: Text) -> Reporters:
+        return copies.reporters_of(self.reports, self.facts, text.document, text.sender)
+
+    def history(self, text: Text) -> float:
+        """The log-odds that the lessons from its sender add to a message's content."""
+        return history.log_odds_of(history.signs_of(self.facts, text.sender))
+
+    def arrays(self) -> Arrays:
+        return {**self.facts.arrays(), **self.reports.arrays()}
+
+    def changes(self) -> dict[str, tuple[list[int], list[int]]] | None:
+        """For a patch. None if it is time for a whole snapshot."""
+        facts, reports = self.facts.changes(), self.reports.changes()
+        return None if facts is None or reports is None else facts | reports
+
+
+def classifier_arrays(arrays: Arrays) -> Arrays:
+    """Those of a snapshot's arrays that are not the memory's."""
+    own = Memory().arrays()
+    return {name: each for name, each in arrays.items() if name not in own}
+
+
+def is_subscription(text: Text) -> bool:
+    return taste.is_newsletter(text.sender, text.document)
+
+
+def _speaks_for_sender(lesson: Lesson, weighing: Weighing) -> bool:
+    if lesson.teacher == "auto":
+        return not lesson.is_spam  # One false positive must not cause the next.
+    return not weighing.is_doubted
 
 
 class ServedModel:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from nbmilter.config.values import in_ascii
-from nbmilter.message.addresses import plain_address
+from nbmilter.message.addresses import in_unicode, organisation, plain_address, with_parents
 from nbmilter.message.document import Sender
-from nbmilter.message.domains import in_unicode, organisation, with_parents
 from nbmilter.scoring import identity
 from nbmilter.scoring.case import Case, Finding, label, order
 from nbmilter.scoring.facts import Fact

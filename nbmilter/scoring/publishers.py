@@ -9,8 +9,7 @@ spam from that sender.
 import re
 from collections.abc import Iterator
 
-from nbmilter.message.addresses import domain_of
-from nbmilter.message.domains import organisation
+from nbmilter.message.addresses import domain_of, organisation
 from nbmilter.scoring import history, taste
 from nbmilter.scoring.case import Case, Finding, sign
 from nbmilter.scoring.parameters import PARAMETERS

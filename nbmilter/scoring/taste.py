@@ -12,9 +12,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nbmilter.message.addresses import domain_of, plain_address
+from nbmilter.message.addresses import domain_of, is_mailbox_provider, organisation, plain_address
 from nbmilter.message.document import Document, Sender
-from nbmilter.message.domains import is_mailbox_provider, organisation
 from nbmilter.scoring.case import Case, Finding, label, proof, sign
 from nbmilter.scoring.facts import Fact
 from nbmilter.scoring.history import ways_asked_by, ways_of

@@ -4,8 +4,8 @@ Each is cut from the covering mail's bytes, so it is the same message as the one
 """
 
 from nbmilter.message.decoding import decode_transfer
+from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.message.header import message_header
-from nbmilter.message.spamassassin import unwrap_report
 from nbmilter.reading.mime import MESSAGE_TYPES, Part, find_parts
 from nbmilter.sources.mbox import without_mbox_framing
 

@@ -9,7 +9,7 @@ from nbmilter.learning import teaching, undo, voting
 from nbmilter.learning.teaching import Submission
 from nbmilter.learning.voting import lesson_from
 from nbmilter.policy import Envelope
-from nbmilter.scoring.memory import Memory
+from nbmilter.scoring.model import Memory
 from nbmilter.store.backup import write_backup
 from nbmilter.store.journal import Author
 from nbmilter.store.records import Vote

@@ -10,8 +10,8 @@ from nbmilter.cli import nbmilter
 from nbmilter.config.schema import AuthenticationSettings, Thresholds
 from nbmilter.learning import teaching, undo
 from nbmilter.learning.teaching import Submission
-from nbmilter.scoring import tally
-from nbmilter.scoring.memory import Memory
+from nbmilter.scoring import facts
+from nbmilter.scoring.model import Memory
 from nbmilter.store.backup import write_backup
 from nbmilter.store.snapshot import SNAPSHOT_NAME
 from tests.support.letters import AUTHENTICATION, from_host, letter, through
@@ -230,7 +230,7 @@ def test_patches_a_rebuild_and_a_backup_give_the_same_senders(make_office, tmp_p
     def senders(snapshot):
         return Memory(snapshot.arrays).arrays()["facts"].tolist()
 
-    monkeypatch.setattr(tally, "_MOST_RECENT", 150)
+    monkeypatch.setattr(facts, "_MOST_RECENT", 150)
     office, other = make_office(), make_office("other")
     for number in range(8):
         office.vote(ANN, deals(None, f"n{number % 3}@shop.example"), number % 2 == 0)

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbmilter.errors import UserError
-from nbmilter.message.spamassassin import unwrap_report
+from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.sources import files as sources
 from nbmilter.sources.files import read_source
 from tests.support.requirements import need_program

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nbmilter.message.tagging import Tag, tag_of
+from nbmilter.message.filter_traces import Tag, tag_of
 from nbmilter.progress import Progress, silent
 from nbmilter.sources.files import why_not_mail
 from nbmilter.sources.folders import Role

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nbmilter.config.values import in_ascii
-from nbmilter.message.domains import organisation
+from nbmilter.message.addresses import organisation
 
 
 def replace_moves_table(sql: sqlite3.Connection) -> None:

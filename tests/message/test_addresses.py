@@ -1,6 +1,6 @@
 import pytest
 
-from nbmilter.message.domains import is_mailbox_provider, organisation
+from nbmilter.message.addresses import is_mailbox_provider, organisation
 
 
 @pytest.mark.parametrize(
