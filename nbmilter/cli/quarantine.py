@@ -20,6 +20,7 @@ from nbmilter.cli.common import (
 from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
+from nbmilter.frontends.handoff import make_seal_key, seal_fields
 from nbmilter.frontends.release import hand_over
 from nbmilter.message.document import Site
 from nbmilter.message.editing import replace_verdict
@@ -27,7 +28,6 @@ from nbmilter.policy import Envelope, decide, trapped, verdict_headers
 from nbmilter.reading.reader import read_message
 from nbmilter.store.clock import Clock
 from nbmilter.store.quarantine import Held, Quarantine, StoredEnvelope
-from nbmilter.store.seal_key import make_seal_key, seal_fields
 
 _BYTES_READ_FOR_SUBJECT = 64 * 1024
 _trapped_option = click.option(

@@ -6,23 +6,21 @@ import os
 import select
 import signal
 import socket
-from collections.abc import Callable
 from typing import Any
 
 import uvloop
 
 from nbmilter.daemon.filtering import FilterService
 from nbmilter.daemon.link import Parent
-from nbmilter.frontends.listener import Capacity
+from nbmilter.frontends.listener import Capacity, Listener
 from nbmilter.frontends.lmtp import LmtpFrontend
 from nbmilter.frontends.milter import MilterFrontend
 from nbmilter.frontends.proxy import ProxyFrontend
-from nbmilter.frontends.service import Frontend, Service
 from nbmilter.frontends.spamd import SpamdFrontend
 from nbmilter.store.snapshot import SnapshotError
 
 DRAIN_SECONDS = 60
-_FRONTENDS: dict[str, Callable[[Service, Capacity], Frontend]] = {
+_FRONTENDS: dict[str, type[Listener]] = {
     "proxy": ProxyFrontend,
     "milter": MilterFrontend,
     "spamd": SpamdFrontend,
@@ -59,7 +57,7 @@ async def _work(parent: Parent) -> None:
     loop.set_exception_handler(report)
     loop.add_signal_handler(signal.SIGTERM, must_stop.set)
     capacity = Capacity(service)
-    frontends: list[Frontend] = []
+    frontends: list[Listener] = []
     for label, descriptor in parent.listeners.items():
         frontends.append(_FRONTENDS[label.split()[0]](service, capacity))
         await frontends[-1].start(socket.socket(fileno=descriptor))

@@ -134,7 +134,7 @@ class Connection:
 
 
 class Listener(ABC):
-    """A Frontend. A subclass supplies its protocol's words, and a session for each client."""
+    """A front end. A subclass supplies its protocol's words, and a session for each client."""
 
     name: ClassVar[FrontendName]
     denied: ClassVar[bytes] = b""
@@ -160,6 +160,7 @@ class Listener(ABC):
         last_words(transport, words)
 
     async def start(self, listener: socket.socket) -> None:
+        """Begin accepting on a bound socket that other workers share."""
         self._is_unix = listener.family == socket.AF_UNIX
         if not self._is_unix:
             # Accepted sockets inherit it. Without it, small replies wait 40 ms for an ACK.
@@ -170,6 +171,7 @@ class Listener(ABC):
         self._sweeper = asyncio.create_task(self._drop_idle_clients())
 
     async def drain(self, seconds: float) -> None:
+        """Stop accepting, close idle connections, and give messages in flight time to finish."""
         self.is_draining = True
         self._server.close()
         deadline = time.monotonic() + seconds

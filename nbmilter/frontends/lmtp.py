@@ -12,9 +12,9 @@ import socket
 from collections.abc import Mapping
 from functools import partial
 
-from nbmilter.frontends import actions, handoff
+from nbmilter.frontends import handoff
 from nbmilter.frontends.listener import Connection, LimitReached
-from nbmilter.frontends.pipeline import Arrival, Outcome, Outcomes, Places, outcomes
+from nbmilter.frontends.pipeline import Arrival, Outcome, Outcomes, Places, outcomes, stamp
 from nbmilter.frontends.relay import LmtpDelivery, Relay
 from nbmilter.frontends.relay_session import (
     NEXT_HOP_FAILED,
@@ -26,7 +26,6 @@ from nbmilter.frontends.relay_session import (
 from nbmilter.frontends.service import Service
 from nbmilter.frontends.smtp_codec import Mailbox, Reply
 from nbmilter.policy import Verdict, is_left_alone
-from nbmilter.store.seal_key import make_seal_key
 
 # No DSN: Dovecot sends no notices, so Postfix must go on sending them itself.
 _LHLO_REPLY = hello_reply(b"PIPELINING", b"SIZE", b"8BITMIME", b"SMTPUTF8")
@@ -63,7 +62,7 @@ class LmtpTransaction(RelayedTransaction):
     async def _deliver(self, arrival: Arrival, verdict: Verdict, places: Places) -> Outcomes:
         config, copy = self._service.config, arrival.raw
         if not is_left_alone(config, arrival.envelope):
-            copy = actions.stamp(config, verdict, copy)
+            copy = stamp(config, verdict, copy)
         announced = [n for n, each in enumerate(self.recipients) if each not in self._traps]
         refusals = {} if places == announced else await self._announce(places)
         for place, refusal in refusals.items():
@@ -105,7 +104,7 @@ class LmtpFrontend(RelayFrontend):
 
     async def start(self, listener: socket.socket) -> None:
         try:
-            make_seal_key(self.service.config)
+            handoff.make_seal_key(self.service.config)
         except OSError as error:
             detail = f"no seal key, so LMTP cannot tell what the milter has seen: {error}"
             self.service.report_error("store", detail)

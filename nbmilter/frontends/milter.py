@@ -13,10 +13,10 @@ from functools import partial
 from typing import NamedTuple
 
 from nbmilter.config.schema import Config
-from nbmilter.frontends import actions, handoff
+from nbmilter.frontends import handoff
 from nbmilter.frontends import milter_codec as codec
 from nbmilter.frontends.listener import Connection, LimitReached, Listener
-from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced
+from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced, subject_tag
 from nbmilter.frontends.received import Hop, received_field, was_queued_by
 from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
 from nbmilter.message import editing
@@ -312,7 +312,7 @@ class _Editor(NamedTuple):
         if is_left_alone(config, arrival.envelope):
             return Outcome("delivered", codec.CONTINUE)
         edits = [codec.delete_fields(forged)] if forged else []
-        if tag := actions.subject_tag(config, verdict):
+        if tag := subject_tag(config, verdict):
             edits.append(self._subject_edit(tag))
         seal = handoff.seal_for_lmtp(config, verdict, arrival.raw, arrival.envelope)
         for name, value in reversed(verdict_headers(verdict) + seal):

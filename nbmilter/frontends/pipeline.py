@@ -13,14 +13,15 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from nbmilter.config.schema import Config
-from nbmilter.frontends import actions
 from nbmilter.frontends.aliases import mailbox_verdicts
 from nbmilter.frontends.disk import write_message
 from nbmilter.frontends.service import FrontendName, Service
-from nbmilter.policy import Envelope, Verdict, trapped
+from nbmilter.message.editing import replace_verdict
+from nbmilter.policy import Envelope, Verdict, trapped, verdict_headers
 from nbmilter.scanner import Scan
 from nbmilter.store.quarantine import Quarantine, StoredEnvelope
 
+TRY_AGAIN = b"451 4.3.0 Temporary failure in the filter, try again later"
 _DISK_SECONDS = 20
 
 
@@ -57,7 +58,7 @@ Places = Sequence[int]
 Outcomes = AsyncIterator[tuple[Places, Outcome]]
 Deliver = Callable[[Verdict, Places], Outcomes]
 
-_TRY_AGAIN = Outcome("failed", actions.TRY_AGAIN)
+_FAILED = Outcome("failed", TRY_AGAIN)
 
 
 class _Copy(NamedTuple):
@@ -99,11 +100,12 @@ async def outcomes(
     async def carry_out(copy: _Copy) -> Outcomes:
         nonlocal has_disk_failed
         if copy.is_for_traps or (copy.verdict.action == "quarantine" and not client_holds):
-            outcome = _TRY_AGAIN if has_disk_failed else await _hold(service, arrival, copy)
+            outcome = _FAILED if has_disk_failed else await _hold(service, arrival, copy)
             has_disk_failed = outcome.fate == "failed"
             yield copy.places, outcome
         elif copy.verdict.action == "reject":
-            yield copy.places, Outcome("rejected", actions.rejection(config))
+            reply = b"550 5.7.1 " + config.policy.reject_text.encode("ascii")
+            yield copy.places, Outcome("rejected", reply)
         else:
             async for each in deliver(copy.verdict, copy.places):
                 yield each
@@ -195,12 +197,12 @@ async def _hold(service: Service, arrival: Arrival, copy: _Copy) -> Outcome:
         async with asyncio.timeout(seconds):
             name = await write_message(
                 store.folder,
-                lambda: store.store(actions.stamp(config, verdict, arrival.raw), stored),
+                lambda: store.store(stamp(config, verdict, arrival.raw), stored),
             )
     except OSError as error:
         problem = str(error) or f"the disk did not answer within {seconds:g} s"
         service.report_error("quarantine", f"cannot write to {store.folder}: {problem}")
-        return _TRY_AGAIN
+        return _FAILED
     # The reply may reach the sender, who is not told that the message looks like spam.
     return Outcome("withheld", b"250 2.0.0 Ok: queued as " + name.encode(), name)
 
@@ -217,3 +219,19 @@ def _as_treated(scan: Scan, verdicts: Sequence[Verdict]) -> Scan:
         withheld="quarantine" if would_be_held else None,
     )
     return dataclasses.replace(scan, verdict=verdict)
+
+
+def subject_tag(config: Config, verdict: Verdict) -> str | None:
+    """Quarantined mail gets none, so that a false positive is released with DKIM intact."""
+    return config.policy.subject_tag if verdict.action == "tag" else None
+
+
+def stamp(
+    config: Config,
+    verdict: Verdict,
+    raw: bytes,
+    newline: bytes = b"\r\n",
+    more_fields: Sequence[tuple[str, str]] = (),
+) -> bytes:
+    fields = [*verdict_headers(verdict), *more_fields]
+    return replace_verdict(raw, fields, subject_tag(config, verdict), newline)

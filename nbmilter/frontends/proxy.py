@@ -11,9 +11,9 @@ import functools
 import math
 from collections.abc import Mapping
 
-from nbmilter.frontends import actions, handoff
+from nbmilter.frontends import handoff
 from nbmilter.frontends.listener import Connection, LimitReached
-from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced
+from nbmilter.frontends.pipeline import TRY_AGAIN, Arrival, Outcome, filter_message, silenced, stamp
 from nbmilter.frontends.received import is_from_before_the_queue, topmost_received
 from nbmilter.frontends.relay import Relay, queue_id_in
 from nbmilter.frontends.relay_session import (
@@ -59,7 +59,7 @@ class ProxyTransaction(RelayedTransaction):
         envelope = handoff.at_the_door(service.config, raw, envelope)
         if silenced(service.config, envelope) != self._traps:
             # A reload has changed who gets the message, and RCPT cannot be taken back.
-            return actions.TRY_AGAIN
+            return TRY_AGAIN
         arrival = Arrival(raw, envelope, self._sender.parameters, self._recipient_options)
         outcome = await filter_message(
             service, "proxy", arrival, lambda verdict: self._relay(raw, envelope, verdict)
@@ -92,7 +92,7 @@ class ProxyTransaction(RelayedTransaction):
         config = self._service.config
         if not is_left_alone(config, envelope):
             seal = handoff.seal_for_lmtp(config, verdict, raw, envelope)
-            raw = actions.stamp(config, verdict, raw, more_fields=seal)
+            raw = stamp(config, verdict, raw, more_fields=seal)
         reply = await self._ask(self._next_hop.data(raw))
         if reply.is_positive:
             return Outcome("delivered", reply.text, queue_id_in(reply))

@@ -1,6 +1,5 @@
 """The contract between a front end and the worker process that runs it."""
 
-import socket
 from typing import Literal, Protocol
 
 from nbmilter.config.schema import Config
@@ -51,11 +50,3 @@ class Service(Protocol):
 
     async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
         """Learn (or with None, forget) durably, or raise. False if it changed nothing."""
-
-
-class Frontend(Protocol):
-    async def start(self, listener: socket.socket) -> None:
-        """Begin accepting on a bound socket that other workers share."""
-
-    async def drain(self, seconds: float) -> None:
-        """Stop accepting, close idle connections, and give messages in flight time to finish."""

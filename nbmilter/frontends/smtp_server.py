@@ -14,8 +14,9 @@ from typing import ClassVar
 
 from aiosmtpd.smtp import SMTP
 
-from nbmilter.frontends import actions, smtp_codec
+from nbmilter.frontends import smtp_codec
 from nbmilter.frontends.listener import Connection, LimitReached, Listener
+from nbmilter.frontends.pipeline import TRY_AGAIN
 
 _MAX_UNSENT_REPLIES = 16
 _WHOLE_BUFFER = 2**30
@@ -148,13 +149,13 @@ class SmtpSession(SMTP):
             self._listener.service.report_error("internal", f"{self._listener.name}: {error!r}")
         try:
             self.reset()
-            self.setback = actions.TRY_AGAIN
+            self.setback = TRY_AGAIN
             if self.is_out_of_step:
-                self.close_with(actions.TRY_AGAIN)
+                self.close_with(TRY_AGAIN)
         except Exception:
             self.transport = None
             self.connection.transport.abort()
-        return actions.TRY_AGAIN.decode()
+        return TRY_AGAIN.decode()
 
 
 def as_typed(argument: str | None) -> bytes:

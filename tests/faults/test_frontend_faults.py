@@ -11,7 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nbmilter.frontends import actions, disk, listener, milter_codec, smtp_codec, spamd, spamd_codec
+from nbmilter.frontends import (
+    disk,
+    listener,
+    milter_codec,
+    pipeline,
+    smtp_codec,
+    spamd,
+    spamd_codec,
+)
 from nbmilter.store.files import deliver_to_maildir
 from tests.faults.ledger import RECIPIENTS
 from tests.support.daemon import wait_until
@@ -104,14 +112,14 @@ def out_of_memory_near_the_end(feed):
     [
         ("proxy", smtp_codec.DataReader, "feed"),
         ("proxy", smtp_codec, "with_crlf"),
-        ("proxy", actions, "stamp"),
+        ("proxy", pipeline, "replace_verdict"),
         ("lmtp", smtp_codec.DataReader, "feed"),
         ("lmtp", smtp_codec, "with_crlf"),
-        ("lmtp", actions, "stamp"),
+        ("lmtp", pipeline, "replace_verdict"),
         ("milter", milter_codec.PacketReader, "feed"),
         ("milter", milter_codec, "prepend_field"),
         ("spamd", spamd_codec.RequestReader, "feed"),
-        ("spamd", actions, "stamp"),
+        ("spamd", pipeline, "replace_verdict"),
     ],
 )
 def test_a_message_that_runs_out_of_memory_is_freed(frontends, monkeypatch, name, owner, step):
@@ -124,7 +132,7 @@ def test_a_message_that_runs_out_of_memory_is_freed(frontends, monkeypatch, name
 
 
 def test_a_fault_while_a_fault_is_reported_is_no_bounce(frontends, monkeypatch):
-    monkeypatch.setattr(actions, "stamp", out_of_memory)
+    monkeypatch.setattr(pipeline, "replace_verdict", out_of_memory)
     monkeypatch.setattr(frontends, "report_error", out_of_memory)
     assert send(frontends.ports["proxy"], HAM).startswith(b"451")
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nbmilter.frontends import actions
+from nbmilter.frontends import pipeline
 from nbmilter.message import seal
 from nbmilter.store.quarantine import Quarantine
 from tests.support.frontends import HAM, SPAM, without_our_headers
@@ -109,7 +109,7 @@ def test_a_limit_or_a_fault_of_ours_defers_every_recipient(frontends, port, monk
     frontends.configure(limits={"message_size": "1K", "memory": "4K"})
     assert codes(send_lmtp(port, HAM + b"x" * 2000 + b"\r\n", ANN, BOB)) == [250, 250]
     assert codes(send_lmtp(port, HAM + b"x" * 5000 + b"\r\n", ANN, BOB)) == [452, 452]
-    monkeypatch.setattr(actions, "stamp", None)
+    monkeypatch.setattr(pipeline, "replace_verdict", None)
     assert codes(send_lmtp(port, HAM, ANN, BOB)) == [451, 421]
 
 
