@@ -1,7 +1,7 @@
 """Writes learn.sieve, which tells `nbmilter-teach` what users do with their mail.
 
 Dovecot must tell a lesson from the many moves that are none without leaving its own process. So
-`mail.folders.role_of` is put into Sieve here, from the same names and patterns.
+`sources.folders.role_of` is put into Sieve here, from the same names and patterns.
 `python -m nbmilter.setup.sieve` prints the copy in conf/dovecot, which knows no site's folders.
 """
 
@@ -18,8 +18,8 @@ _NAMES_PER_LINE = 20
 
 _SCRIPT = """\
 # Written by nbmilter. A folder is "junk", "kept" or "other", as for `nbmilter learn --doveadm`.
-require ["copy", "environment", "imap4flags", "imapsieve", "regex", "special-use", "variables",
-  "vnd.dovecot.imapsieve", "vnd.dovecot.pipe"];
+require ["copy", "date", "environment", "imap4flags", "imapsieve", "regex", "relational",
+  "special-use", "variables", "vnd.dovecot.imapsieve", "vnd.dovecot.pipe"];
 
 if environment :is "imap.cause" "COPY" {{
   set "event" "moved";
@@ -29,6 +29,14 @@ if environment :is "imap.cause" "COPY" {{
   set "event" "deleted";
 }} else {{
   stop;
+}}
+
+# The user waits while nbmilter-teach runs for each message, so old mail must not slow the emptying
+# or uploading of a big folder. Sieve cannot subtract, but these two zones lie eight days apart.
+if allof (not string :is "${{event}}" "moved", currentdate :zone "-9600" :matches "date" "*") {{
+  if date :zone "+9600" :value "lt" "received" "date" "${{0}}" {{
+    stop;
+  }}
 }}
 
 if environment :matches "imap.mailbox" "*" {{

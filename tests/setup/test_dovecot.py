@@ -2,11 +2,13 @@
 
 import base64
 import contextlib
+import email.utils
 import re
 import shutil
 import smtplib
 import socket
 import subprocess
+import time
 import types
 
 import pytest
@@ -247,6 +249,18 @@ def test_a_move_by_append_teaches_and_an_upload_does_not(site):
         assert client.empty("Junk") == []
         assert client.move("INBOX", "Junk") == [True] * 3
         assert client.empty("Junk") == []
+
+
+@pytest.mark.parametrize(("days", "taught"), [(7, [True]), (10, [])])
+def test_old_mail_is_uploaded_and_deleted_without_running_a_program(site, days, taught):
+    arrived = email.utils.formatdate(time.time() - days * 86400)
+    message = f"Received: from a by b;\r\n\t{arrived}\r\n".encode() + make_message(1, False)
+    with client_after_setup(site) as client:
+        client.append("INBOX", message)
+        client.append("Junk", message)
+        assert client.empty("INBOX") == taught
+        assert any(client.dovecot.folder.rglob("tmp/nbmilter-teach/*")) == bool(taught)
+        assert client.move("Junk", "INBOX") == [False]
 
 
 def test_no_other_local_user_can_reach_either_socket(site):

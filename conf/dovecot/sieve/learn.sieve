@@ -1,6 +1,6 @@
 # Written by nbmilter. A folder is "junk", "kept" or "other", as for `nbmilter learn --doveadm`.
-require ["copy", "environment", "imap4flags", "imapsieve", "regex", "special-use", "variables",
-  "vnd.dovecot.imapsieve", "vnd.dovecot.pipe"];
+require ["copy", "date", "environment", "imap4flags", "imapsieve", "regex", "relational",
+  "special-use", "variables", "vnd.dovecot.imapsieve", "vnd.dovecot.pipe"];
 
 if environment :is "imap.cause" "COPY" {
   set "event" "moved";
@@ -10,6 +10,14 @@ if environment :is "imap.cause" "COPY" {
   set "event" "deleted";
 } else {
   stop;
+}
+
+# The user waits while nbmilter-teach runs for each message, so old mail must not slow the emptying
+# or uploading of a big folder. Sieve cannot subtract, but these two zones lie eight days apart.
+if allof (not string :is "${event}" "moved", currentdate :zone "-9600" :matches "date" "*") {
+  if date :zone "+9600" :value "lt" "received" "date" "${0}" {
+    stop;
+  }
 }
 
 if environment :matches "imap.mailbox" "*" {
