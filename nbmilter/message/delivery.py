@@ -10,23 +10,25 @@ from nbmilter.message.text import normalise
 
 _DELIVERY_FIELDS = frozenset(
     b"""apparently-to authentication-results bcc content-length delivered-to delivery-date
-    envelope-to lines received-spf resent-bcc return-path status x-account-key x-bogosity
+    envelope-to lines received-spf resent-bcc return-path status x-account-key
     x-delivered-to x-envelope-from x-envelope-to x-gm-labels x-gm-msgid x-gm-thrid x-imap
-    x-imapbase x-keywords x-label x-mailbox-line x-original-to x-status x-virus-scanned
-    x-virus-status""".split()
+    x-imapbase x-keywords x-label x-mailbox-line x-original-to x-status""".split()
 )
 _DELIVERY_PREFIXES = (
-    b"x-amavis",
     b"x-apple-content-length",
-    b"x-dspam",
     b"x-evolution",
     b"x-gmail-labels",
     b"x-mozilla-",
-    b"x-rspamd",
     b"x-sieve",
-    b"x-spam",
-    b"x_spam",
     b"x-uid",
+)
+# A model that relied on an earlier filter's verdicts would miss spam once that filter is gone.
+_FILTER_FIELD = re.compile(
+    rb"""x[-_].*(?:
+        spam | virus | scann(?:er|ed) | amavis | barracuda | bogosity | crm114 | ironport
+        | mimecast | pmx- | proofpoint | organization-scl
+    )""",
+    re.VERBOSE,
 )
 
 _MAX_TAG = 1000
@@ -42,7 +44,8 @@ _QUOTED_FROM = re.compile(r"\n>+From ")
 
 def is_delivery_field(name: bytes) -> bool:
     """Whether servers, filters or mail readers add fields of this lower-case name."""
-    return name in _DELIVERY_FIELDS or name.startswith(_DELIVERY_PREFIXES)
+    is_listed = name in _DELIVERY_FIELDS or name.startswith(_DELIVERY_PREFIXES)
+    return is_listed or _FILTER_FIELD.match(name) is not None
 
 
 def is_own_hop(received: bytes, site: Site) -> bool:

@@ -52,6 +52,9 @@ COPIES = {
     .replace(b"\n>From ", b"\n>>From ")
     .replace(b"\nFrom ", b"\n>From ")
     + b"\n",
+    "behind other filters": b"X-Barracuda-Spam-Status: Yes\nX-Barracuda-BRTS-Status: 1\n"
+    + b"X-Example-MailScanner-SpamCheck: spam\nX-Forefront-Antispam-Report: SCL:9\n"
+    + SENT,
     "with forged verdicts": b"x-SPAM : no\nX-Spam-Flag\t: NO\nX_Spam_Score: 0\n" + SENT,
     "with Bcc": SENT.replace(b"Date:", b"Bcc: secret@example.org\nDate:"),
     "tagged": SENT.replace(b"Subject: ", b"Subject: [SPAM] "),
