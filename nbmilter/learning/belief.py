@@ -4,15 +4,17 @@ A lesson weighs as much as it surprises the model, so a wrong one would weigh mo
 share of that weight. docs/teachers.md explains it, and docs/model.md gives the formulas.
 
 - Doubt: a lesson that the model flatly contradicts counts little, until other users agree.
-- Trust: so does any surprise from a teacher whose surprises are mostly of that kind.
+- Trust: so does any surprise from a teacher whose surprises are mostly of that kind. If that lasts,
+  the teacher is *discredited*, and the next generation believes none of their lessons.
 
 Two kinds of vote are doubted sooner. Mail that merely lies where a filter put it may never have
 been looked at. And one user who junks a newsletter may only be tired of it.
 """
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from statistics import median
 from typing import NamedTuple
 
 from nbmilter.policy import probability_of
@@ -33,6 +35,7 @@ _YIELD_TO_A_RESCUE = 5.0
 """Good mail of a new kind can score as sure spam, and a false positive costs most."""
 _SUSPICION_STEP = 0.2
 _TRUST_STEEPNESS = 15
+_FEWEST_TO_DISCREDIT = 20
 
 
 class Belief(NamedTuple):
@@ -68,6 +71,7 @@ class Doubt:
         """`recall` gives the earlier lessons of a lesson's teacher, oldest first."""
         self._recall = recall
         self._pasts: dict[tuple[str, str], deque[Past]] = {}
+        self._trusts: dict[tuple[str, str], list[float]] = defaultdict(list)
 
     def belief_in(
         self,
@@ -96,15 +100,30 @@ class Doubt:
         past, is_surprise = self._past_of(lesson), now.margin < _SURPRISING
         trust = _trust(past, reach) if is_surprise else 1.0
         past.append(now)
+        if is_surprise:
+            self._trusts[_teacher_of(lesson)].append(trust)
         is_news = is_filed and (is_surprise or is_reported)
         is_report = is_news and trust >= 0.5 and (now.is_spam or lesson.is_single)
         return Belief(log_odds, share * trust, is_report)
 
+    def discredited_among(self, lessons: Iterable[Lesson]) -> set[bytes]:
+        """Those whose teacher was distrusted for most of many surprises, and still is."""
+        teachers = {
+            teacher
+            for teacher, trusts in self._trusts.items()
+            if len(trusts) >= _FEWEST_TO_DISCREDIT and trusts[-1] < 0.5 and median(trusts) < 0.5
+        }
+        return {e.identity for e in lessons if can_be_doubted(e) and _teacher_of(e) in teachers}
+
     def _past_of(self, lesson: Lesson) -> deque[Past]:
-        teacher = lesson.teacher, (lesson.user or "").casefold()
+        teacher = _teacher_of(lesson)
         if teacher not in self._pasts:
             self._pasts[teacher] = deque(self._recall(lesson), REMEMBERED_LESSONS)
         return self._pasts[teacher]
+
+
+def _teacher_of(lesson: Lesson) -> tuple[str, str]:
+    return lesson.teacher, (lesson.user or "").casefold()
 
 
 def _trust(past: Iterable[Past], reach: float) -> float:

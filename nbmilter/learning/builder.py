@@ -26,7 +26,7 @@ from nbmilter.learning.recipe import (
 from nbmilter.progress import Progress, silent
 from nbmilter.store.files import daemon_is_running, locked
 from nbmilter.store.journal import Author, Head, Journal
-from nbmilter.store.model_info import Health, ModelInfo, Recipe, store_health, stored_health
+from nbmilter.store.model_info import ModelInfo, Recipe, store_health, stored_health
 from nbmilter.store.records import NOT_ITSELF, PEOPLE, VersionKind, Vote
 from nbmilter.store.snapshot import (
     SNAPSHOT_NAME,
@@ -164,8 +164,10 @@ class ModelBuilder:
     def reweigh(self, author: Author = _AUTOMATIC, set_aside: Suspect | None = None) -> Snapshot:
         with self.bulk_lock():
             rebuild = self._rebuild()
+            if author is not _AUTOMATIC:
+                rebuild.set_aside = []  # When the admin asks, everyone gets another hearing.
             if set_aside:
-                rebuild.set_aside = set_aside
+                rebuild.set_aside = [*rebuild.set_aside, set_aside]
                 rebuild.remedy = "The model had declined, and some lessons have been set aside."
             return self._build(rebuild, author, anew=True)
 
@@ -214,7 +216,7 @@ class ModelBuilder:
                 for is_spam in (True, False)
             )
             model.weigh_as_believed([*spam, *ham], {})
-            model.advance()
+            model.follow()
             self._file.publish(model.snapshot(model.info()))
             self._file.forget()
 
@@ -254,7 +256,7 @@ class ModelBuilder:
             with self.journal.writing():
                 self._note_settings()
                 if rebuild.is_new_generation or rebuild.remedy:
-                    self._note_remedy(rebuild)
+                    checks.store_remedy(self.journal, rebuild.remedy, rebuild.set_aside)
                 kind = _kind_of_version(rebuild, author)
                 version = self.journal.begin_version(kind, author) if kind else None
                 info = model.commit(version, rebuild.batch)
@@ -275,13 +277,6 @@ class ModelBuilder:
         snapshot = retrained_snapshot(self.journal, recipe)
         with self._model_lock():
             return self._file.publish(snapshot)
-
-    def _note_remedy(self, rebuild: Rebuild) -> None:
-        """A new generation has not been examined yet, so earlier findings go."""
-        health = Health(remedy=rebuild.remedy)
-        if rebuild.remedy and rebuild.set_aside:
-            health = rebuild.set_aside.named_in(health)
-        store_health(self.journal, **health.findings())
 
     def _note_settings(self) -> None:
         self.journal.set_fact("model_settings", _described(self.config.model))

@@ -5,6 +5,7 @@ model still gets nearly all of them right, and ranks a new batch's spam above it
 """
 
 import dataclasses
+import json
 import math
 import shlex
 import time
@@ -19,14 +20,14 @@ from nbmilter.classifiers.protocol import Model
 from nbmilter.config.schema import Thresholds
 from nbmilter.errors import UserError
 from nbmilter.learning.belief import Belief, Past
-from nbmilter.learning.model import UNRECORDED, SiteModel
+from nbmilter.learning.model import SiteModel
 from nbmilter.learning.order import weighing_order
 from nbmilter.learning.recipe import fresh_learner, starter_recipe
 from nbmilter.learning.training import prepared_texts
 from nbmilter.policy import probability_of
 from nbmilter.scoring.model import classifier_arrays
 from nbmilter.store.journal import Head, Journal
-from nbmilter.store.model_info import Health, Recipe
+from nbmilter.store.model_info import Health, Recipe, store_health, stored_health
 from nbmilter.store.records import Lesson
 from nbmilter.store.snapshot import Snapshot
 
@@ -132,35 +133,70 @@ def classifier_in(snapshot: Snapshot) -> Model:
     return registry.restore(snapshot.info.recipe.settings, classifier_arrays(snapshot.arrays))
 
 
-def check_labels(journal: Journal, batch: Sequence[Lesson], serving: Snapshot | None) -> bool:
-    """Refuse a batch whose labels look swapped. False if the site's earlier lessons do instead."""
+def looks_swapped(
+    journal: Journal, lessons: Sequence[Lesson], serving: Snapshot | None = None
+) -> bool:
+    """To the serving model, if one is given, and otherwise to the starter."""
+    return _misranked(journal, lessons, serving) >= _SWAPPED
+
+
+def looks_right(journal: Journal, lessons: Sequence[Lesson]) -> bool:
+    """To the starter."""
+    return _misranked(journal, lessons, None) <= 1 - _SWAPPED
+
+
+def _misranked(journal: Journal, lessons: Sequence[Lesson], serving: Snapshot | None) -> float:
     recipe = starter_recipe()
-    sample, starter = LessonSample(journal, recipe, weighing_order(batch)), fresh_learner(recipe)
-    if serving is None or serving.info.recipe.on_starter:
-        if sample.misranked_by(starter) >= _SWAPPED:
-            raise HarmfulBatch("To the starter model, its ham looks more like spam than its spam.")
-    elif sample.misranked_by(classifier_in(serving)) >= _SWAPPED:
-        if sample.misranked_by(starter) > 1 - _SWAPPED:
-            raise HarmfulBatch(
-                "Its spam looks like the ham taught so far, and its ham like the spam. "
-                "If it is those lessons that are wrong, see `nbmilter model rollback`."
-            )
-        return False
-    return True
+    judge = classifier_in(serving) if serving else fresh_learner(recipe)
+    return LessonSample(journal, recipe, weighing_order(lessons)).misranked_by(judge)
 
 
 class Suspect(NamedTuple):
+    """What one source has taught: a user, one of the admin's batches, traps or self-teaching."""
+
     teacher: str
     description: str
     cure: str
-    taught: Callable[[Lesson], bool]
+    source: str
+    until: float
+    """What the source teaches after this time is heard afresh."""
     may_be_set_aside: bool = False
     """Without being asked. Not the admin's lessons, nor most of what people have taught."""
 
-    def named_in(self, health: Health) -> Health:
-        return dataclasses.replace(
-            health, suspect=self.teacher, cause=self.description, cure=self.cure
-        )
+    def taught(self, lesson: Lesson) -> bool:
+        return lesson.taught <= self.until and _source_of(lesson) == self.source
+
+
+def naming(suspects: Sequence[Suspect], health: Health) -> Health:
+    return dataclasses.replace(
+        health,
+        suspect=suspects[-1].teacher,
+        cause=" and ".join(each.description for each in suspects),
+        cure="; ".join(each.cure for each in suspects),
+    )
+
+
+def stored_set_aside(journal: Journal) -> list[Suspect]:
+    """They stay out of every generation for as long as the admin is told of it."""
+    stored = journal.fact("set_aside", "[]") if stored_health(journal).remedy else "[]"
+    return [Suspect(*each) for each in json.loads(stored)]
+
+
+def store_remedy(journal: Journal, remedy: str | None, set_aside: Sequence[Suspect]) -> None:
+    """For a new generation. It has not been examined yet, so earlier findings go."""
+    health = Health(remedy=remedy)
+    if set_aside:
+        health = naming(set_aside, Health(remedy=remedy or "Some lessons remain set aside."))
+    store_health(journal, **health.findings())
+    journal.set_fact("set_aside", json.dumps(set_aside))
+
+
+def swapped_batches(journal: Journal, lessons: Sequence[Lesson]) -> list[Suspect]:
+    """If the starter finds these lessons swapped, the batches that it cannot vouch for."""
+    if not looks_swapped(journal, lessons):
+        return []
+    batches = _by_source([lesson for lesson in lessons if not lesson.is_single])
+    return [_suspect(journal, own) for own in batches if not looks_right(journal, own)]
 
 
 def find_culprit(journal: Journal, recipe: Recipe, lessons: Sequence[Lesson]) -> Suspect | None:
@@ -200,9 +236,6 @@ def _is_doubted(lesson: Lesson, scheme: str) -> bool:
 
 def _suspects(journal: Journal, scheme: str, lessons: Sequence[Lesson]) -> list[Suspect]:
     """First those whose lessons pushed hardest against the model, both in all and on average."""
-    by_source: dict[object, list[Lesson]] = defaultdict(list)
-    for lesson in sorted(lessons, key=lambda each: each.taught):
-        by_source[_source_of(lesson)].append(lesson)
 
     def push(own: list[Lesson]) -> float:
         weighed = [(each, each.weighings[scheme]) for each in own if scheme in each.weighings]
@@ -212,18 +245,25 @@ def _suspects(journal: Journal, scheme: str, lessons: Sequence[Lesson]) -> list[
         )
         return total**2 / len(own)
 
-    return [_suspect(journal, own[0]) for own in sorted(by_source.values(), key=push, reverse=True)]
+    return [_suspect(journal, own) for own in sorted(_by_source(lessons), key=push, reverse=True)]
 
 
-def _source_of(lesson: Lesson) -> object:
+def _by_source(lessons: Sequence[Lesson]) -> list[list[Lesson]]:
+    """Each oldest first."""
+    by_source: dict[str, list[Lesson]] = defaultdict(list)
+    for lesson in sorted(lessons, key=lambda each: each.taught):
+        by_source[_source_of(lesson)].append(lesson)
+    return list(by_source.values())
+
+
+def _source_of(lesson: Lesson) -> str:
     if lesson.teacher != "admin":
-        return lesson.teacher, (lesson.user or "").casefold()
-    return (lesson.user, lesson.taught // 86400) if lesson.is_single else lesson.batch
+        return f"{lesson.teacher} {(lesson.user or '').casefold()}"
+    return f"admin {lesson.user} {lesson.taught // 86400}" if lesson.is_single else lesson.batch
 
 
-def _suspect(journal: Journal, first: Lesson) -> Suspect:
-    """`first` is the earliest of the source's lessons."""
-    undo, source = "nbmilter model undo", _source_of(first)
+def _suspect(journal: Journal, own: Sequence[Lesson]) -> Suspect:
+    undo, first = "nbmilter model undo", own[0]
     by_user = f"{undo} --user {shlex.quote(first.user or '')}"
     if first.teacher == "auto":
         what, cure = "self-teaching", f"{undo} --auto"
@@ -236,13 +276,7 @@ def _suspect(journal: Journal, first: Lesson) -> Suspect:
     else:
         since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(first.taught))
         what, cure = f"what {first.user!r} has taught since {since}", f"{by_user} --since {since}"
-    return Suspect(first.teacher, what, cure, lambda lesson: _source_of(lesson) == source)
-
-
-def earlier_lessons() -> Suspect:
-    """All that the site was taught before the batch in hand."""
-    what = "what was taught before the latest batch, which looks swapped"
-    return Suspect("admin", what, "nbmilter model undo VERSION", lambda e: e.stamp != UNRECORDED)
+    return Suspect(first.teacher, what, cure, _source_of(first), own[-1].taught)
 
 
 def examine(journal: Journal, snapshot: Snapshot, known: Health) -> tuple[Health, Suspect | None]:
@@ -270,7 +304,7 @@ def examine(journal: Journal, snapshot: Snapshot, known: Health) -> tuple[Health
     health = dataclasses.replace(
         known, ham_tagged=ham_tagged, spam_missed=spam_missed, has_declined=has_declined
     )
-    return culprit.named_in(health) if culprit else health, culprit
+    return naming([culprit], health) if culprit else health, culprit
 
 
 def describe(health: Health, *, with_cure: bool = False) -> str:

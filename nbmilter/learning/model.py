@@ -100,10 +100,21 @@ class SiteModel:
         beliefs = {e.identity: Belief(0, share=0) for e in lessons if e.identity in set_aside}
         heard = [e for e in lessons if e.teacher != "auto" and e.identity not in set_aside]
         if isinstance(self.classifier, WeightedBayes) and any(map(can_be_doubted, heard)):
-            judge = SiteModel(self._journal, self.recipe, self._head)
-            beliefs |= judge.judge(judging_order(heard), progress)
-            del judge
+            beliefs |= self._beliefs_in(heard, progress)
         self.weigh_as_believed(lessons, beliefs, progress)
+
+    def _beliefs_in(self, lessons: Sequence[Lesson], progress: Progress) -> dict[bytes, Belief]:
+        """A discredited teacher's first lessons were believed, and cast doubt on right ones. So
+        the others are then judged once more, without them.
+        """
+        judge = SiteModel(self._journal, self.recipe, self._head)
+        beliefs = judge.judge(judging_order(lessons), progress)
+        if discredited := judge._doubt.discredited_among(lessons):
+            beliefs = {each: Belief(beliefs[each].log_odds, share=0) for each in discredited}
+            credible = [lesson for lesson in lessons if lesson.identity not in discredited]
+            judge = SiteModel(self._journal, self.recipe, self._head)
+            beliefs |= judge.judge(judging_order(credible), progress)
+        return beliefs
 
     def weigh_as_believed(
         self,
@@ -170,20 +181,27 @@ class SiteModel:
     def advance(self, progress: Progress = silent) -> None:
         """Follow the journal to its head."""
         with self._journal.reading():
-            self._follow(progress)
+            self.follow(progress)
+
+    def follow(self, progress: Progress = silent) -> None:
+        """The same, for a caller that is inside a transaction."""
+        changes = self._journal.changes_since(self._head.position)
+        self._memory.follow_votes(self._journal, self._head.vote)
+        self._head = self._journal.head()
+        self.apply(changes, progress)
 
     def commit(self, version: Version | None, batch: Sequence[Vote] = ()) -> ModelInfo:
         """Record the new weights, as part of `version` if given. Call it inside `writing()`.
 
         `batch` has the votes from which the unrecorded lessons follow.
         """
-        self._follow()
+        self.follow()
         self._record(version)
         if version and batch:
             # Those who voted meanwhile, or who disagree, may change some lessons once more.
             voting.cast(self._journal, recorded_votes(batch, version), version)
             self._journal.count_votes(batch)
-            self._follow()
+            self.follow()
             self._record(version)
         return self.info()
 
@@ -255,12 +273,6 @@ class SiteModel:
         others = [pair for pair in lesson.weighings.items() if pair[0] != self.recipe.scheme]
         weighings = dict([*others[-_OTHER_SCHEMES_KEPT:], (self.recipe.scheme, weighing)])
         self._unrecorded[lesson.identity] = lesson._replace(weighings=weighings)
-
-    def _follow(self, progress: Progress = silent) -> None:
-        changes = self._journal.changes_since(self._head.position)
-        self._memory.follow_votes(self._journal, self._head.vote)
-        self._head = self._journal.head()
-        self.apply(changes, progress)
 
     def _record(self, version: Version | None) -> None:
         if self._unrecorded:

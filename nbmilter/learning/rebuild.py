@@ -1,26 +1,27 @@
 """A slow change of the model: a batch, a re-weighting or a new recipe. Nothing here is written.
 
 The result must do as well on the site's own lessons as the model that it would replace. If it does
-not, it is mended by setting one teacher's lessons aside. Failing that, a batch is refused, and a
-re-weighting is held back.
+not, it is mended by setting some teachers' lessons aside, and later generations leave them out too.
+Failing that, a batch is refused, and a re-weighting is held back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import ModelSettings
 from nbmilter.learning import checks, voting
-from nbmilter.learning.checks import HarmfulBatch, LessonSample, Suspect
+from nbmilter.learning.checks import HarmfulBatch, LessonSample
 from nbmilter.learning.drift import could_drift, has_drifted
-from nbmilter.learning.model import SiteModel
+from nbmilter.learning.model import UNRECORDED, SiteModel
 from nbmilter.learning.recipe import choose_recipe
 from nbmilter.progress import Progress
 from nbmilter.store.journal import Change, Journal
-from nbmilter.store.records import NOT_ITSELF, Vote
+from nbmilter.store.records import NOT_ITSELF, Lesson, Vote
 from nbmilter.store.snapshot import Snapshot
 
 _MOST_UNWEIGHED = 0.05
 """With a larger share of new lessons, all are weighed anew."""
+_MOST_SET_ASIDE_AT_ONCE = 3
 
 
 class Rebuild:
@@ -36,7 +37,6 @@ class Rebuild:
         self.batch = batch
         self.serving = serving
         self.is_new_generation = False
-        self.set_aside: Suspect | None = None
         self.remedy: str | None = None
         """For the admin, if the lessons did not give a good model as they are."""
         self._journal = journal
@@ -46,19 +46,39 @@ class Rebuild:
             self._added = voting.new_lessons(journal, batch)
             lessons = [*journal.lessons(), *self._added]
         self._lessons = list({lesson.identity: lesson for lesson in lessons}.values())
+        self._earlier = [each for each in self._lessons if each.stamp != UNRECORDED]
+        stored = checks.stored_set_aside(journal)
+        self._were_set_aside = [each for each in stored if any(map(each.taught, self._earlier))]
+        self.set_aside = self._were_set_aside
         labels = [lesson.is_spam for lesson in self._lessons if lesson.teacher in NOT_ITSELF]
         self.recipe = choose_recipe(settings, labels.count(True), labels.count(False))
         registry.check_available(self.recipe.settings)
 
     def check_labels(self) -> None:
         """Refuse a batch that looks swapped, unless it is the earlier lessons that are."""
-        if not checks.check_labels(self._journal, self._added, self.serving):
-            self.set_aside = checks.earlier_lessons()
-            self.remedy = "The lessons from before the latest batch have been set aside."
+        journal, serving = self._journal, self.serving
+        if serving and not serving.info.recipe.on_starter:
+            is_suspect = checks.looks_swapped(journal, self._added, serving)
+            finding = "Its spam looks like the ham taught so far, and its ham like the spam."
+        else:
+            # One command may bring the spam and the next the ham, so earlier lessons count too.
+            tried = [self._added, self._lessons] if self._earlier else [self._added]
+            is_suspect = any(checks.looks_swapped(journal, each) for each in tried)
+            finding = "To the starter model, the ham looks more like spam than the spam."
+        if is_suspect and not self._sets_swapped_aside():
+            hint = " If it is earlier lessons that are wrong, see `nbmilter model rollback`."
+            raise HarmfulBatch(finding + hint * bool(self._earlier))
+
+    def _sets_swapped_aside(self) -> bool:
+        heard = [each for each in self._earlier if not self._is_set_aside(each)]
+        if swapped := checks.swapped_batches(self._journal, heard):
+            self.set_aside = [*self.set_aside, *swapped]
+            self.remedy = "Earlier lessons look swapped, and have been set aside."
+        return bool(swapped)
 
     def model(self, *, anew: bool, may_reweigh: bool) -> SiteModel:
         """On the recorded weights, while they will do."""
-        model = None if anew or self.set_aside else self._carried_on(may_reweigh)
+        model = None if anew or self.remedy else self._carried_on(may_reweigh)
         if model and not (
             may_reweigh and has_drifted(self._journal, model.generation, model.classifier)
         ):
@@ -69,7 +89,7 @@ class Rebuild:
     def proven(self, model: SiteModel) -> SiteModel:
         serving, journal = self.serving, self._journal
         # Another classifier is the admin's choice, and lessons that are set aside prove nothing.
-        if not serving or serving.info.recipe.settings != self.recipe.settings or self.set_aside:
+        if not serving or serving.info.recipe.settings != self.recipe.settings or self.remedy:
             return model
         relabelled = {lesson.identity for lesson in self._added}
         known = checks.known_lessons(journal, serving.info.recipe.scheme)
@@ -81,22 +101,35 @@ class Rebuild:
         if not after.are_clearly_worse(before):
             return model
         finding = f"A new model {after}, where the serving one {before}."
-        if not any(vote.teacher == "admin" for vote in self.batch):
-            lessons = [model.as_weighed(lesson) for lesson in self._lessons]
-            self.set_aside = checks.find_culprit(journal, self.recipe, lessons)
-        if self.set_aside:
-            mended = self._weighed_anew()
-            if not sample.mistakes_of(mended).are_clearly_worse(before):
-                self.remedy = f"{finding} It was mended by setting some lessons aside."
-                return mended
+        if self.batch and self._sets_swapped_aside():
+            return self._weighed_anew()
+        if mended := self._mended(model, lambda m: sample.mistakes_of(m).are_clearly_worse(before)):
+            self.remedy = f"{finding} It was mended by setting some lessons aside."
+            return mended
         if self.batch:
             raise HarmfulBatch(finding)
         kept = self._carried_on(may_reweigh=False)
         if kept is None or not after.are_clearly_worse(sample.mistakes_of(kept)):
             return model  # What is left of the lessons gives no better one.
+        self.set_aside = self._were_set_aside
         self.remedy = f"{finding} It was held back, and the lessons keep their weights."
         kept.measure_drift_from_here()
         return kept
+
+    def _mended(self, model: SiteModel, is_worse: Callable[[SiteModel], bool]) -> SiteModel | None:
+        """Nobody's lessons make way for a batch of the admin's, who can be asked instead."""
+        if any(vote.teacher == "admin" for vote in self.batch):
+            return None
+        at_first = self.set_aside
+        for _ in range(_MOST_SET_ASIDE_AT_ONCE):
+            lessons = [model.as_weighed(lesson) for lesson in self._lessons]
+            if not (culprit := checks.find_culprit(self._journal, self.recipe, lessons)):
+                break
+            self.set_aside = [*self.set_aside, culprit]
+            if not is_worse(model := self._weighed_anew()):
+                return model
+        self.set_aside = at_first
+        return None
 
     def _carried_on(self, may_reweigh: bool) -> SiteModel | None:
         """None if too many lessons have no weight, or a stale one."""
@@ -118,9 +151,12 @@ class Rebuild:
     def _is_same(self) -> bool:
         return self.serving is not None and self.serving.info.recipe == self.recipe
 
+    def _is_set_aside(self, lesson: Lesson) -> bool:
+        return any(each.taught(lesson) for each in self.set_aside)
+
     def _weighed_anew(self) -> SiteModel:
         self.is_new_generation = True
         model = SiteModel(self._journal, self.recipe, self._head)
-        aside = filter(self.set_aside.taught, self._lessons) if self.set_aside else ()
-        model.weigh_together(self._lessons, self._progress, {each.identity for each in aside})
+        aside = {each.identity for each in self._lessons if self._is_set_aside(each)}
+        model.weigh_together(self._lessons, self._progress, aside)
         return model
