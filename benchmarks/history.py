@@ -18,8 +18,8 @@ from nbmilter.config.schema import Config, RetentionSettings, Thresholds
 from nbmilter.learning.advice import advise
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.checks import HarmfulBatch
-from nbmilter.learning.order import interleaved
 from nbmilter.learning.teaching import Submission, learn
+from nbmilter.learning.training import interleaved
 from nbmilter.learning.undo import roll_back
 from nbmilter.message.document import Site
 from nbmilter.policy import probability_of

@@ -22,7 +22,7 @@ from nbmilter.message.document import Site
 from nbmilter.message.header import message_header
 from nbmilter.progress import silent
 from nbmilter.sources.files import read_one
-from nbmilter.sources.tally import Taken
+from nbmilter.sources.selection import Taken
 from tests.support.daemon import NBMILTER
 from tests.support.dovecot_store import dovecot_store
 

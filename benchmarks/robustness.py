@@ -21,8 +21,8 @@ from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Learner, Model
 from nbmilter.config.schema import ModelSettings, Thresholds
 from nbmilter.evaluation.measures import ranking_error
-from nbmilter.learning.order import interleaved
 from nbmilter.learning.recipe import DEFAULT_SETTINGS, choose_recipe, fresh_learner, starter_recipe
+from nbmilter.learning.training import interleaved
 from nbmilter.message.decoding import decode_text
 from nbmilter.message.document import Document, Example, Site
 from nbmilter.reading.reader import arrival_time, read_message

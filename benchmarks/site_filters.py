@@ -18,8 +18,7 @@ from benchmarks.peers import rspamd
 from benchmarks.peers.bogofilter import Bogofilter
 from nbmilter import Filter
 from nbmilter.cli import nbmilter
-from nbmilter.learning.automatic import automatic_vote, record_automatic
-from nbmilter.learning.overruled import OverruledSenders
+from nbmilter.learning.automatic import OverruledSenders, automatic_vote, record_automatic
 from nbmilter.policy import Envelope
 from nbmilter.scanner import Scan
 from nbmilter.store.journal import Journal

@@ -14,7 +14,7 @@ import click
 import numpy as np
 
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
-from nbmilter.learning.order import interleaved
+from nbmilter.learning.training import interleaved
 from nbmilter.message.document import Document, Example, Site
 from nbmilter.reading.reader import read_message
 from nbmilter.sources.corpus import read_corpus

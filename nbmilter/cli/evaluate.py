@@ -26,8 +26,7 @@ from nbmilter.progress import Progress
 from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import site_of
 from nbmilter.sources.mailboxes.votes import MailboxVotes
-from nbmilter.sources.selection import select
-from nbmilter.sources.tally import Tally
+from nbmilter.sources.selection import Tally, select
 
 _PUBLISHED_FREQUENCIES = 80, 8000
 

@@ -18,10 +18,8 @@ from nbmilter.learning.status import Status, read_status
 from nbmilter.learning.teaching import Submission, Summary
 from nbmilter.progress import tracked
 from nbmilter.sources.corpus import read_corpus
-from nbmilter.sources.forgettable import Forgettable
-from nbmilter.sources.mailboxes.request import Request
-from nbmilter.sources.selection import Paths, select
-from nbmilter.sources.tally import FolderTally, Taken, Tally
+from nbmilter.sources.mailboxes.votes import Request
+from nbmilter.sources.selection import FolderTally, Forgettable, Paths, Taken, Tally, select
 from nbmilter.store.journal import Author
 
 

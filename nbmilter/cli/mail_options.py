@@ -10,9 +10,8 @@ import click
 
 from nbmilter.cli.common import printable
 from nbmilter.sources.folders import Role, folder_key, levels_of
-from nbmilter.sources.mailboxes.request import Request
-from nbmilter.sources.selection import Paths, given_as_both
-from nbmilter.sources.tally import FolderTally
+from nbmilter.sources.mailboxes.votes import Request
+from nbmilter.sources.selection import FolderTally, Paths, given_as_both
 
 _ROLES = {"spam": Role.JUNK, "ham": Role.KEPT, "skip": Role.UNWANTED}
 

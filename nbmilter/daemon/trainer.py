@@ -15,11 +15,9 @@ from nbmilter.daemon.counters import CLUSTER_CONNECTED, CLUSTER_PENDING, CLUSTER
 from nbmilter.daemon.link import Parent
 from nbmilter.errors import UserError
 from nbmilter.learning.ageing import apply_retention, describe_waiting
-from nbmilter.learning.automatic import drop_excess
-from nbmilter.learning.builder import ModelBuilder
+from nbmilter.learning.automatic import OverruledSenders, drop_excess
+from nbmilter.learning.builder import ModelBuilder, shadow_is_current, train_shadow
 from nbmilter.learning.checks import describe
-from nbmilter.learning.overruled import OverruledSenders
-from nbmilter.learning.shadow import shadow_is_current, train_shadow
 from nbmilter.store.clock import JUMP_SECONDS, READ_EVERY_SECONDS, Clock
 from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from nbmilter import parallel
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.errors import UserError
-from nbmilter.learning import order
+from nbmilter.learning import training
 from nbmilter.message.document import Document, Example, Message, Sender, Site
 from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.progress import Progress
 from nbmilter.reading.reader import arrival_time, read_messages
 from nbmilter.sources.corpus import read_corpus
-from nbmilter.sources.tally import Taken
+from nbmilter.sources.selection import Taken
 
 _TRAINING_SHARE = 0.8
 _DAY = 86400
@@ -51,7 +51,7 @@ def load_taken(mail: Iterable[Taken], site: Site, progress: Progress) -> list[Sa
         others = dated[sample.is_spam]
         others.append((sample.arrived or (others[-1][0] if others else -math.inf), sample))
         progress("Reading", done, None)
-    mixed = order.interleaved(dated[True], dated[False])
+    mixed = training.interleaved(dated[True], dated[False])
     return [sample for _, sample in sorted(mixed, key=lambda pair: pair[0])]
 
 
@@ -98,7 +98,7 @@ def as_taught(settings: ClassifierSettings, samples: Sequence[Sample]) -> list[E
     for number, sample in enumerate(samples):
         copies[sample.identity if sample.is_mail else number].append(sample)
     agreed = [same[-1] for same in copies.values() if len({each.is_spam for each in same}) == 1]
-    ordered = order.training_order(settings, agreed)
+    ordered = training.training_order(settings, agreed)
     return [Example(sample.document, sample.is_spam) for sample in ordered]
 
 

@@ -16,8 +16,8 @@ from nbmilter.classifiers import registry
 from nbmilter.errors import UserError
 from nbmilter.learning.builder import ModelBuilder, current_info
 from nbmilter.learning.model import SiteModel
-from nbmilter.learning.order import arrival_order
 from nbmilter.learning.recipe import StoredExamples
+from nbmilter.learning.training import arrival_order
 from nbmilter.policy import probability_of
 from nbmilter.store.records import NOT_ITSELF
 

@@ -11,14 +11,21 @@ from collections.abc import Iterator, Sequence
 
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import Config, ModelSettings
-from nbmilter.learning import checks, drift, voting
+from nbmilter.learning import checks, voting
 from nbmilter.learning.checks import Suspect
-from nbmilter.learning.model import SiteModel, recorded_votes
+from nbmilter.learning.model import (
+    SiteModel,
+    could_drift,
+    has_drifted,
+    is_free_to_reweigh,
+    recorded_votes,
+)
 from nbmilter.learning.rebuild import Rebuild
 from nbmilter.learning.recipe import (
     choose_recipe,
     is_current,
     model_info,
+    own_recipe,
     retrained_snapshot,
     starter_snapshot,
     stopgap_recipe,
@@ -29,12 +36,14 @@ from nbmilter.store.journal import Author, Head, Journal
 from nbmilter.store.model_info import ModelInfo, Recipe, store_health, stored_health
 from nbmilter.store.records import NOT_ITSELF, PEOPLE, VersionKind, Vote
 from nbmilter.store.snapshot import (
+    SHADOW_NAME,
     SNAPSHOT_NAME,
     Patch,
     Snapshot,
     SnapshotError,
     SnapshotFile,
     load_snapshot,
+    publish_snapshot,
 )
 
 LARGE_BATCH = 20
@@ -117,7 +126,7 @@ class ModelBuilder:
             if not self.held():
                 voting.decide_disputes(self.journal)
             return self._build(
-                self._rebuild(), _AUTOMATIC, may_reweigh=drift.may_reweigh(self.journal)
+                self._rebuild(), _AUTOMATIC, may_reweigh=is_free_to_reweigh(self.journal)
             )
 
     def catch_up(self, required: Recipe | None = None) -> Snapshot | None:
@@ -142,18 +151,18 @@ class ModelBuilder:
         since = info.head.position
         if head.position - since > _MOST_QUICK_CHANGES:
             return False
-        if head.position - since >= LARGE_BATCH and drift.may_reweigh(self.journal):
+        if head.position - since >= LARGE_BATCH and is_free_to_reweigh(self.journal):
             changed = sum(e.after.teacher in PEOPLE for e in self.journal.changes_since(since))
-            if changed >= LARGE_BATCH and drift.could_drift(changed, info.generation):
+            if changed >= LARGE_BATCH and could_drift(changed, info.generation):
                 return False
         return registry.learns_singly(info.recipe.settings)
 
     def is_reweighting_due(self, snapshot: Snapshot, *, for_others: bool = False) -> bool:
         generation = snapshot.info.generation
-        if not drift.could_drift(generation.changed, generation):
+        if not could_drift(generation.changed, generation):
             return False
-        has_drifted = drift.has_drifted(self.journal, generation, checks.classifier_in(snapshot))
-        return has_drifted and drift.may_reweigh(self.journal, for_others=for_others)
+        is_due = has_drifted(self.journal, generation, checks.classifier_in(snapshot))
+        return is_due and is_free_to_reweigh(self.journal, for_others=for_others)
 
     def _with_latest_health(self, base: Snapshot) -> Snapshot:
         health = stored_health(self.journal)
@@ -195,7 +204,7 @@ class ModelBuilder:
             with self.journal.writing():
                 store_health(self.journal, **health.findings())
             self.catch_up()
-        if health.has_declined and not before.has_declined and drift.may_reweigh(self.journal):
+        if health.has_declined and not before.has_declined and is_free_to_reweigh(self.journal):
             if culprit and culprit.may_be_set_aside:
                 self.reweigh(set_aside=culprit)
             elif not culprit and snapshot.info.generation.changed:
@@ -328,3 +337,20 @@ def _sites_own(builder: ModelBuilder) -> Snapshot | None:
     if is_wanted or builder.has_the_sites_settings():
         return builder.update()
     return published if daemon_is_running(builder.config.state_dir) else None
+
+
+def shadow_is_current(builder: ModelBuilder) -> bool:
+    """Also true while there is too little to train on."""
+    if min(builder.journal.counts()) < builder.config.model.min_messages:
+        return True
+    try:
+        info = load_snapshot(builder.config.state_dir / SHADOW_NAME).info
+    except (FileNotFoundError, SnapshotError):
+        return False
+    return (info.recipe, info.head) == (own_recipe(builder.config.shadow), builder.journal.head())
+
+
+def train_shadow(builder: ModelBuilder) -> None:
+    """The shadow is a second classifier, trained on the same lessons and never acted on."""
+    snapshot = retrained_snapshot(builder.journal, own_recipe(builder.config.shadow))
+    publish_snapshot(snapshot.for_scoring(), builder.config.state_dir / SHADOW_NAME)

@@ -21,9 +21,8 @@ from nbmilter.config.schema import Thresholds
 from nbmilter.errors import UserError
 from nbmilter.learning.belief import Belief, Past
 from nbmilter.learning.model import SiteModel
-from nbmilter.learning.order import weighing_order
 from nbmilter.learning.recipe import fresh_learner, starter_recipe
-from nbmilter.learning.training import prepared_texts
+from nbmilter.learning.training import prepared_texts, weighing_order
 from nbmilter.policy import probability_of
 from nbmilter.scoring.model import classifier_arrays
 from nbmilter.store.journal import Head, Journal

@@ -19,10 +19,8 @@ from nbmilter.classifiers.protocol import Learner
 from nbmilter.classifiers.weighted import WeightedBayes
 from nbmilter.learning import voting
 from nbmilter.learning.belief import REMEMBERED_LESSONS, Belief, Doubt, Past, can_be_doubted
-from nbmilter.learning.drift import tilt_of
-from nbmilter.learning.order import judging_order, weighing_order
 from nbmilter.learning.recipe import fresh_learner, model_info
-from nbmilter.learning.training import prepared_texts
+from nbmilter.learning.training import judging_order, prepared_texts, weighing_order
 from nbmilter.progress import Progress, silent, tracked
 from nbmilter.scoring.model import Memory, classifier_arrays, is_subscription
 from nbmilter.store.journal import Change, Head, Journal
@@ -34,6 +32,12 @@ UNRECORDED = ""
 """The stamp of a vote or a lesson that is not in the journal yet."""
 
 _OTHER_SCHEMES_KEPT = 2
+
+_FEWEST_CHANGED = 3
+_LEAST_SHARE = 0.03
+"""Of a generation. Fewer changes matter little, and this bounds what re-weighting costs each."""
+_MOST_SHARE = 0.2
+_MOST_TILT = 0.015
 
 
 def recorded_votes(batch: Iterable[Vote], version: Version) -> list[Vote]:
@@ -299,3 +303,33 @@ def _finished(lesson: Lesson, version: Version | None, revision: str) -> Lesson:
         return lesson.written_by(version)._replace(batch=version.id)
     # A weight given late belongs to the version that taught the lesson.
     return lesson._replace(revision=revision, version=version.number if version else lesson.version)
+
+
+def tilt_of(classifier: object) -> float:
+    return classifier.tilt if isinstance(classifier, WeightedBayes) else 0.0
+
+
+def could_drift(changed: int, generation: Generation) -> bool:
+    return changed >= max(_FEWEST_CHANGED, _LEAST_SHARE * generation.size)
+
+
+def has_drifted(journal: Journal, generation: Generation, classifier: object) -> bool:
+    """Whether a new generation would be a noticeably different model."""
+    if not could_drift(generation.changed, generation):
+        return False
+    latest = journal.latest_version_by_people()
+    # What is taken back was probably wrong, and the lessons weighed with it still lean against it.
+    is_taken_back = latest is not None and latest.kind in ("undo", "forget")
+    return (
+        abs(tilt_of(classifier) - generation.tilt) > _MOST_TILT  # A run of one class.
+        or generation.changed >= _MOST_SHARE * generation.size
+        or (is_taken_back and could_drift(generation.removed, generation))
+    )
+
+
+def is_free_to_reweigh(journal: Journal, *, for_others: bool = False) -> bool:
+    """In a cluster, the server that made the last change re-weights, unless it fails to."""
+    latest = journal.latest_version_by_people()
+    if latest is None or latest.kind in ("rollback", "import"):
+        return False  # The admin asked for exactly this model.
+    return for_others or not latest.is_remote

@@ -11,8 +11,7 @@ from nbmilter.classifiers import registry
 from nbmilter.config.schema import ModelSettings
 from nbmilter.learning import checks, voting
 from nbmilter.learning.checks import HarmfulBatch, LessonSample
-from nbmilter.learning.drift import could_drift, has_drifted
-from nbmilter.learning.model import UNRECORDED, SiteModel
+from nbmilter.learning.model import UNRECORDED, SiteModel, could_drift, has_drifted
 from nbmilter.learning.recipe import choose_recipe
 from nbmilter.progress import Progress
 from nbmilter.store.journal import Change, Journal

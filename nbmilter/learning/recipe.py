@@ -12,7 +12,7 @@ from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Learner
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
 from nbmilter.config.schema import ClassifierSettings, ModelSettings
-from nbmilter.learning.order import training_order
+from nbmilter.learning.training import training_order
 from nbmilter.message.document import Example
 from nbmilter.scoring.model import Memory
 from nbmilter.store.journal import Head, Journal

@@ -1,20 +1,32 @@
-"""Choose the lessons in the sources that were given as spam and as ham.
+"""Choose the messages to learn or forget in the sources that were given, and account for them.
 
 Every file is taken, or skipped and counted with its reason, or refused with a UserError.
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from nbmilter.errors import UserError
+from nbmilter.message.decoding import decode_transfer
+from nbmilter.message.filter_traces import unwrap_report
+from nbmilter.message.header import message_header
+from nbmilter.reading.mime import MESSAGE_TYPES, Part, find_parts
 from nbmilter.sources import files as sources
-from nbmilter.sources.attached import attached_messages
-from nbmilter.sources.files import NeedsDovecot, StoredMessage, Unreadable
+from nbmilter.sources.files import (
+    FIRST_POSTMARK,
+    NeedsDovecot,
+    StoredMessage,
+    Unreadable,
+    split_mbox,
+    without_mbox_framing,
+)
 from nbmilter.sources.folders import Role, levels_of, name_on_disk, role_of
 from nbmilter.sources.marks import Mark, is_from_takeout, stored_marks
-from nbmilter.sources.tally import FolderTally, Taken, Tally
 
 _NOTHING_ATTACHED = "without an attached message; forward as an attachment, not inline"
 
@@ -22,6 +34,66 @@ Paths = tuple[str, ...]
 """One source, or several that were given together. Those are read like the entries of a folder,
 since a shell pattern also matches what nobody meant.
 """
+
+_MESSAGE_TYPES = (*MESSAGE_TYPES, b"application/vnd.ms-outlook")
+
+
+class Taken(NamedTuple):
+    source: str
+    raw: bytes
+    is_spam: bool
+    user: str | None = None
+    """Whose mailbox it lies in, if it was found on a server."""
+    is_move: bool = False
+    """That user is known to have put it there, against the filter or an earlier choice."""
+
+
+@dataclass
+class FolderTally:
+    user: str | None
+    folder: str
+    spam: int = 0
+    ham: int = 0
+    read_before: int = 0
+    """Taken by an earlier run."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """By reason."""
+    faults: dict[str, str] = field(default_factory=dict)
+    """For each reason that is a fault rather than a choice, the first file that it applied to."""
+
+    def take(self, source: str, raw: bytes, is_spam: bool, is_move: bool = False) -> Taken:
+        self.spam += is_spam
+        self.ham += not is_spam
+        return Taken(source, raw, is_spam, self.user, is_move)
+
+    def skip(self, reason: str, count: int = 1) -> None:
+        if count:
+            self.skipped[reason] += count
+
+    def fault(self, reason: str, source: str) -> None:
+        self.skip(reason)
+        self.faults.setdefault(reason, source)
+
+
+@dataclass
+class Tally:
+    """An account of the mail that was given: what was taken, and what was skipped and why."""
+
+    folders: list[FolderTally] = field(default_factory=list)
+
+    def begin(self, folder: str, user: str | None = None) -> FolderTally:
+        self.folders.append(FolderTally(user, folder))
+        return self.folders[-1]
+
+    def total(self) -> FolderTally:
+        total = FolderTally(None, "all")
+        for each in self.folders:
+            total.spam += each.spam
+            total.ham += each.ham
+            total.read_before += each.read_before
+            total.skipped += each.skipped
+            total.faults = each.faults | total.faults
+        return total
 
 
 def select(
@@ -158,3 +230,74 @@ class _Source:
         if self._is_spam and is_from_takeout(message) and Mark.JUNK not in marks:
             return "not labelled Spam by Takeout"
         return why_not_a_vote(marks, self._is_spam)
+
+
+def attached_messages(raw: bytes) -> list[bytes]:
+    """Those that someone has forwarded, with whatever is attached to them in turn.
+
+    Each is cut from the covering mail's bytes, so it is the same message as the one delivered.
+    """
+    raw = unwrap_report(raw)
+    messages = []
+    bounce = None
+    for part in find_parts(raw, message_header(raw), opens_messages=False):
+        if bounce and part.depth > bounce.depth:
+            continue  # A bounce returns the user's own mail.
+        is_bounce = part.parameters.get(b"report-type", b"").lower() == b"delivery-status"
+        bounce = part if is_bounce else None
+        if part.media_type in _MESSAGE_TYPES or part.name.lower().endswith((".eml", ".msg")):
+            messages.append(_message_in(raw, part))
+    return messages
+
+
+def _message_in(raw: bytes, part: Part) -> bytes:
+    # RFC 2046 5.1.1: the line end before a boundary belongs to the boundary.
+    content = raw[part.start : part.end].removesuffix(b"\r")
+    if part.encoding in (b"base64", b"quoted-printable"):
+        content = decode_transfer(content.replace(b"\r\n", b"\n"), part.encoding)
+    return without_mbox_framing(content.lstrip(b"\r\n"))
+
+
+class Forgettable:
+    """All that a source may have taught, under this release or the first.
+
+    Release 0.1.0 learned packed, framed and binary files as they were, and took no notice of
+    Content-Length. Those lessons have the identities of that reading, so it is offered too.
+    """
+
+    def __init__(self, given: Sequence[str], attached: bool) -> None:
+        self._given = given
+        self._attached = attached
+        self.count = 0
+        """The messages so far, each counted once."""
+        self.tally = FolderTally(None, "all")
+
+    def __iter__(self) -> Iterator[bytes]:
+        for source in self._given:
+            with sources.naming_errors(source):
+                for path in sources.list_files(source):
+                    with sources.passing_over_moved(path, source):
+                        yield from self._read(path)
+
+    def _read(self, path: str) -> Iterator[bytes]:
+        seen = set()
+        try:
+            for message in sources.read_file(path):
+                seen.add(hash(message.raw))
+                for raw in attached_messages(message.raw) if self._attached else [message.raw]:
+                    self.count += 1
+                    yield raw
+        except sources.Unreadable as error:
+            self.tally.fault(error.reason, path)
+        if path != "-" and not self._attached and Path(path).is_file():
+            yield from (raw for raw in _read_unopened(Path(path)) if hash(raw) not in seen)
+
+
+def _read_unopened(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        blocks = sources.blocks_of(file)
+        start = next(blocks, b"")
+        if FIRST_POSTMARK.match(start):
+            yield from split_mbox(bytearray(start), blocks, by_length=False)
+        elif start:
+            yield start + file.read()

@@ -2,8 +2,7 @@ import re
 
 import pytest
 
-from nbmilter.learning.automatic import AutomaticVote, record_automatic
-from nbmilter.learning.overruled import OverruledSenders
+from nbmilter.learning.automatic import AutomaticVote, OverruledSenders, record_automatic
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
 from tests.support.mail import make_message

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from nbmilter.errors import UserError
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
-from nbmilter.sources.corpus import read_corpus
-from nbmilter.sources.table import read_table
+from nbmilter.sources.corpus import read_corpus, read_table
 
 ROWS = [(True, "Win £5, now"), (False, "Note: see you; bye"), (False, "Tea?")]
 TABLES = {

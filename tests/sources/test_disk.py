@@ -11,7 +11,7 @@ from nbmilter.learning import teaching
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
 from nbmilter.sources import files as sources
-from nbmilter.sources.mailboxes.pattern import find_users
+from nbmilter.sources.mailboxes.disk import find_users
 from nbmilter.store.journal import Journal
 from nbmilter.store.ledger import Ledger
 from tests.sources.test_sources import POSTMARK, written

@@ -2,9 +2,8 @@
 
 import pytest
 
-from nbmilter.sources.mailboxes.request import Request
-from nbmilter.sources.mailboxes.votes import MailboxVotes
-from nbmilter.sources.tally import Tally
+from nbmilter.sources.mailboxes.votes import MailboxVotes, Request
+from nbmilter.sources.selection import Tally
 from tests.sources.test_disk import OUR_TAG
 from tests.support.dovecot_store import dovecot_store
 from tests.support.learner import Learner

@@ -8,10 +8,8 @@ import pytest
 
 from nbmilter.errors import UserError
 from nbmilter.learning.teaching import Submission
-from nbmilter.sources.attached import attached_messages
 from nbmilter.sources.folders import Role, levels_of, name_on_disk, role_of
-from nbmilter.sources.selection import given_as_both, select
-from nbmilter.sources.tally import Tally
+from nbmilter.sources.selection import Tally, attached_messages, given_as_both, select
 from tests.sources.test_sources import POSTMARK, message, written
 from tests.support.learner import Learner
 from tests.support.mail import write_messages

@@ -16,20 +16,23 @@ as a move, since a move settles a sender: an old phish in Junk must not block th
 Each user gives only so many votes of each label, newest first. Nothing here changes any state.
 """
 
+import contextlib
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from nbmilter.errors import UserError
 from nbmilter.message.filter_traces import Tag, tag_of
 from nbmilter.progress import Progress, silent
 from nbmilter.sources.files import why_not_mail
 from nbmilter.sources.folders import Role
-from nbmilter.sources.mailboxes.request import Request
+from nbmilter.sources.mailboxes import disk
+from nbmilter.sources.mailboxes.doveadm import Doveadm
 from nbmilter.sources.mailboxes.server import Fault, Fetched, Folder, Listed, Mailbox
 from nbmilter.sources.marks import Mark
-from nbmilter.sources.selection import why_not_a_vote
-from nbmilter.sources.tally import FolderTally, Taken, Tally
+from nbmilter.sources.selection import FolderTally, Taken, Tally, why_not_a_vote
 from nbmilter.store.ledger import FolderRecord, Owner, Page
 
 _LEAST_LIMIT = 200
@@ -40,6 +43,35 @@ _WHY_TAGGED_IS_NO_VOTE = {
     True: "tagged by nbmilter itself; --own-verdicts learns these too",
     False: "tagged as spam, and not known to have been moved out of Junk",
 }
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which mailboxes a command was asked to read."""
+
+    patterns: tuple[str, ...] = ()
+    user_mask: str | None = None
+    """The users to read through doveadm, if any."""
+    dovecot_config: Path | None = None
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    """What the admin says that folders hold, by `folder_key`."""
+    per_user: int | None = None
+    own_verdicts: bool = False
+    """Take as spam what lies in Junk only because nbmilter tagged it."""
+
+    def mailboxes(self) -> Iterator[Mailbox]:
+        if self.user_mask:
+            yield from Doveadm(self.dovecot_config).find_mailboxes(self.user_mask, self.roles)
+        if self.patterns:
+            roles = {**self._special_uses(), **self.roles}
+            for pattern in self.patterns:
+                yield from disk.find_mailboxes(pattern, roles)
+
+    def _special_uses(self) -> dict[str, Role]:
+        """These are in Dovecot's configuration, not in a Maildir. There may be no Dovecot here."""
+        with contextlib.nullcontext() if self.dovecot_config else contextlib.suppress(UserError):
+            return Doveadm(self.dovecot_config).layout().roles
+        return {}
 
 
 class EarlierRuns(NamedTuple):
