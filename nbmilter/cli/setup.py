@@ -14,6 +14,7 @@ from nbmilter.cli.doctor import dovecot_option, postfix_option, print_report
 from nbmilter.cli.from_spamassassin import from_spamassassin_command
 from nbmilter.doctor.blueprint import BLUEPRINTS
 from nbmilter.doctor.dovecot import read_dovecot
+from nbmilter.doctor.postfix import config_folder
 from nbmilter.errors import UserError
 from nbmilter.setup import daemon, dovecot, monitoring, postfix, removal, service, timers
 from nbmilter.setup.checkup import Checkup
@@ -157,7 +158,7 @@ def postfix_command(
     run: _Invocation, mode: str | None, self_teaching: bool | None, postfix_dir: Path | None
 ) -> None:
     """Pass Postfix's mail through nbmilter."""
-    path, folder = run.config_path, postfix.config_folder(postfix_dir)
+    path, folder = run.config_path, config_folder(postfix_dir)
     record = Record(path, "postfix", folder)
     if run.is_undo:
         run.undo(removal.undo_postfix(record, folder), record)

@@ -116,7 +116,9 @@ _MAY_STOP = Harm("warning", "inbound mail stays in the queue if that applies to 
 _MAY_DEGRADE = Harm("warning", "8-bit mail can bounce if that applies to this hop")
 _FORGETS = Harm("problem", "nbmilter sees neither the client's address nor the queue id")
 _MAY_BOUNCE = Harm("warning", "a delay can become a bounce")
-_REFUSES = Harm("warning", "mail that has passed once is checked again, and can bounce")
+_REFUSES = Harm(
+    "warning", "mail that has passed once is checked again, and can be refused or delayed"
+)
 _SLOWS = Harm("warning", "inbound mail is delayed when there is much of it")
 _DUPLICATES = Harm("warning", "Postfix can give up on a slow delivery, and then repeats it")
 

@@ -1,6 +1,8 @@
 """Checks on the way from our LMTP front end into Dovecot."""
 
+import itertools
 import pwd
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +16,7 @@ from nbmilter.doctor.postfix import Postfix
 from nbmilter.doctor.probes import answers
 from nbmilter.doctor.programs import find_program
 from nbmilter.doctor.routes import Route, delivery_routes
+from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError
 
 
@@ -23,8 +26,23 @@ def check_lmtp_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
     if is_delivering(ours):
         for route in others:
             yield warning("lmtp-bypassed", f"Mail for {route} does not pass lmtp.listen.", fix)
+        yield from itertools.islice(_bypasses_in_tables(postfix, ours), 1)
     elif config.lmtp.listen and ours:
         yield warning("lmtp-bypassed", "lmtp.listen is on, and Postfix sends it no mail.", fix)
+
+
+def _bypasses_in_tables(postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    our = next(route for route in ours if route.mode == "lmtp")
+    theirs = {each.name for each in postfix.services if each.program == "lmtp"} - {our.service.name}
+    for setting in ("transport_maps", "mailbox_transport_maps"):
+        tables = postfix.settings[setting]
+        for place, line in {setting: tables, **lines_of_tables(tables)}.items():
+            if theirs.intersection(re.findall(r"([\w-]+):(?=\S)", line)):
+                yield warning(
+                    "lmtp-bypassed",
+                    f"Mail that matches {place} is delivered by LMTP without passing lmtp.listen.",
+                    f"If it is for Dovecot, write {our.service.name}:{our.endpoint} there.",
+                )
 
 
 def check_lmtp_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:

@@ -13,13 +13,19 @@ from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.doctor.finding import Finding, problem, warning
 from nbmilter.doctor.postfix import Postfix, ip_addresses
-from nbmilter.doctor.probes import connect
+from nbmilter.doctor.probes import connect, has_other_proxy
 from nbmilter.doctor.programs import attempt, find_program
 from nbmilter.doctor.routes import Route
 from nbmilter.errors import UserError
 
 
 def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    if any(route.section == "proxy" for route in ours) and has_other_proxy(config):
+        yield problem(
+            "not-running",
+            f"Another program answers at proxy.listen, {config.proxy.listen}.",
+            "`nbmilter setup postfix` turns our proxy off, and adds the milter.",
+        )
     used = ((route.section, address) for route, address in _used_addresses(config, ours))
     for section, address in dict.fromkeys(used):
         try:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nbmilter.config import values
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
-from nbmilter.doctor.programs import run
+from nbmilter.doctor.programs import attempt, run
 
 _ANY_HOST = ("", "0.0.0.0", "::")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -152,16 +152,30 @@ def default_folder() -> Path:
     return Path(os.environ.get("MAIL_CONFIG") or default_of("config_directory"))
 
 
+def config_folder(given: Path | None) -> Path:
+    return (given or default_folder()).absolute()
+
+
+def is_running(folder: Path) -> bool:
+    return attempt("postfix", "-c", folder, "status").returncode == 0
+
+
 @functools.cache
 def default_of(setting: str) -> str:
     """In the release of Postfix that is installed."""
     return run("postconf", "-dh", setting).strip()
 
 
-def read_postfix(config_dir: Path | None) -> Postfix:
-    main = dict(postconf_settings(config_dir, "-x"))
+def read_postfix(config_dir: Path | None, original: Path | None = None) -> Postfix:
+    """If `config_dir` holds copies, `$config_directory` stands for the folder of the `original`."""
+
+    def expanded(flags: str) -> Iterator[tuple[str, str]]:
+        for name, value in postconf_settings(config_dir, flags):
+            yield name, value.replace(str(config_dir), str(original)) if original else value
+
+    main = dict(expanded("-x"))
     options: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for name, value in postconf_settings(config_dir, "-xP"):
+    for name, value in expanded("-xP"):
         entry, _, option = name.rpartition("/")
         options[entry][option] = value
     fields = dict(postconf_settings(config_dir, "-xF"))

@@ -4,6 +4,7 @@ import socket
 import struct
 from typing import NamedTuple
 
+from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress
 
 TIMEOUT = 5
@@ -38,9 +39,19 @@ def connect(address: ListenAddress) -> socket.socket:
 
 def answers(section: str, address: ListenAddress) -> bool:
     exchange = _EXCHANGES[section]
+    return exchange.in_reply in _reply_to(exchange.request, address)
+
+
+def has_other_proxy(config: Config) -> bool:
+    """Ours is on by default, at the port that spampd, ClamSMTP and many a guide use too."""
+    greetings = (_reply_to(b"", address) for address in config.proxy.listen)
+    return any(each.startswith(b"220") and b" nbmilter" not in each for each in greetings)
+
+
+def _reply_to(request: bytes, address: ListenAddress) -> bytes:
     try:
         with connect(address) as client:
-            client.sendall(exchange.request)
-            return exchange.in_reply in client.recv(4096)
+            client.sendall(request)
+            return client.recv(4096)
     except OSError:
-        return False
+        return b""

@@ -49,7 +49,7 @@ def check_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
         yield problem(
             "size-limit",
             f"The re-injection service {service.name} has a lower message_size_limit than the "
-            "service that takes the mail, so large messages bounce.",
+            "service that takes the mail, so large messages are not delivered.",
             "Remove or raise its message_size_limit in master.cf.",
         )
 

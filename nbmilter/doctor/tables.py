@@ -8,10 +8,9 @@ from pathlib import Path
 from nbmilter.doctor.postfix import Postfix
 from nbmilter.doctor.programs import attempt
 
-_FROM_TEXT = re.compile(
-    r"(?:proxy:)?(?:btree|cdb|cidr|dbm|hash|inline|lmdb|pcre|regexp|static|texthash):(.*)",
-    re.DOTALL,
-)
+_MADE_FROM_TEXT = "(?:btree|cdb|cidr|dbm|hash|inline|lmdb|pcre|regexp|static|texthash):"
+_FROM_TEXT = re.compile(rf"(?s)(?:proxy:)?{_MADE_FROM_TEXT}(.*)")
+_FILE = re.compile(rf"\b{_MADE_FROM_TEXT}(/[^\s,}}]+)")
 # Comments, the inside of patterns, and what a refusal tells the client.
 _NO_ACTIONS = re.compile(
     r"(?im)^\s*#.*|(?:(?<=^/)|(?<=[\s{!]/))(\\.|[^/\n])*(?=/)"
@@ -24,6 +23,17 @@ def look_up(key: str, tables: Iterable[str], postfix: Postfix) -> str:
     folder = postfix.settings["config_directory"]
     answers = (attempt("postmap", "-c", folder, "-q", key, table).stdout for table in tables)
     return next(filter(None, answers), "").strip()
+
+
+def lines_of_tables(value: str) -> dict[str, str]:
+    """Of the text files that a setting names, by words that say where each line is."""
+    lines = {}
+    for path in dict.fromkeys(_FILE.findall(value)):
+        with contextlib.suppress(OSError):
+            for number, line in enumerate(Path(path).read_text(errors="replace").split("\n"), 1):
+                if line.strip()[:1] not in ("", "#"):
+                    lines[f"line {number} of {path}"] = line
+    return lines
 
 
 def table_with(actions: str, tables: Iterable[str]) -> str | None:

@@ -9,11 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbmilter.doctor.postfix import Postfix, Service, list_items, socket_path
-from nbmilter.doctor.routes import Route, routes_from
+from nbmilter.doctor.routes import Route, milter_endpoint, routes_from
 
 _USUAL_ENDPOINTS = {"opendkim": r"dkim|:(8891|12301)$", "opendmarc": r"dmarc|:(8893|54321)$"}
 _CONFIG_OPTIONS = {"opendkim": "-x", "opendmarc": "-c"}
 _POLICYD_SPF_CONFIG = "/etc/postfix-policyd-spf-python/policyd-spf.conf"
+# For some clients, each of these settings leaves out its field.
+_POLICYD_SPF_EXCEPTION = re.compile(
+    r"(?im)^\s*((\w*Whitelist\w*|\w+_pass_restriction|Per_User)[ \t]*=[ \t]*\S"
+    r"|Mail_From_reject\s*=\s*No_Check)"
+)
+_REFUSES_BY_A_LIST = re.compile(r"reject_(rbl|rhsbl)\w*")
+_PERMITS_NO_STRANGER = re.compile(
+    r"(reject|defer)\w*|warn_if_reject"
+    r"|permit_(mynetworks|inet_interfaces|sasl_authenticated|tls_clientcerts)"
+)
 RESULTS, RECEIVED_SPF = "Authentication-Results", "Received-SPF"
 
 
@@ -25,6 +35,8 @@ class PolicyService:
     fields: tuple[str, ...] = (RESULTS, RECEIVED_SPF)
     """Those in which it may report on SPF."""
     is_known: bool = False
+    misses_no_stranger: bool = False
+    """Then its field is above any that a stranger wrote."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,7 @@ class Verifier:
             return False
         # It takes a pass in any Authentication-Results, but only the topmost Received-SPF.
         return field == RESULTS or not any(
-            each.is_known and field in each.fields for each in self.policy_services
+            each.misses_no_stranger and field in each.fields for each in self.policy_services
         )
 
 
@@ -93,14 +105,29 @@ def policy_services_of(service: Service, postfix: Postfix) -> list[PolicyService
     for value in (value for value in service.settings.values() if "check_policy" in value.lower()):
         for endpoint in re.findall(r"(?i)check_policy_service[\s,{]+([^\s,}]+)", value):
             name = (socket_path(endpoint) or "").rpartition("private/")[2]
-            found[name or endpoint] = _policy_service(endpoint, postfix.named(name, "unix"))
+            spawned, is_asked = postfix.named(name, "unix"), _is_always_asked(endpoint, service)
+            found[name or endpoint] = _policy_service(endpoint, spawned, is_asked)
     # An access table can call one too, for some mail.
     for spawned in (each for each in postfix.services if each.program == "spawn"):
         found.setdefault(spawned.name, PolicyService(spawned.name))
     return list(found.values())
 
 
-def _policy_service(endpoint: str, spawned: Service | None) -> PolicyService:
+def _is_always_asked(endpoint: str, service: Service) -> bool:
+    """A restriction that permits a client ends its list, and any table or class may be one."""
+    for stage in ("client", "helo", "sender", "relay", "recipient", "data"):
+        items = iter(service.items(f"smtpd_{stage}_restrictions"))
+        for item in map(str.lower, items):
+            if item == "check_policy_service" and milter_endpoint(next(items, "")) == endpoint:
+                return True
+            if _REFUSES_BY_A_LIST.fullmatch(item):
+                next(items, None)
+            elif not _PERMITS_NO_STRANGER.fullmatch(item):
+                break
+    return False
+
+
+def _policy_service(endpoint: str, spawned: Service | None, is_always_asked: bool) -> PolicyService:
     """Of all there are, only policyd-spf says in a file what it writes."""
     command = " ".join(spawned.command if spawned else ())
     if found := re.search(r"/policyd-spf(?: (\S+))?$", command):
@@ -108,7 +135,8 @@ def _policy_service(endpoint: str, spawned: Service | None) -> PolicyService:
             text = Path(found[1] or _POLICYD_SPF_CONFIG).read_text(errors="replace")
             kind = ["SPF", *re.findall(r"(?m)^\s*Header_Type\s*=\s*(\w+)", text)][-1]
             fields = {"SPF": (RECEIVED_SPF,), "AR": (RESULTS,)}.get(kind, ())
-            return PolicyService(endpoint, fields, is_known=True)
+            misses_none = is_always_asked and not _POLICYD_SPF_EXCEPTION.search(text)
+            return PolicyService(endpoint, fields, is_known=True, misses_no_stranger=misses_none)
     return PolicyService(endpoint)
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from nbmilter.config.schema import Config
@@ -11,6 +12,7 @@ from nbmilter.doctor.delivery import is_delivering
 from nbmilter.doctor.finding import Finding, problem, warning
 from nbmilter.doctor.postfix import Postfix, default_of, socket_path
 from nbmilter.doctor.routes import Route, all_routes, milter_endpoint, routes_from
+from nbmilter.doctor.tables import lines_of_tables
 
 # How the milters of rspamd and SpamAssassin are usually named.
 _OTHER_SPAM_FILTER = re.compile(r":11332$|rspamd|spamass")
@@ -102,6 +104,21 @@ def check_other_filters(config: Config, postfix: Postfix, ours: list[Route]) -> 
                 f"The service {service.name} sends mail to nbmilter twice: {' and '.join(modes)}.",
                 "Keep one of them.",
             )
+
+
+def check_milter_maps(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    """The table's milters take the place of smtpd_milters. DISABLE is meant to skip them all."""
+    for route in (route for route in ours if route.setting == "smtpd_milters"):
+        tables = route.service.settings.get("smtpd_milter_maps", "")
+        for place, line in {"smtpd_milter_maps": tables, **lines_of_tables(tables)}.items():
+            milters = re.findall(r"\b(?:inet|unix|local):[^\s,}]+", line)
+            if milters and not any(replace(route, endpoint=m).is_ours(config) for m in milters):
+                yield warning(
+                    "milter-bypassed",
+                    f"Clients that match {place} get other milters, and do not pass nbmilter.",
+                    f"Add {route.endpoint} there, unless their mail should stay unscored.",
+                )
+                break
 
 
 def check_transport(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from nbmilter.config.loader import load_config
 from nbmilter.doctor.examination import Examination, examine
+from nbmilter.doctor.postfix import config_folder, is_running
 from nbmilter.doctor.programs import find_program
 from nbmilter.errors import UserError
-from nbmilter.setup.postfix import config_folder, is_running
 
 # Teaching comes after the set-up, and retention has no bearing on it.
 _OF_THE_MODEL = {"starter-model", "model-declined", "expiry-waiting", "short-retention"}

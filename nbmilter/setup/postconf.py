@@ -35,15 +35,15 @@ class _Written(NamedTuple):
 
 
 class Copies:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, original: Path | None) -> None:
+        self._folder, self._original = folder, original
 
     def text(self, name: str) -> str:
         return read_text(self._folder / name) or ""
 
     @functools.cached_property
     def postfix(self) -> Postfix:
-        return read_postfix(self._folder)
+        return read_postfix(self._folder, self._original)
 
     @functools.cached_property
     def written(self) -> dict[str, str]:
@@ -85,12 +85,12 @@ class Copies:
 
 
 @contextlib.contextmanager
-def copies_of(texts: Mapping[str, str]) -> Iterator[Copies]:
-    """`texts` is by file name. A file that is left out is empty."""
+def copies_of(texts: Mapping[str, str], original: Path | None = None) -> Iterator[Copies]:
+    """`texts` is by file name. A file that is left out is empty. Tables are in `original`."""
     with tempfile.TemporaryDirectory(prefix="nbmilter-setup-") as folder:
         for name in FILES:
             write_text(Path(folder, name), texts.get(name, ""))
-        yield Copies(Path(folder))
+        yield Copies(Path(folder), original)
 
 
 def _read(name: str, text: str) -> Iterator[_Written]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
 from nbmilter.doctor.examination import examine_settings
-from nbmilter.doctor.postfix import Postfix, default_folder
+from nbmilter.doctor.postfix import Postfix, is_running
 from nbmilter.doctor.probes import answers
-from nbmilter.doctor.programs import attempt, run
+from nbmilter.doctor.programs import run
 from nbmilter.doctor.routes import Route
 from nbmilter.doctor.wiring import missing_own_hosts
 from nbmilter.errors import UserError
@@ -23,22 +23,15 @@ from nbmilter.setup.trust import plan_trust
 _RELOAD_SECONDS = 5
 
 
-def config_folder(given: Path | None) -> Path:
-    return (given or default_folder()).absolute()
-
-
-def is_running(folder: Path) -> bool:
-    return attempt("postfix", "-c", folder, "status").returncode == 0
-
-
 def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
     """Without a mode, it is the one in use, or else the milter."""
     if not (folder / "main.cf").exists():
         raise UserError(f"Postfix has no {folder}/main.cf; run `dpkg-reconfigure postfix` first")
-    with copies_of(_texts(folder)) as copies:
+    with copies_of(_texts(folder), folder) as copies:
         copies.check_understood()
         others = other_instances(settings.path, settings.before, folder)
-        wiring = Wiring(copies, settings, folder, others)
+        wiring = Wiring(copies, settings, others)
+        wiring.give_way()
         in_use = [route.mode for route in wiring.ours if route.mode != "spamc"]
         listener = wiring.wire(mode or next(iter(in_use), "milter"))
         _match_postfix(settings, wiring.postfix, wiring.ours)
@@ -48,13 +41,8 @@ def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
     for finding in examine_settings(settings.config, postfix):
         if finding.severity == "problem":
             raise UserError(f"nothing was changed. {finding.message} Fix: {finding.fix}")
-    notes = list(trust.notes)
-    if postfix.settings["smtpd_milter_maps"]:
-        notes.append("Clients in smtpd_milter_maps get that table's milters; add ours there.")
-    if postfix.settings["transport_maps"] and listener[0] == "lmtp":
-        notes.append("Mail that transport_maps sends straight to Dovecot does not pass nbmilter.")
     steps = [settings.step([listener]), _reload_step(edits, folder, settings.config)]
-    return Plan(steps, notes)
+    return Plan(steps, trust.notes)
 
 
 def _texts(folder: Path) -> dict[str, str]:

@@ -16,7 +16,7 @@ from nbmilter.doctor.blueprint import (
     Setting,
 )
 from nbmilter.doctor.postfix import Postfix, Service, default_of, list_items, socket_path
-from nbmilter.doctor.probes import answers
+from nbmilter.doctor.probes import answers, has_other_proxy
 from nbmilter.doctor.routes import (
     Route,
     all_routes,
@@ -29,6 +29,7 @@ from nbmilter.doctor.tables import table_with
 from nbmilter.errors import UserError
 from nbmilter.setup.daemon import Settings, is_free
 from nbmilter.setup.postconf import Copies
+from nbmilter.setup.unwiring import keep_the_next_filter, take_out_proxy
 
 _USE_THE_MILTER = "`--mode milter` works beside it"
 _OVERRIDES = "receive_override_options"
@@ -40,12 +41,9 @@ _LOST_ACTIONS = {"before-queue": "BCC|DISCARD|FILTER|HOLD|REDIRECT", "after-queu
 class Wiring:
     """Edits the copies of Postfix's files, and nbmilter's settings."""
 
-    def __init__(
-        self, copies: Copies, settings: Settings, folder: Path, others: Mapping[Path, Postfix]
-    ) -> None:
-        """`folder` has the originals. `others` are the other instances that nbmilter serves."""
-        self._copies, self._settings = copies, settings
-        self._folder, self._others = folder, others
+    def __init__(self, copies: Copies, settings: Settings, others: Mapping[Path, Postfix]) -> None:
+        """`others` are the other instances that nbmilter serves."""
+        self._copies, self._settings, self._others = copies, settings, others
 
     @property
     def postfix(self) -> Postfix:
@@ -55,9 +53,15 @@ class Wiring:
     def ours(self) -> list[Route]:
         return our_routes(self._settings.config, self.postfix)
 
+    def give_way(self) -> None:
+        """The proxy is on by default, at the port where amavis, for one, hands mail back."""
+        config = self._settings.config
+        ports = (at for at in config.proxy.listen if isinstance(at, TcpAddress))
+        if any(map(self.postfix.smtpd_at, ports)) or has_other_proxy(config):
+            self._settings.set({"proxy.listen": "off"})
+
     def wire(self, mode: str) -> tuple[str, ListenAddress]:
         """Returns the listener that Postfix is pointed at."""
-        self._give_way_to_postfix()
         if mode == "lmtp":
             return "lmtp", self._wire_lmtp()
         if not self.postfix.border():
@@ -77,12 +81,6 @@ class Wiring:
             return list_items(own)
         return [f"${name}"] if service.items(name) else []
 
-    def _give_way_to_postfix(self) -> None:
-        """The proxy is on by default, at the port where amavis, for one, hands mail back."""
-        proxy = self._settings.config.proxy
-        if any(isinstance(at, TcpAddress) and self.postfix.smtpd_at(at) for at in proxy.listen):
-            self._settings.set({"proxy.listen": "off"})
-
     def _turn_on(self, section: str, port: int) -> ListenAddress:
         return self._settings.turn_on(section, port, self._ports_in_use())
 
@@ -100,21 +98,16 @@ class Wiring:
 
     def _unwire_other_modes(self, mode: str) -> None:
         """Their entries stay in master.cf, for mail that is in the queue."""
-        for route in self.ours:
-            key = self._copies.key_of(route.service, route.setting)
-            if route.mode in (mode, "lmtp"):
-                continue
+        was = self.postfix
+        for route in (route for route in self.ours if route.mode not in (mode, "lmtp")):
             if route.mode == "spamc":
                 raise UserError(f"Postfix pipes mail to us through spamc; remove {route} first")
             if route.mode == "milter":
-                self._remove_milter(route, key)
-                continue
-            self._copies.change({key: None})
-            overrides = self._copies.key_of(route.service, _OVERRIDES)
-            items = list_items(self._copies.written.get(overrides, ""))
-            if route.mode == "after-queue" and "no_address_mappings" in items:
-                items.remove("no_address_mappings")
-                self._copies.change({overrides: ",".join(items) or None})
+                self._remove_milter(route, self._copies.key_of(route.service, route.setting))
+            else:
+                take_out_proxy(self._copies, route)
+        if mode == "milter":
+            keep_the_next_filter(self._copies, was, self._settings.config)
 
     def _remove_milter(self, route: Route, key: str) -> None:
         items = route.service.items(route.setting)
@@ -193,6 +186,8 @@ class Wiring:
             raise UserError(f"the service {service.name} has its own cleanup; {_USE_THE_MILTER}")
         if any(route.service == service for route in self.ours):
             return
+        if mode == "before-queue" and service.items("smtpd_milter_maps"):
+            raise UserError(f"smtpd_milter_maps would no longer see the content; {_USE_THE_MILTER}")
         if "no_address_mappings" in service.items(_OVERRIDES):
             raise UserError(
                 f"the service {service.name} has no_address_mappings, and the way back from the "
@@ -203,8 +198,6 @@ class Wiring:
         tables = [item for name in lists for item in service.items(name)]
         if mode == "after-queue":
             tables += cleanup.items("header_checks") + cleanup.items("body_checks")
-        copy = self.postfix.settings["config_directory"]
-        tables = [table.replace(copy, str(self._folder)) for table in tables]
         if found := table_with(_LOST_ACTIONS[mode], tables):
             raise UserError(f"{found}, which does not work with the proxy; {_USE_THE_MILTER}")
 

@@ -14,9 +14,10 @@ import yaml
 from nbmilter.config.schema import LISTENERS, Config
 from nbmilter.doctor.dovecot import read_dovecot
 from nbmilter.doctor.postfix import is_this_machine
+from nbmilter.doctor.probes import has_other_proxy
 from nbmilter.doctor.programs import attempt, find_program
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, service, timers
+from nbmilter.setup import daemon, service, timers, yaml_text
 from nbmilter.setup.files import Edit, read_text
 from nbmilter.setup.instances import instance_folders, other_instances
 from nbmilter.setup.plan import Plan, Record, Step, edits_for, records_of, set_aside, undoing
@@ -91,7 +92,10 @@ def _listeners(path: Path) -> Config:
     with contextlib.suppress(yaml.YAMLError, AttributeError):  # The loader words these.
         sections = yaml.load(text, yaml.BaseLoader).items()
         text = yaml.dump({name: value for name, value in sections if name in LISTENERS})
-    return daemon.config_of(text, path)
+    config = daemon.config_of(text, path)
+    if has_other_proxy(config):
+        return daemon.config_of(yaml_text.with_values(text, path, {"proxy.listen": "off"}), path)
+    return config
 
 
 def _dovecot_files(usual: Path, records: list[Record]) -> set[Path]:

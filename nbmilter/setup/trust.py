@@ -35,9 +35,12 @@ _PLAIN_ID = (
     rf"{_START}[[:alnum:]./_-]*[[:alnum:]]"
     rf"({_SPACE}+[[:alnum:]]|\.?{_SPACE}*({_COMMENT})?{_SPACE}*[;=])"
 )
+# policyd-spf copies the sender's address into a comment, with its quotes and parentheses.
+_FULL_COMMENT = r"\(([^()\\]|\\.|\(([^()\\]|\\.)*\))*\)"
 _OF_A_POLICY_SERVICE = (
-    rf"^[^;]*(;{_SPACE}*(none{_SPACE}*({_COMMENT})?|(spf|iprev|auth|dnswl)="
-    rf'([^;()"\\]|"[^;()"\\]*"|{_COMMENT})*))+;?$'
+    rf'^([^;()"\\]|{_COMMENT})*'
+    rf"(;{_SPACE}*(none{_SPACE}*({_FULL_COMMENT})?|(spf|iprev|auth|dnswl)="
+    rf'([^;()"\\]|"[^;()"\\]*"|{_FULL_COMMENT})*))+;?$'
 )
 
 
@@ -102,7 +105,7 @@ def plan_trust(
 
 
 def _verifiers(postfix: Postfix) -> list[Verifier]:
-    return [verifier for each in postfix.border() for verifier in verifiers_of(each, postfix)]
+    return [verifier for each in postfix.entrances() for verifier in verifiers_of(each, postfix)]
 
 
 def _may_prepend_results(postfix: Postfix) -> bool:

@@ -14,6 +14,7 @@ from nbmilter.doctor.blueprint import CLEANUP, LMTP_TRANSPORT, QUEUE_SETTINGS, T
 from nbmilter.doctor.postfix import Postfix, Service, is_this_machine, list_items
 from nbmilter.doctor.programs import attempt, run
 from nbmilter.doctor.routes import Route, all_routes, milter_endpoint
+from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError
 from nbmilter.setup.files import Edit, read_text
 from nbmilter.setup.plan import Plan, Step, edits_for
@@ -25,7 +26,6 @@ _USUAL_PORTS = {"milter": "10027", "before-queue": "10025"}
 _OVERRIDES, _NO_MAPPINGS = "receive_override_options", "no_address_mappings"
 _OF_THE_PROXY = ("smtpd_proxy_options", "smtpd_proxy_timeout")
 _DOVECOTS_SOCKET = "private/dovecot-lmtp"
-_TABLE = re.compile(r"\b(?:hash|texthash|btree|lmdb|cdb|regexp|pcre|cidr):(/[^\s,}]+)")
 # Near the start of a queue file: the record's type, its length, and the transport.
 _FILTER_RECORD = re.compile(rb"(?s)L." + TRANSPORT.name.encode() + b":")
 _SESSION_SECONDS = 30
@@ -36,13 +36,13 @@ def plan_unwiring(folder: Path, config: Config, undoing: list[Edit], after: Conf
     serving what was wired by hand. Without one, that is taken out too."""
     texts = {name: read_text(folder / name) or "" for name in FILES}
     undone = {edit.path.name: edit.after or "" for edit in undoing if edit.path.name in FILES}
-    with copies_of(texts) as now, copies_of(texts | undone) as copies:
+    with copies_of(texts, folder) as now, copies_of(texts | undone, folder) as copies:
         was = now.postfix
         queue = Path(was.settings["queue_directory"])
         if after is None:
             _take_out_routes(copies, config)
             _take_out_entries(copies)
-        _keep_the_next_filter(copies, was, config)
+        keep_the_next_filter(copies, was, config)
         left = list(_routes_to_us(copies.postfix, config))
         for route in left:
             has_lost_transport = route.mode in ("after-queue", "lmtp") and not route.transport
@@ -101,11 +101,15 @@ def _take_out_routes(copies: Copies, config: Config) -> None:
             elif route.mode == "lmtp":
                 copies.change({route.setting: _straight_to_dovecot(route, copies.postfix, config)})
             else:
-                copies.change({copies.key_of(route.service, route.setting): None})
-                if route.mode == "before-queue":
-                    copies.change({f"{route.service.key}/{name}": None for name in _OF_THE_PROXY})
-                else:
-                    _map_addresses(copies, route.service)
+                take_out_proxy(copies, route)
+
+
+def take_out_proxy(copies: Copies, route: Route) -> None:
+    copies.change({copies.key_of(route.service, route.setting): None})
+    if route.mode == "before-queue":
+        copies.change({f"{route.service.key}/{name}": None for name in _OF_THE_PROXY})
+    else:
+        _map_addresses(copies, route.service)
 
 
 def _take_out_milter(copies: Copies, route: Route) -> None:
@@ -172,7 +176,7 @@ def _way_back(postfix: Postfix, config: Config) -> Service | None:
     )
 
 
-def _keep_the_next_filter(copies: Copies, was: Postfix, config: Config) -> None:
+def keep_the_next_filter(copies: Copies, was: Postfix, config: Config) -> None:
     """A virus scanner that came after the proxy takes its place."""
     way_back = _way_back(was, config)
     if not way_back or not (scanner := way_back.settings["content_filter"]):
@@ -198,10 +202,7 @@ def _require_no_mention(copies: Copies, was: Postfix, leaving: Config | None) ->
                 gone.append(rf"unix:\S*\b{re.escape('/'.join(at.path.parts[-2:]))}")
     lines = {f"{k} = {v}": v for k, v in copies.written.items() if k.count("/") != 1}
     values = {value for each in copies.postfix.services for value in each.settings.values()}
-    for table in _TABLE.findall(" ".join(values)):
-        for number, line in enumerate((read_text(Path(table)) or "").splitlines(), 1):
-            if not line.lstrip().startswith("#"):
-                lines[f"line {number} of {table}"] = line
+    lines |= lines_of_tables(" ".join(values))
     for place, line in lines.items():
         if gone and re.search("|".join(gone), line):
             raise UserError(f"{place} sends mail to nbmilter, where it would wait; change it first")

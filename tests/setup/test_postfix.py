@@ -219,3 +219,17 @@ def test_everything_is_put_back_if_the_terminal_hangs_up(site, monkeypatch):
     before = site.files()
     assert "Everything was put back" in site.setup("postfix", status=1)
     assert site.files() == before
+
+
+def test_tables_that_lead_past_us_are_named_by_their_line(site):
+    deliver_by_lmtp(site)
+    (site.etc / "milters").write_text("# inet:a:1\n192.0.2.1 DISABLE\n192.0.2.2 inet:a:1\n")
+    (site.etc / "transport").write_text("a.example smtp:[b]\nb.example lmtp:inet:[c]:24\n")
+    site.postconf(
+        "smtpd_milter_maps=cidr:$config_directory/milters",
+        "transport_maps=texthash:$config_directory/transport",
+    )
+    assert "smtpd_milter_maps" in site.setup("postfix", "--mode", "before-queue", status=1)
+    assert f"line 3 of {site.etc}/milters" in " ".join(site.setup("postfix").split())
+    output = site.setup("postfix", "--mode", "lmtp")
+    assert f"line 2 of {site.etc}/transport" in " ".join(output.split())

@@ -10,7 +10,7 @@ from tests.setup.test_postfix import deliver_by_lmtp, delivered
 from tests.support.daemon import free_port, wait_until
 from tests.support.frontends import HAM, SPAM
 from tests.support.requirements import PROJECT
-from tests.support.smtp import send
+from tests.support.smtp import Sink, send
 
 MODES = ["milter", "after-queue", "before-queue", "lmtp"]
 
@@ -80,6 +80,39 @@ def test_later_edits_stay_and_later_wiring_goes_despite_a_mistake_in_the_config(
     assert site.postconf("-P", f"{site.border}/inet") == f"{site.border}/inet/smtpd_milters ="
 
 
+def test_what_setup_spelled_out_stays_in_a_list_that_was_edited_since(site):
+    site.postconf(
+        "smtpd_milters=inet:127.0.0.1:8891",
+        "non_smtpd_milters=$smtpd_milters",
+        "header_checks=static:DUNNO",
+    )
+    site.setup("postfix")
+    for name, item in {"non_smtpd_milters": "inet:b:2", "mime_header_checks": "static:OK"}.items():
+        site.postconf(f"{name}={site.postconf('-h', name)}, {item}")
+    site.setup("postfix", "--undo")
+    assert site.postconf("-h", "non_smtpd_milters") == "inet:127.0.0.1:8891, inet:b:2"
+    assert site.postconf("-h", "mime_header_checks") == "static:DUNNO, static:OK"
+
+
+def test_another_filter_at_the_proxys_default_port_is_not_taken_for_us(site):
+    with Sink() as scanner:
+        site.edit_config(f"127.0.0.1:{site.frontends.ports['proxy']}", scanner.address)
+        site.postconf(f"content_filter=smtp:[127.0.0.1]:{scanner.port}")
+        before = site.files()
+        assert "Nothing to undo" in remove(site)
+        site.setup("postfix")
+        assert site.postconf("-h", "smtpd_milters") == site.milter and not site.config.proxy.listen
+        remove(site)
+        assert site.files() == before
+
+
+def test_a_virus_scanner_behind_the_proxy_outlasts_a_change_to_the_milter(site):
+    site.setup("postfix", "--mode", "after-queue")
+    site.postconf("-P", f"{site.postfix.reinject_address}/inet/content_filter=smtp:[::1]:10024")
+    site.setup("postfix", "--mode", "milter")
+    assert site.postconf("-P", f"{site.border}/inet").endswith("/content_filter = smtp:[::1]:10024")
+
+
 def test_nothing_of_ours_stays_in_files_that_were_edited_since(site):
     site.postconf("biff=yes")
     before = {name: (site.etc / name).read_text() for name in ("main.cf", "master.cf")}
@@ -113,7 +146,7 @@ def test_a_virus_scanner_behind_the_proxy_takes_its_place(site, has_record):
 def test_a_table_that_leads_to_us_stops_the_removal(site):
     site.setup("postfix")
     (table := site.etc / "milters").write_text(f"# {site.milter}\n192.0.2.0/24 {site.milter}\n")
-    site.postconf(f"smtpd_milter_maps=cidr:{table}")
+    site.postconf(f"smtpd_milter_maps=cidr:$config_directory/{table.name}")
     before = site.files()
     assert f"line 2 of {table}" in remove(site, status=1)
     assert site.files() == before

@@ -123,6 +123,32 @@ def test_the_table_of_an_earlier_release_is_reported_and_mended(site):
         assert "Nothing to change" in site.setup("postfix")
 
 
+@pytest.mark.parametrize("sender", ['"a b"', '"a (b)"', r'"a\"b"'])
+def test_the_spf_result_of_an_odd_sender_stays(site, sender):
+    (table := site.etc / "table").write_text(border_table({"mx.example.org": True}))
+    details = f"client-ip={SPF_HOST}; envelope-from={sender}@timber.example; receiver=<UNKNOWN>"
+    field = f"Authentication-Results: mx.example.org; {SPF_PASS} ({details})"
+    found = site.postfix.run("postmap", "-q", field, f"unionmap:{{regexp:{table}, static:stays}}")
+    assert found == "stays\n"
+
+
+def test_opendmarc_is_not_trusted_if_a_stranger_can_get_past_policyd_spf(site):
+    def trusted_with(earlier):
+        site.postconf(f"smtpd_recipient_restrictions={earlier}, check_policy_service {policy}")
+        site.setup("postfix")
+        return site.config.authentication.trusted
+
+    policy = add_spf_service(site.postfix)
+    with Verifiers([], opendmarc=[]) as verifiers:
+        site.postconf(f"smtpd_milters={verifiers.milters}")
+        assert trusted_with("permit_dnswl_client list.example") == ("mx.example.org/dkim",)
+        assert trusted_with("reject_rbl_client list.example") == ("mx.example.org",)
+        with (site.postfix.folder / "policyd-spf.conf").open("a") as config:
+            config.write("Domain_Whitelist = forwarder.example\n")
+        assert "problem forged-results" in findings(site)
+        assert trusted_with("permit_mynetworks") == ("mx.example.org/dkim",)
+
+
 PASSES = "dkim=pass header.d=timber.example; dmarc=pass header.from=timber.example"
 SPF_PASS = "spf=pass smtp.mailfrom=a@timber.example"
 FORGERIES = [
@@ -135,6 +161,9 @@ FORGERIES = [
             f"mx.example.org; {SPF_PASS}; {PASSES}",
             f'mx.example.org; spf=none a="("; {PASSES} b=")"',
             f"mx.example.org; spf=none (\\() ; {PASSES} ())",
+            f'mx.example.org; spf=none ("); {PASSES} (")',
+            f"mx.example.org; spf=none (()\\\\); {PASSES} (())",
+            f'mx.example.org 1 "; spf=none ("; {PASSES} ())',
             f"mx.example.org; none {PASSES}",
             f"mx.example.org./1A2B 1; {PASSES}",
             f'(a;b) "MX.example.org"; {PASSES}',
