@@ -16,21 +16,10 @@ from nbmilter.doctor.blueprint import BLUEPRINTS
 from nbmilter.doctor.dovecot import read_dovecot
 from nbmilter.doctor.postfix import config_folder
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, dovecot, monitoring, postfix, removal, service, timers
-from nbmilter.setup.checkup import Checkup
+from nbmilter.setup import daemon, dovecot, postfix, removal, service, upkeep
 from nbmilter.setup.daemon import Settings
-from nbmilter.setup.files import Edit
-from nbmilter.setup.plan import (
-    SET_ASIDE,
-    Plan,
-    Record,
-    Step,
-    carry_out,
-    forgetting,
-    recorded,
-    records_of,
-    undoing,
-)
+from nbmilter.setup.plan import Checkup, Edit, Plan, Step, carry_out
+from nbmilter.setup.record import SET_ASIDE, Record, forgetting, recorded, records_of, undoing
 
 _SELF_TEACHING = (
     "With self-teaching, nbmilter learns from its own sure verdicts, and so stores the text of "
@@ -216,7 +205,7 @@ def monitoring_command(run: _Invocation, output: Path | None, postfix_dir: Path 
         notes = [f"setup has no record of making {folder}, so it stays."] if is_left else []
         run.undo(Plan([Step(files), daemon.undo_step(edits, path)], notes), record)
     else:
-        plan = monitoring.plan_monitoring(Settings(path), folder)
+        plan = upkeep.plan_monitoring(Settings(path), folder)
         run.apply(record, plan, Checkup(path, postfix_dir))
 
 
@@ -224,7 +213,7 @@ def monitoring_command(run: _Invocation, output: Path | None, postfix_dir: Path 
 @click.option(
     "--backups",
     type=click.Path(file_okay=False, path_type=Path),
-    default=timers.BACKUP_FOLDER,
+    default=upkeep.BACKUP_FOLDER,
     show_default=True,
     metavar="DIR",
     help="Where the backups go.",
@@ -249,11 +238,11 @@ def timers_command(
     path = run.config_path
     record = Record(path, "timers")
     if run.is_undo:
-        run.undo(timers.plan_undo(undoing([record])), record)
+        run.undo(upkeep.undo_timers(undoing([record])), record)
         return
     if learn_options:
         _check_as_learn_would(learn_options, path)
-    plan = timers.plan_timers(path, learn_options, backups.absolute(), keep)
+    plan = upkeep.plan_timers(path, learn_options, backups.absolute(), keep)
     run.apply(record, plan, Checkup(path, postfix_dir))
 
 

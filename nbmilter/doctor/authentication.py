@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from nbmilter.config.schema import Config
-from nbmilter.doctor.finding import Finding, problem, warning
+from nbmilter.doctor import Finding, problem, warning
 from nbmilter.doctor.postfix import Postfix, Service
 from nbmilter.doctor.routes import Route, routes_from
 from nbmilter.doctor.tables import look_up

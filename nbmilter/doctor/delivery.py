@@ -9,12 +9,11 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
+from nbmilter.doctor import Finding, problem, warning
 from nbmilter.doctor.dovecot import Dovecot, read_dovecot
-from nbmilter.doctor.finding import Finding, problem, warning
 from nbmilter.doctor.machine import is_denied
 from nbmilter.doctor.postfix import Postfix
-from nbmilter.doctor.probes import answers
-from nbmilter.doctor.programs import find_program
+from nbmilter.doctor.programs import answers, find_program
 from nbmilter.doctor.routes import Route, delivery_routes
 from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError

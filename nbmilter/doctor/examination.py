@@ -5,16 +5,15 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.doctor import (
+    Finding,
     authentication,
     delivery,
-    inheritance,
     machine,
-    model,
-    outbound,
-    reinjection,
+    problem,
+    relaying,
+    warning,
     wiring,
 )
-from nbmilter.doctor.finding import Finding, problem, warning
 from nbmilter.doctor.postfix import Postfix, default_folder, read_postfix
 from nbmilter.doctor.programs import find_program
 from nbmilter.doctor.routes import Route, our_routes
@@ -31,18 +30,18 @@ _CHECKS_OF_SETTINGS = (
     wiring.check_default_action,
     wiring.check_local_mail,
     wiring.check_own_hosts,
-    inheritance.check_options,
-    inheritance.check_pace,
-    inheritance.check_address_mappings,
-    inheritance.check_displaced_filter,
-    outbound.check_outbound,
+    relaying.check_options,
+    relaying.check_pace,
+    relaying.check_address_mappings,
+    relaying.check_displaced_filter,
+    wiring.check_outbound,
     delivery.check_lmtp_wired,
     delivery.check_delimiter,
-    reinjection.check_spamc_pipe,
+    relaying.check_spamc_pipe,
 )
 _CHECKS_OF_RUNNING_SYSTEM = (
-    reinjection.check_relay,
-    reinjection.check_release,
+    relaying.check_relay,
+    relaying.check_release,
     delivery.check_lmtp_relay,
     authentication.check_border,
     authentication.check_spf,
@@ -50,7 +49,7 @@ _CHECKS_OF_RUNNING_SYSTEM = (
     machine.check_listening,
     machine.check_sockets,
 )
-_CHECKS_OF_NBMILTER_ALONE = (machine.check_state, machine.check_timers, model.check_model)
+_CHECKS_OF_NBMILTER_ALONE = (machine.check_state, machine.check_timers, machine.check_model)
 
 
 @dataclass(frozen=True)

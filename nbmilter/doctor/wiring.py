@@ -1,4 +1,4 @@
-"""Checks on the way from Postfix to nbmilter."""
+"""Checks on the way from Postfix to nbmilter, and on which mail takes it."""
 
 import re
 import shlex
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
+from nbmilter.doctor import Finding, problem, warning
 from nbmilter.doctor.delivery import is_delivering
-from nbmilter.doctor.finding import Finding, problem, warning
-from nbmilter.doctor.postfix import Postfix, default_of, socket_path
+from nbmilter.doctor.postfix import Postfix, Service, default_of, socket_path
 from nbmilter.doctor.routes import Route, all_routes, milter_endpoint, routes_from
 from nbmilter.doctor.tables import lines_of_tables
 
@@ -230,3 +230,31 @@ def check_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> Iter
             "Received line that other software here writes under that name is learned as evidence.",
             f"Before you train, set own_hosts: [{', '.join([*config.own_hosts, *missing])}]",
         )
+
+
+def check_outbound(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    policy = config.policy
+    # The proxy looks for logins only when it is asked to, and before the queue it finds none.
+    proxy_skips = policy.skip_authenticated and bool(config.authentication.own_domains)
+    modes = {
+        "milter": (
+            policy.skip_authenticated or policy.leave_outbound,
+            "Set policy.skip_authenticated: true",
+        ),
+        "after-queue": (proxy_skips or policy.leave_outbound, "Set policy.leave_outbound: true"),
+        "before-queue": (False, "Have users send through a service without smtpd_proxy_filter."),
+    }
+    for mode, (is_spared, fix) in modes.items():
+        names = [r.service.name for r in ours if r.mode == mode and takes_logins(r.service)]
+        if names and not is_spared:
+            yield warning(
+                "outbound-scored",
+                f"Mail that your users send through the service {' or '.join(names)} is scored, "
+                "and can be tagged or refused as spam.",
+                fix,
+            )
+
+
+def takes_logins(service: Service) -> bool:
+    is_meant_for_it = service.is_submission or service.is_on("smtpd_sasl_auth_enable")
+    return service.program == "smtpd" and is_meant_for_it

@@ -1,7 +1,6 @@
 """nbmilter's own side of a set-up: its config, and a daemon that serves it."""
 
 import itertools
-import re
 import socket
 import time
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -10,14 +9,11 @@ from pathlib import Path
 from nbmilter.config.loader import load_config, parse_config, schema_keys, written_keys
 from nbmilter.config.schema import LISTENERS, Config
 from nbmilter.config.values import ListenAddress, TcpAddress
-from nbmilter.doctor.probes import answers
-from nbmilter.doctor.programs import attempt, find_program, run
+from nbmilter.doctor.programs import answers
 from nbmilter.errors import UserError
-from nbmilter.setup import units, yaml_text
-from nbmilter.setup.files import Edit, read_text
-from nbmilter.setup.plan import Step, edits_for
+from nbmilter.setup import systemd, yaml_text
+from nbmilter.setup.plan import Edit, Step, edits_for, read_text
 
-UNIT_FOLDER = Path("/etc/systemd/system")
 START_SECONDS = 20
 _RELOAD_SECONDS = 2
 
@@ -55,8 +51,8 @@ class Settings:
         """Saves the file, and sees to it that these listeners answer."""
         edits, wanted = edits_for({self.path: self._edited}), list(wanted)
         silent = [f"{name}.listen, {at}" for name, at in wanted if not answers(name, at)]
-        if (silent or needs_restart(self.before, self.config)) and has_unit_for(self.path):
-            return restart_step(edits + unit_edits(self.config), lambda: wait_for(wanted))
+        if (silent or needs_restart(self.before, self.config)) and systemd.has_unit_for(self.path):
+            return restart_step(edits + systemd.unit_edits(self.config), lambda: wait_for(wanted))
         if not silent:
             # No mail may reach the daemon while it still has the old next hop.
             has_new_hop = any(key.endswith(".relay") for key in self.changes)
@@ -67,7 +63,7 @@ class Settings:
         raise UserError(
             f"nothing was changed: nbmilter does not answer at {silent[0]}, and systemd does not "
             f"run it with {self.path}. "
-            + ("Run `nbmilter setup service` first, or " if has_systemd() else "So ")
+            + ("Run `nbmilter setup service` first, or " if systemd.has_systemd() else "So ")
             + f"{by_hand}start `nbmilter serve` afresh your own way, and repeat this command"
         )
 
@@ -79,19 +75,17 @@ def config_of(text: str, path: Path) -> Config:
 def undo_step(edits: list[Edit], path: Path) -> Step:
     """For those of the edits that are the daemon's."""
     edits = [edit for edit in edits if is_the_daemons(edit, path)]
-    if edits and has_unit_for(path) and needs_restart(load_config(path), config_after(edits, path)):
-        return Step(edits, "Restart nbmilter, if it runs", lambda: systemctl("try-restart"))
-    return Step(edits)
-
-
-def reload_units_step(edits: list[Edit]) -> Step:
-    if any(UNIT_FOLDER in edit.path.parents for edit in edits) and has_systemd():
-        return Step(edits, "Reload systemd", lambda: run("systemctl", "daemon-reload"))
+    if (
+        edits
+        and systemd.has_unit_for(path)
+        and needs_restart(load_config(path), config_after(edits, path))
+    ):
+        return Step(edits, "Restart nbmilter, if it runs", lambda: systemd.systemctl("try-restart"))
     return Step(edits)
 
 
 def is_the_daemons(edit: Edit, config_path: Path) -> bool:
-    return edit.path == config_path or UNIT_FOLDER in edit.path.parents
+    return edit.path == config_path or systemd.UNIT_FOLDER in edit.path.parents
 
 
 def config_after(edits: list[Edit], path: Path) -> Config:
@@ -124,11 +118,6 @@ def needs_restart(one: Config, other: Config) -> bool:
     return any(key.needs_restart and was != now for (_, key, was), (_, _, now) in pairs)
 
 
-def unit_edits(config: Config) -> list[Edit]:
-    folder = UNIT_FOLDER / "nbmilter.service.d"
-    return edits_for({folder / name: text for name, text in units.drop_ins(config).items()})
-
-
 def wait_for(wanted: Iterable[tuple[str, ListenAddress]]) -> None:
     deadline = time.monotonic() + START_SECONDS
     for name, address in wanted:
@@ -142,40 +131,15 @@ def wait_for(wanted: Iterable[tuple[str, ListenAddress]]) -> None:
 
 
 def restart_step(edits: list[Edit], wait: Callable[[], None]) -> Step:
-    was_active = unit_is("active")
+    was_active = systemd.unit_is("active")
 
     def restart() -> None:
-        systemctl("restart")
+        systemd.systemctl("restart")
         wait()
 
     return Step(
-        edits, "Restart nbmilter", restart, lambda: systemctl("restart" if was_active else "stop")
+        edits,
+        "Restart nbmilter",
+        restart,
+        lambda: systemd.systemctl("restart" if was_active else "stop"),
     )
-
-
-def has_systemd() -> bool:
-    if not find_program("systemctl"):
-        return False
-    return attempt("systemctl", "is-system-running").stdout.strip() not in ("offline", "unknown")
-
-
-def has_unit_for(config_path: Path) -> bool:
-    if not has_systemd() or unit_property("LoadState") in ("not-found", "masked"):
-        return False
-    served = re.findall(r"NBMILTER_CONFIG=([^\s\"]+)", unit_property("Environment"))
-    return not served or Path(served[-1]).resolve() == config_path.resolve()
-
-
-def unit_property(name: str) -> str:
-    return attempt("systemctl", "show", "--value", "-p", name, "nbmilter").stdout.strip()
-
-
-def unit_is(state: str) -> bool:
-    return attempt("systemctl", f"is-{state}", "nbmilter").returncode == 0
-
-
-def systemctl(verb: str) -> None:
-    run("systemctl", "daemon-reload")
-    # After a few failed starts, systemd would refuse the one that puts things right.
-    attempt("systemctl", "reset-failed", "nbmilter")
-    run("systemctl", verb, "nbmilter")

@@ -16,10 +16,9 @@ from nbmilter.config.values import UnixAddress
 from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, sieve
+from nbmilter.setup import sieve, systemd
 from nbmilter.setup.daemon import Settings
-from nbmilter.setup.files import Edit, read_text
-from nbmilter.setup.plan import Plan, Step, edits_for
+from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
 from nbmilter.shipped import shipped_file
 from nbmilter.sources.mailboxes.doveadm import Doveadm
 
@@ -94,9 +93,9 @@ def _group_of(address: UnixAddress, settings: Settings) -> grp.struct_group:
     try:
         if not name and address.path.exists():
             return grp.getgrgid(address.path.stat().st_gid)
-        if name := name or daemon.unit_property("Group"):
+        if name := name or systemd.unit_property("Group"):
             return grp.getgrgid(int(name)) if name.isdecimal() else grp.getgrnam(name)
-        return grp.getgrgid(pwd.getpwnam(daemon.unit_property("User") or "root").pw_gid)
+        return grp.getgrgid(pwd.getpwnam(systemd.unit_property("User") or "root").pw_gid)
     except KeyError as error:
         raise UserError(f"nothing was changed: {address} has no known group: {error}") from None
 

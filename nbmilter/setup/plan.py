@@ -1,21 +1,74 @@
-"""What one run of `setup` is going to do, and doing it: all of it, or none."""
+"""What one run of `setup` is going to do, and doing it: all of it, or none.
+
+Files are read and replaced byte for byte, and `doctor` has the last word.
+"""
 
 import contextlib
-import dataclasses
-import json
-import re
+import difflib
+import os
+import shutil
 import signal
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nbmilter.config.loader import load_config
+from nbmilter.doctor.examination import Examination, examine
+from nbmilter.doctor.postfix import config_folder, is_running
+from nbmilter.doctor.programs import find_program
 from nbmilter.errors import UserError
-from nbmilter.setup.files import Edit, make_folders, read_text, write_text
-from nbmilter.setup.reverting import reverted
+from nbmilter.store.files import replacing
 
-SET_ASIDE = ".before-undo"
-_RECORDS = "setup-undo"
-_OUR_FOLDERS = ("nbmilter", "monitoring", _RECORDS)
+RECORDS = "setup-undo"
+_OUR_FOLDERS = ("nbmilter", "monitoring", RECORDS)
+# Teaching comes after the set-up, and retention has no bearing on it.
+_OF_THE_MODEL = {"starter-model", "model-declined", "expiry-waiting", "short-retention"}
+
+
+@dataclass(frozen=True)
+class Edit:
+    """None stands for a file that does not exist."""
+
+    path: Path
+    before: str | None
+    after: str | None
+    mode: int = 0o644
+    """Of a new file."""
+
+    def diff(self) -> list[str]:
+        was, now = ((text or "").splitlines() for text in (self.before, self.after))
+        return list(difflib.unified_diff(was, now, n=1, lineterm=""))[2:]
+
+
+def read_text(path: Path) -> str | None:
+    return path.read_bytes().decode(errors="surrogateescape") if path.exists() else None
+
+
+def write_text(path: Path, text: str | None, mode: int = 0o644) -> None:
+    """A file that exists keeps its owner and its mode, and a link stays a link."""
+    if text is None:
+        path.unlink(missing_ok=True)
+        return
+    path = path.resolve()
+    with replacing(path) as file:
+        file.write(text.encode(errors="surrogateescape"))
+        file.flush()
+        if path.exists():
+            shutil.copymode(path, file.name)
+            os.chown(file.name, path.stat().st_uid, path.stat().st_gid)
+        else:
+            Path(file.name).chmod(mode)
+        # Postfix waits for a fresh file, and Dovecot distrusts a script as new as its binary.
+        os.utime(file.name, (time.time() - 5,) * 2)
+
+
+def make_folders(folder: Path) -> None:
+    """Readable by all, whatever root's umask is."""
+    if not folder.exists():
+        make_folders(folder.parent)
+        folder.mkdir()
+        folder.chmod(0o755)
 
 
 @dataclass(frozen=True)
@@ -47,71 +100,6 @@ def edits_for(texts: Mapping[Path, str | None], mode: int = 0o644) -> list[Edit]
     """Those that it takes for the files to hold these texts."""
     edits = (Edit(path, read_text(path), text, mode) for path, text in texts.items())
     return [edit for edit in edits if edit.before != edit.after]
-
-
-class Record:
-    """What `--undo` takes back. It lies beside the config, where the daemon cannot change it."""
-
-    def __init__(self, config_path: Path, part: str, place: Path | None = None) -> None:
-        name = re.sub(r"[^\w.]+", "-", f"{part}{place.resolve() if place else ''}")
-        self.path = config_path.parent / _RECORDS / f"{name}.json"
-        self.config_path = config_path
-
-    def edits(self) -> list[Edit]:
-        """A damaged record counts as one that is gone."""
-        try:
-            saved = json.loads(read_text(self.path) or "[]")
-            return [Edit(**each | {"path": Path(each["path"])}) for each in saved]
-        except (ValueError, TypeError, KeyError):
-            return []
-
-    def including(self, edits: Iterable[Edit]) -> Edit:
-        """Of the record itself, so that it holds these edits too."""
-        known = {edit.path: edit for edit in self.edits()}
-        for edit in edits:
-            before = edit.before
-            if edit.path in known:
-                before = reverted(known[edit.path], before, edit.path == self.config_path)
-            known[edit.path] = dataclasses.replace(edit, before=before)
-        text = json.dumps(list(map(dataclasses.asdict, known.values())), default=str, indent=1)
-        return Edit(self.path, read_text(self.path), text, 0o600)
-
-
-def records_of(config_path: Path) -> list[Record]:
-    """The newest first."""
-    paths = (config_path.parent / _RECORDS).glob("*.json")
-    return [Record(config_path, p.stem) for p in sorted(paths, key=lambda p: -p.stat().st_mtime)]
-
-
-def undoing(records: Iterable[Record]) -> list[Edit]:
-    """A file that setup made, and someone has edited since, is set aside."""
-    edits: dict[Path, Edit] = {}
-    for record in records:
-        for edit in reversed(record.edits()):
-            found = read_text(edit.path)
-            now = edits[edit.path].after if edit.path in edits else found
-            then = reverted(edit, now, edit.path == record.config_path)
-            edits[edit.path] = Edit(edit.path, found, then, edit.mode)
-            if then is None and now not in (None, edit.after):
-                aside = set_aside(edit.path)
-                edits[aside] = Edit(aside, read_text(aside), now, edit.mode)
-    return [edit for edit in edits.values() if edit.before != edit.after]
-
-
-def set_aside(path: Path) -> Path:
-    """A name that no `*.conf` matches."""
-    return path.with_name(path.name + SET_ASIDE)
-
-
-def recorded(plan: Plan, record: Record) -> Plan:
-    """The record comes first and goes last, so that `--undo` works even after a power cut."""
-    first = [Step([record.including(plan.edits)])] if plan.edits else []
-    return Plan([*first, *plan.steps], plan.notes)
-
-
-def forgetting(plan: Plan, records: Iterable[Record]) -> Plan:
-    last = Step(edits_for(dict.fromkeys(record.path for record in records), 0o600))
-    return Plan([*plan.steps, last], plan.notes)
 
 
 def carry_out(plan: Plan, verify: Callable[[], None] = lambda: None) -> None:
@@ -168,3 +156,38 @@ def _signals_handled_by(handler: Callable[..., object] | signal.Handlers) -> Ite
     finally:
         for number, each in earlier.items():
             signal.signal(number, each)
+
+
+class Checkup:
+    """`doctor`, failing for the problems that a set-up is to blame for. Make it beforehand."""
+
+    def __init__(
+        self,
+        config_path: Path,
+        postfix_dir: Path | None,
+        dovecot_file: Path | None = None,
+        *,
+        must_filter: bool = False,
+    ) -> None:
+        self._config_path, self._places = config_path, (postfix_dir, dovecot_file)
+        self._excused = set(_OF_THE_MODEL)
+        if must_filter:
+            if not is_running(config_folder(postfix_dir)):
+                self._excused.add("next-hop-down")
+        elif not config_path.exists():
+            self._excused |= {"no-postfix", "not-wired", "next-hop-down"}
+        elif before := self._examine():
+            self._excused.update(finding.code for finding in before.findings)
+
+    def verify(self, report: Callable[[Examination], None]) -> None:
+        if (examination := self._examine()) is None:
+            return
+        report(examination)
+        for finding in examination.findings:
+            if finding.severity == "problem" and finding.code not in self._excused:
+                raise UserError(f"doctor found a problem: {finding.message}")
+
+    def _examine(self) -> Examination | None:
+        """None on a machine without Postfix."""
+        has_postfix = find_program("postconf")
+        return examine(load_config(self._config_path), *self._places) if has_postfix else None

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from nbmilter.doctor.postfix import Postfix, Service, postconf_settings, read_postfix, word_spans
 from nbmilter.errors import UserError
-from nbmilter.setup.files import read_text, write_text
+from nbmilter.setup.plan import read_text, write_text
 
 FILES = ("main.cf", "master.cf")
 _FIELDS = 8

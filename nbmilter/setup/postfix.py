@@ -1,4 +1,7 @@
-"""`setup postfix`: first a daemon that answers, and only then Postfix's settings."""
+"""`setup postfix`: first a daemon that answers, and only then Postfix's settings.
+
+All instances of Postfix on this machine share one nbmilter, and so its settings.
+"""
 
 import time
 from pathlib import Path
@@ -6,18 +9,16 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
 from nbmilter.doctor.examination import examine_settings
-from nbmilter.doctor.postfix import Postfix, is_running
-from nbmilter.doctor.probes import answers
-from nbmilter.doctor.programs import run
-from nbmilter.doctor.routes import Route
+from nbmilter.doctor.postfix import Postfix, default_folder, is_running, list_items, read_postfix
+from nbmilter.doctor.programs import answers, attempt, find_program, run
+from nbmilter.doctor.routes import Route, our_routes
 from nbmilter.doctor.wiring import missing_own_hosts
 from nbmilter.errors import UserError
 from nbmilter.setup.daemon import Settings
-from nbmilter.setup.files import Edit, read_text
-from nbmilter.setup.instances import other_instances
-from nbmilter.setup.plan import Plan, Step, edits_for
+from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
 from nbmilter.setup.postconf import FILES, copies_of
 from nbmilter.setup.postfix_wiring import Wiring
+from nbmilter.setup.record import records_of
 from nbmilter.setup.trust import plan_trust
 
 _RELOAD_SECONDS = 5
@@ -81,3 +82,22 @@ def _reload_step(edits: list[Edit], folder: Path, config: Config | None) -> Step
             raise UserError("Postfix stopped when it was reloaded; its log says why")
 
     return Step(edits, "Reload Postfix", reload_and_wait, reload)
+
+
+def instance_folders(config_path: Path, given: Path | None) -> list[Path]:
+    """The given or default one, those that postmulti runs with it, and those setup has edited."""
+    if not find_program("postconf"):
+        return []
+    first = given or default_folder()
+    others = attempt("postconf", "-c", first, "-xh", "multi_instance_directories").stdout
+    edits = (edit for record in records_of(config_path) for edit in record.edits())
+    folders = [first, *map(Path, list_items(others))]
+    folders += (edit.path.parent for edit in edits if edit.path.name in FILES)
+    return list(dict.fromkeys(each.resolve() for each in folders if (each / "main.cf").exists()))
+
+
+def other_instances(config_path: Path, config: Config, folder: Path) -> dict[Path, Postfix]:
+    """Those that send mail to nbmilter."""
+    folders = {*instance_folders(config_path, None), *instance_folders(config_path, folder)}
+    others = {each: read_postfix(each) for each in sorted(folders - {folder.resolve()})}
+    return {each: postfix for each, postfix in others.items() if our_routes(config, postfix)}

@@ -16,7 +16,7 @@ from nbmilter.doctor.blueprint import (
     Setting,
 )
 from nbmilter.doctor.postfix import Postfix, Service, default_of, list_items, socket_path
-from nbmilter.doctor.probes import answers, has_other_proxy
+from nbmilter.doctor.programs import answers, has_other_proxy
 from nbmilter.doctor.routes import (
     Route,
     all_routes,

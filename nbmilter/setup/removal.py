@@ -14,13 +14,12 @@ import yaml
 from nbmilter.config.schema import LISTENERS, Config
 from nbmilter.doctor.dovecot import read_dovecot
 from nbmilter.doctor.postfix import is_this_machine
-from nbmilter.doctor.probes import has_other_proxy
-from nbmilter.doctor.programs import attempt, find_program
+from nbmilter.doctor.programs import attempt, find_program, has_other_proxy
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, service, timers, yaml_text
-from nbmilter.setup.files import Edit, read_text
-from nbmilter.setup.instances import instance_folders, other_instances
-from nbmilter.setup.plan import Plan, Record, Step, edits_for, records_of, set_aside, undoing
+from nbmilter.setup import daemon, service, systemd, upkeep, yaml_text
+from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
+from nbmilter.setup.postfix import instance_folders, other_instances
+from nbmilter.setup.record import Record, records_of, set_aside, undoing
 from nbmilter.setup.unwiring import plan_unwiring
 
 _USUAL_DOVECOT_FILE = Path("/etc/dovecot/dovecot.conf")
@@ -75,8 +74,12 @@ def plan_removal(config_path: Path, postfix_dir: Path | None, dovecot: Path | No
     for file in _dovecot_files(dovecot_file(dovecot), records):
         theirs = take(Record(config_path, "dovecot", file))
         steps.append(_dovecot_step(file, theirs, is_thorough=True))
-    edits += (e for e in timers.removing_units() if e.path not in {each.path for each in edits})
-    steps += [timers.stop_step(edits), service.stop_step(edits), daemon.reload_units_step(edits)]
+    edits += (e for e in upkeep.removing_timers() if e.path not in {each.path for each in edits})
+    steps += [
+        upkeep.stop_timers_step(edits),
+        service.stop_step(edits),
+        systemd.reload_units_step(edits),
+    ]
     return Plan(steps, notes)
 
 

@@ -6,13 +6,11 @@ from pathlib import Path
 
 from nbmilter.config.loader import load_config
 from nbmilter.doctor.postfix import read_postfix
-from nbmilter.doctor.probes import answers
-from nbmilter.doctor.programs import attempt, find_program, run
+from nbmilter.doctor.programs import answers, attempt, find_program, run
 from nbmilter.doctor.routes import our_routes
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, units
-from nbmilter.setup.files import Edit
-from nbmilter.setup.plan import Plan, Step, edits_for
+from nbmilter.setup import daemon, systemd
+from nbmilter.setup.plan import Edit, Plan, Step, edits_for
 from nbmilter.shipped import shipped_file
 
 SYSTEM_CONFIG = Path("/etc/nbmilter/nbmilter.yaml")
@@ -21,7 +19,7 @@ _HIDDEN_FROM_THE_UNIT = ("/home/", "/root/", "/tmp/", "/var/tmp/", "/run/user/")
 
 
 def plan_service(config_path: Path) -> Plan:
-    if not daemon.has_systemd():
+    if not systemd.has_systemd():
         raise UserError(
             "systemd does not run here. Have your own supervisor run `nbmilter serve` as a user "
             "of its own; the other parts of `setup` work with a daemon that answers"
@@ -30,30 +28,30 @@ def plan_service(config_path: Path) -> Plan:
     sample = shipped_file("conf/nbmilter.yaml").read_text()
     config = load_config(config_path) if has_config else daemon.config_of(sample, config_path)
     edits = [] if has_config else [Edit(config_path, None, sample, 0o640)]
-    if daemon.unit_property("LoadState") == "masked":
+    if systemd.unit_property("LoadState") == "masked":
         raise UserError("the unit is masked; run `systemctl unmask nbmilter` first")
-    if daemon.unit_property("LoadState") == "not-found":
+    if systemd.unit_property("LoadState") == "not-found":
         users = shipped_file("systemd/nbmilter.sysusers").read_text()
         unit = _unit(config_path)
         edits += edits_for(
             {
                 SYSUSERS_FOLDER / "nbmilter.conf": users,
-                daemon.UNIT_FOLDER / "nbmilter.service": unit,
+                systemd.UNIT_FOLDER / "nbmilter.service": unit,
             }
         )
-    elif not daemon.has_unit_for(config_path):
+    elif not systemd.has_unit_for(config_path):
         raise UserError(f"the unit nbmilter is installed already, and does not use {config_path}")
-    edits += daemon.unit_edits(config)
+    edits += systemd.unit_edits(config)
     wanted = [(name, daemon.reachable(address)) for name, address in daemon.listeners(config)]
-    was_enabled, was_active = daemon.unit_is("enabled"), daemon.unit_is("active")
+    was_enabled, was_active = systemd.unit_is("enabled"), systemd.unit_is("active")
     if not edits and was_enabled and was_active and all(answers(*each) for each in wanted):
         return Plan([])
 
     def start() -> None:
         run("systemd-sysusers")
         _let_the_daemon_read(config_path)
-        daemon.systemctl("enable")
-        daemon.systemctl("restart")
+        systemd.systemctl("enable")
+        systemd.systemctl("restart")
         daemon.wait_for(wanted)
 
     def stop() -> None:
@@ -70,7 +68,7 @@ def plan_service(config_path: Path) -> Plan:
 
 def plan_undo(edits: list[Edit], config_path: Path, postfix_dir: Path | None) -> Plan:
     if not stop_step(edits).action:
-        unit = daemon.UNIT_FOLDER / "nbmilter.service"
+        unit = systemd.UNIT_FOLDER / "nbmilter.service"
         notes = [f"setup has no record of making {unit}, so it stays."] if unit.exists() else []
         return Plan([daemon.undo_step(edits, config_path)], notes)
     if find_program("postconf") and our_routes(load_config(config_path), read_postfix(postfix_dir)):
@@ -101,7 +99,7 @@ def _unit(config_path: Path) -> str:
     for path in (Path(sys.executable), Path(sys.executable).resolve(), Path(__file__), config_path):
         if str(path).startswith(_HIDDEN_FROM_THE_UNIT):
             raise UserError(f"the service cannot see {path}; install nbmilter under /opt, say")
-    return units.fitted("nbmilter.service", config_path)
+    return systemd.fitted("nbmilter.service", config_path)
 
 
 def _let_the_daemon_read(config_path: Path) -> None:

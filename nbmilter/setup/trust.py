@@ -21,8 +21,7 @@ from nbmilter.doctor.verifiers import (
     verifiers_of,
 )
 from nbmilter.setup.daemon import Settings
-from nbmilter.setup.files import read_text
-from nbmilter.setup.plan import Plan, Step, edits_for
+from nbmilter.setup.plan import Plan, Step, edits_for, read_text
 from nbmilter.setup.postconf import Copies
 
 _TABLE = f"regexp:$config_directory/{TABLE_FILE}"

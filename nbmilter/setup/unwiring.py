@@ -16,8 +16,7 @@ from nbmilter.doctor.programs import attempt, run
 from nbmilter.doctor.routes import Route, all_routes, milter_endpoint
 from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError
-from nbmilter.setup.files import Edit, read_text
-from nbmilter.setup.plan import Plan, Step, edits_for
+from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
 from nbmilter.setup.postconf import FILES, Copies, copies_of
 
 _TRANSPORTS = (TRANSPORT.name, LMTP_TRANSPORT.name)

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from nbmilter.cli import nbmilter
 from nbmilter.config.loader import load_config
-from nbmilter.setup import daemon, service
+from nbmilter.setup import service, systemd
 from tests.support.daemon import free_port
 from tests.support.frontends import Frontends
 from tests.support.postfix import Postfix
@@ -128,10 +128,10 @@ def site(monkeypatch):
                 (folder / "bin" / program).write_text(text)
                 (folder / "bin" / program).chmod(0o755)
             monkeypatch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
-            monkeypatch.setattr(daemon, "UNIT_FOLDER", folder / "units")
+            monkeypatch.setattr(systemd, "UNIT_FOLDER", folder / "units")
             monkeypatch.setattr(service, "SYSUSERS_FOLDER", folder / "units")
             try:
                 yield site
             finally:
                 site.postfix.remove()
-                daemon.attempt("systemctl", "stop", "nbmilter")
+                systemd.attempt("systemctl", "stop", "nbmilter")

@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from nbmilter.setup import checkup
 from tests.support.daemon import free_port, wait_until
 from tests.support.frontends import HAM, SPAM, Frontends
 from tests.support.postfix import OUTBOUND_SETTINGS
@@ -215,7 +214,9 @@ def test_everything_is_put_back_if_doctor_finds_a_problem(site):
 
 
 def test_everything_is_put_back_if_the_terminal_hangs_up(site, monkeypatch):
-    monkeypatch.setattr(checkup, "examine", lambda *_: os.kill(os.getpid(), signal.SIGHUP))
+    monkeypatch.setattr(
+        "nbmilter.setup.plan.examine", lambda *_: os.kill(os.getpid(), signal.SIGHUP)
+    )
     before = site.files()
     assert "Everything was put back" in site.setup("postfix", status=1)
     assert site.files() == before

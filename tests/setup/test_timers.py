@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from nbmilter.cli import nbmilter
 from nbmilter.config.loader import parse_config
 from nbmilter.errors import UserError
-from nbmilter.setup import units
+from nbmilter.setup import systemd
 from tests.support.mail import make_message
 from tests.support.requirements import need_program
 
@@ -46,7 +46,7 @@ def test_a_mistake_in_learns_options_shows_at_once(site, words):
 
 def test_the_sandbox_opens_for_what_the_config_names(tmp_path):
     text = "state_dir: /srv/nb\nmilter: {listen: 'unix:/run/nbmilter/m', socket_group: postfix}"
-    found = units.drop_ins(parse_config(text, tmp_path))
+    found = systemd.drop_ins(parse_config(text, tmp_path))
     assert sorted(found) == ["folder-srv-nb.conf", "group-postfix.conf"]
     assert "ReadWritePaths=-/srv/nb\n" in found["folder-srv-nb.conf"]
 

@@ -6,8 +6,8 @@ import pytest
 
 from nbmilter.errors import UserError
 from nbmilter.setup.daemon import config_of
-from nbmilter.setup.files import Edit
-from nbmilter.setup.reverting import reverted
+from nbmilter.setup.plan import Edit
+from nbmilter.setup.record import reverted
 from nbmilter.setup.yaml_text import with_values
 
 PATH = Path("nbmilter.yaml")

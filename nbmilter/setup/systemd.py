@@ -1,4 +1,4 @@
-"""The text of systemd's units: ours as shipped, fitted to this installation and its config."""
+"""Asks and tells systemd, and fits our shipped units to this installation and its config."""
 
 import re
 import sys
@@ -7,10 +7,52 @@ from pathlib import Path
 
 from nbmilter.config.schema import LISTENERS, Config
 from nbmilter.config.values import MaildirAddress, TcpAddress, UnixAddress
+from nbmilter.doctor.programs import attempt, find_program, run
+from nbmilter.setup.plan import Edit, Step, edits_for
 from nbmilter.shipped import shipped_file
 
+UNIT_FOLDER = Path("/etc/systemd/system")
 _MADE_BY_THE_UNIT = (Path("/var/lib/nbmilter"), Path("/run/nbmilter"))
 _HEADING = "# Written by `nbmilter setup`, for what nbmilter's config asks.\n[Service]\n"
+
+
+def has_systemd() -> bool:
+    if not find_program("systemctl"):
+        return False
+    return attempt("systemctl", "is-system-running").stdout.strip() not in ("offline", "unknown")
+
+
+def has_unit_for(config_path: Path) -> bool:
+    if not has_systemd() or unit_property("LoadState") in ("not-found", "masked"):
+        return False
+    served = re.findall(r"NBMILTER_CONFIG=([^\s\"]+)", unit_property("Environment"))
+    return not served or Path(served[-1]).resolve() == config_path.resolve()
+
+
+def unit_property(name: str) -> str:
+    return attempt("systemctl", "show", "--value", "-p", name, "nbmilter").stdout.strip()
+
+
+def unit_is(state: str) -> bool:
+    return attempt("systemctl", f"is-{state}", "nbmilter").returncode == 0
+
+
+def systemctl(verb: str) -> None:
+    run("systemctl", "daemon-reload")
+    # After a few failed starts, systemd would refuse the one that puts things right.
+    attempt("systemctl", "reset-failed", "nbmilter")
+    run("systemctl", verb, "nbmilter")
+
+
+def reload_units_step(edits: list[Edit]) -> Step:
+    if any(UNIT_FOLDER in edit.path.parents for edit in edits) and has_systemd():
+        return Step(edits, "Reload systemd", lambda: run("systemctl", "daemon-reload"))
+    return Step(edits)
+
+
+def unit_edits(config: Config) -> list[Edit]:
+    folder = UNIT_FOLDER / "nbmilter.service.d"
+    return edits_for({folder / name: text for name, text in drop_ins(config).items()})
 
 
 def fitted(name: str, config_path: Path, arguments: Sequence[str] = ()) -> str:

@@ -1,20 +1,31 @@
-"""`setup timers`: every night, learn from the users' folders, and write a backup."""
+"""What looks after a running server.
+
+`setup timers` learns from the users' folders and writes a backup, every night. `setup monitoring`
+writes the dashboard, the alert rules and the scrape job, as files.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from nbmilter.config.values import TcpAddress
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, units
-from nbmilter.setup.files import Edit
-from nbmilter.setup.plan import Plan, Step, edits_for
+from nbmilter.setup import systemd
+from nbmilter.setup.daemon import Settings
+from nbmilter.setup.plan import Edit, Plan, Step, edits_for
+from nbmilter.shipped import shipped_file
 
 BACKUP_FOLDER = Path("/var/backups/nbmilter")
 _JOBS = ("nbmilter-learn", "nbmilter-backup")
+_MONITORING_FILES = (
+    "grafana/nbmilter.json",
+    "prometheus/nbmilter-alerts.yml",
+    "prometheus/prometheus.yml",
+)
 
 
 def plan_timers(config_path: Path, learn_options: Sequence[str], folder: Path, keep: int) -> Plan:
-    if not daemon.has_systemd():
+    if not systemd.has_systemd():
         raise UserError(
             "systemd does not run here. Have cron run `nbmilter learn --doveadm` and "
             f"`nbmilter model backup {folder}` every night"
@@ -27,13 +38,13 @@ def plan_timers(config_path: Path, learn_options: Sequence[str], folder: Path, k
         notes.append("Nothing is learned at night, as there is no Dovecot; give --mailboxes.")
     texts = {}
     for job, words in arguments.items():
-        texts[f"{job}.service"] = units.fitted(f"{job}.service", config_path, words)
-        texts[f"{job}.timer"] = units.fitted(f"{job}.timer", config_path)
+        texts[f"{job}.service"] = systemd.fitted(f"{job}.service", config_path, words)
+        texts[f"{job}.timer"] = systemd.fitted(f"{job}.timer", config_path)
     # If its disk is not mounted, a backup must not land beneath it.
     texts["nbmilter-backup.service"] = texts["nbmilter-backup.service"].replace(
-        f"RequiresMountsFor={BACKUP_FOLDER}", f"RequiresMountsFor={units.quoted(folder)}"
+        f"RequiresMountsFor={BACKUP_FOLDER}", f"RequiresMountsFor={systemd.quoted(folder)}"
     )
-    edits = edits_for({daemon.UNIT_FOLDER / name: text for name, text in texts.items()})
+    edits = edits_for({systemd.UNIT_FOLDER / name: text for name, text in texts.items()})
     off = [f"{job}.timer" for job in arguments if not _is_on(f"{job}.timer")]
     if not edits and not off:
         return Plan([], notes)
@@ -43,22 +54,22 @@ def plan_timers(config_path: Path, learn_options: Sequence[str], folder: Path, k
         run("systemctl", "enable", "--now", *(f"{job}.timer" for job in arguments))
 
     switch = Step([], "Enable and start the timers", start, lambda: _switch_off(off))
-    return Plan([daemon.reload_units_step(edits), switch], notes)
+    return Plan([systemd.reload_units_step(edits), switch], notes)
 
 
-def plan_undo(edits: list[Edit]) -> Plan:
-    edits = edits or removing_units()
+def undo_timers(edits: list[Edit]) -> Plan:
+    edits = edits or removing_timers()
     notes = ["The backups stay."] if edits else []
-    return Plan([stop_step(edits), daemon.reload_units_step(edits)], notes)
+    return Plan([stop_timers_step(edits), systemd.reload_units_step(edits)], notes)
 
 
-def removing_units() -> list[Edit]:
+def removing_timers() -> list[Edit]:
     """For when the record is gone. Units of these names are ours."""
     names = (f"{job}.{kind}" for job in _JOBS for kind in ("service", "timer"))
-    return edits_for({daemon.UNIT_FOLDER / name: None for name in names})
+    return edits_for({systemd.UNIT_FOLDER / name: None for name in names})
 
 
-def stop_step(edits: list[Edit]) -> Step:
+def stop_timers_step(edits: list[Edit]) -> Step:
     """For the timers whose files these edits remove."""
     timers = [e.path.name for e in edits if e.path.suffix == ".timer" and e.after is None]
     if not timers:
@@ -82,3 +93,23 @@ def _switch_off(timers: list[str]) -> None:
         attempt("systemctl", "stop", timer, job)
         attempt("systemctl", "reset-failed", job)
         attempt("systemctl", "clean", "--what=state", timer)
+
+
+def plan_monitoring(settings: Settings, folder: Path) -> Plan:
+    address = settings.turn_on("metrics", 9725)
+    if not isinstance(address, TcpAddress):
+        raise UserError("Prometheus cannot scrape a Unix socket; give metrics.listen a HOST:PORT")
+    dashboard, alerts, job = (shipped_file(f"conf/{name}") for name in _MONITORING_FILES)
+    job_path = folder / "nbmilter-prometheus.yml"
+    texts = {
+        folder / dashboard.name: dashboard.read_text(),
+        folder / alerts.name: alerts.read_text(),
+        job_path: job.read_text().replace("127.0.0.1:9725", str(address)),
+    }
+    notes = [
+        f"In prometheus.yml, add {folder / alerts.name} to rule_files, and the job in {job_path} "
+        "to scrape_configs.",
+        f"In Grafana, import {folder / dashboard.name}.",
+    ]
+    wanted = [("metrics", address)] if settings.changes else []
+    return Plan([settings.step(wanted), Step(edits_for(texts))], notes)

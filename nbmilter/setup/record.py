@@ -1,15 +1,84 @@
-"""Takes an edit back out of a file that someone may have changed since."""
+"""The record of what setup has edited, and taking that back, also from a file changed since."""
 
+import dataclasses
 import difflib
+import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 
 from nbmilter.doctor.postfix import Postfix, list_items
 from nbmilter.setup import yaml_text
-from nbmilter.setup.files import Edit, read_text
+from nbmilter.setup.plan import RECORDS, Edit, Plan, Step, edits_for, read_text
 from nbmilter.setup.postconf import FILES, copies_of
 
+SET_ASIDE = ".before-undo"
 _Settings = Mapping[str, str]
+
+
+class Record:
+    """What `--undo` takes back. It lies beside the config, where the daemon cannot change it."""
+
+    def __init__(self, config_path: Path, part: str, place: Path | None = None) -> None:
+        name = re.sub(r"[^\w.]+", "-", f"{part}{place.resolve() if place else ''}")
+        self.path = config_path.parent / RECORDS / f"{name}.json"
+        self.config_path = config_path
+
+    def edits(self) -> list[Edit]:
+        """A damaged record counts as one that is gone."""
+        try:
+            saved = json.loads(read_text(self.path) or "[]")
+            return [Edit(**each | {"path": Path(each["path"])}) for each in saved]
+        except (ValueError, TypeError, KeyError):
+            return []
+
+    def including(self, edits: Iterable[Edit]) -> Edit:
+        """Of the record itself, so that it holds these edits too."""
+        known = {edit.path: edit for edit in self.edits()}
+        for edit in edits:
+            before = edit.before
+            if edit.path in known:
+                before = reverted(known[edit.path], before, edit.path == self.config_path)
+            known[edit.path] = dataclasses.replace(edit, before=before)
+        text = json.dumps(list(map(dataclasses.asdict, known.values())), default=str, indent=1)
+        return Edit(self.path, read_text(self.path), text, 0o600)
+
+
+def records_of(config_path: Path) -> list[Record]:
+    """The newest first."""
+    paths = (config_path.parent / RECORDS).glob("*.json")
+    return [Record(config_path, p.stem) for p in sorted(paths, key=lambda p: -p.stat().st_mtime)]
+
+
+def undoing(records: Iterable[Record]) -> list[Edit]:
+    """A file that setup made, and someone has edited since, is set aside."""
+    edits: dict[Path, Edit] = {}
+    for record in records:
+        for edit in reversed(record.edits()):
+            found = read_text(edit.path)
+            now = edits[edit.path].after if edit.path in edits else found
+            then = reverted(edit, now, edit.path == record.config_path)
+            edits[edit.path] = Edit(edit.path, found, then, edit.mode)
+            if then is None and now not in (None, edit.after):
+                aside = set_aside(edit.path)
+                edits[aside] = Edit(aside, read_text(aside), now, edit.mode)
+    return [edit for edit in edits.values() if edit.before != edit.after]
+
+
+def set_aside(path: Path) -> Path:
+    """A name that no `*.conf` matches."""
+    return path.with_name(path.name + SET_ASIDE)
+
+
+def recorded(plan: Plan, record: Record) -> Plan:
+    """The record comes first and goes last, so that `--undo` works even after a power cut."""
+    first = [Step([record.including(plan.edits)])] if plan.edits else []
+    return Plan([*first, *plan.steps], plan.notes)
+
+
+def forgetting(plan: Plan, records: Iterable[Record]) -> Plan:
+    last = Step(edits_for(dict.fromkeys(record.path for record in records), 0o600))
+    return Plan([*plan.steps, last], plan.notes)
 
 
 def reverted(edit: Edit, now: str | None, is_our_config: bool) -> str | None:
