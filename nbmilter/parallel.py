@@ -88,15 +88,15 @@ def map_batches(function: Callable[[T], R], work: Iterable[T]) -> Iterator[R]:
 
 
 def _in_children(function: Callable[[T], R], work: Iterator[T], cores: int) -> Iterator[R]:
-    idle: list[_Child] = []
-    busy: dict[_Child, _Job] = {}
+    idle: list[_Fork] = []
+    busy: dict[_Fork, _Job] = {}
     in_order: deque[_Job] = deque()
     jobs = map(_Job, work)
     upcoming = next(jobs, None)  # Read ahead, so that no child waits for the disk.
     with contextlib.ExitStack() as children:
         while upcoming or in_order:
             while upcoming and len(busy) < cores and len(in_order) < cores * _BATCHES_PER_CHILD:
-                child = idle.pop() if idle else children.enter_context(_Child(function))
+                child = idle.pop() if idle else children.enter_context(_Fork(function))
                 child.send(upcoming.batch)
                 busy[child] = upcoming
                 in_order.append(upcoming)
@@ -117,7 +117,7 @@ class _Job:
     answer: list[Any] | None = None
 
 
-class _Child:
+class _Fork:
     """Answers one batch at a time, and exits when its parent does."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:

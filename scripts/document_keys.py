@@ -14,7 +14,7 @@ from typing import Any
 
 from nbmilter.config.keys import Key
 from nbmilter.config.loader import schema_keys
-from nbmilter.config.schema import Config, Listener
+from nbmilter.config.schema import Config, ListenerSettings
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 _TABLE = re.compile(r"(<!-- keys: (.*) -->\n)(?:\|.*\n)*")
@@ -53,7 +53,7 @@ def as_written(key: Key, value: Any) -> str:
 
 def listed_keys() -> Iterator[tuple[str, Key, Any]]:
     shared = {}
-    for name, key, value in schema_keys(Listener()):
+    for name, key, value in schema_keys(ListenerSettings()):
         shared[name] = value
         yield f"*.{name}", key, value
     for name, key, value in schema_keys(Config()):

@@ -18,7 +18,7 @@ from nbmilter.learning.status import Status, read_status
 from nbmilter.learning.teaching import Submission, Summary
 from nbmilter.progress import tracked
 from nbmilter.sources.corpus import read_corpus
-from nbmilter.sources.mailboxes.votes import Request
+from nbmilter.sources.mailboxes.votes import MailboxRequest
 from nbmilter.sources.selection import FolderTally, Forgettable, Paths, Taken, Tally, select
 from nbmilter.store.journal import Author
 
@@ -48,7 +48,7 @@ def learn_command(
     as_json: bool,
     config: Config,
     attached: bool,
-    server: Request | None,
+    server: MailboxRequest | None,
     reread: bool,
     dry_run: bool,
 ) -> None:
@@ -115,7 +115,7 @@ def _submission(taken: Taken) -> Submission:
     return Submission(taken.raw, taken.is_spam, taken.user, taken.is_move)
 
 
-def _require_mail(tally: Tally, server: Request | None) -> None:
+def _require_mail(tally: Tally, server: MailboxRequest | None) -> None:
     """A server whose users have filed nothing new is no error. One that cannot be read is."""
     total = tally.total()
     is_quiet_night = server and tally.folders and (total.read_before or not total.faults)
@@ -127,7 +127,7 @@ def _nothing_found(total: FolderTally) -> str:
     return "\n".join(["no message was found in what was given", *mail_options.skipped_lines(total)])
 
 
-def _report_dry_run(tally: Tally, server: Request | None, as_json: bool) -> None:
+def _report_dry_run(tally: Tally, server: MailboxRequest | None, as_json: bool) -> None:
     _require_mail(tally, server)
     total = tally.total()
     if as_json:

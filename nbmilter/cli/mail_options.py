@@ -10,7 +10,7 @@ import click
 
 from nbmilter.cli.common import printable
 from nbmilter.sources.folders import Role, folder_key, levels_of
-from nbmilter.sources.mailboxes.votes import Request
+from nbmilter.sources.mailboxes.votes import MailboxRequest
 from nbmilter.sources.selection import FolderTally, Paths, given_as_both
 
 _ROLES = {"spam": Role.JUNK, "ham": Role.KEPT, "skip": Role.UNWANTED}
@@ -61,7 +61,7 @@ def _folder_role(text: str) -> tuple[str, Role]:
 
 
 def server_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives the command `server`: a Request, or None if no server was asked for."""
+    """Gives the command `server`: a MailboxRequest, or None if no server was asked for."""
 
     @click.option(
         "--mailboxes",
@@ -109,7 +109,7 @@ def server_options(command: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         server = None
         if mailboxes or doveadm:
-            server = Request(
+            server = MailboxRequest(
                 mailboxes, doveadm, dovecot_config, dict(folder), per_user, own_verdicts
             )
         elif dovecot_config or folder or per_user or own_verdicts:

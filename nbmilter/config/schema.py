@@ -53,7 +53,7 @@ def _clash(one: ListenAddress, other: ListenAddress) -> bool:
 
 
 @dataclass(frozen=True)
-class Listener:
+class ListenerSettings:
     """What every section with a socket has. It is off if `listen` is empty."""
 
     listen: tuple[ListenAddress, ...] = _listen_key()
@@ -69,7 +69,7 @@ class Listener:
 
 
 @dataclass(frozen=True)
-class ProxySettings(Listener):
+class ProxySettings(ListenerSettings):
     listen: tuple[ListenAddress, ...] = _listen_key(
         TcpAddress("127.0.0.1", 10025), help="The SMTP proxy."
     )
@@ -95,7 +95,7 @@ class ProxySettings(Listener):
 
 
 @dataclass(frozen=True)
-class MilterSettings(Listener):
+class MilterSettings(ListenerSettings):
     quarantine: str = key(
         "maildir",
         values.one_of("maildir", "hold"),
@@ -104,13 +104,13 @@ class MilterSettings(Listener):
 
 
 @dataclass(frozen=True)
-class SpamdSettings(Listener):
+class SpamdSettings(ListenerSettings):
     allow_learn: bool = key(False, values.switch, "Accept lessons from `spamc -L`.")
     learn_clients: Networks = _networks_key(_LOOPBACK, "Networks that may teach.")
 
 
 @dataclass(frozen=True)
-class LmtpSettings(Listener):
+class LmtpSettings(ListenerSettings):
     relay: ListenAddress = key(
         values.UnixAddress(Path("/run/dovecot/lmtp")),
         values.listen_address,
@@ -136,7 +136,7 @@ class LmtpSettings(Listener):
 
 
 @dataclass(frozen=True)
-class MetricsSettings(Listener):
+class MetricsSettings(ListenerSettings):
     listen: tuple[ListenAddress, ...] = _listen_key(
         TcpAddress("127.0.0.1", 9725), help="`/metrics` and `/healthz`."
     )

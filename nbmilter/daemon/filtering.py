@@ -21,7 +21,7 @@ _RECIPIENTS_LOGGED = 5
 _HARMFUL = "a worker died or hung on this message before, so it is not read"
 
 
-class FilterService:
+class WorkerService:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
         self._row = parent.row

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from nbmilter.config.schema import LISTENERS, Config, Listener, LogSettings
+from nbmilter.config.schema import LISTENERS, Config, ListenerSettings, LogSettings
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher
@@ -90,7 +90,7 @@ class Supervisor:
 
     def _bind(self, sockets: contextlib.ExitStack) -> None:
         for name in LISTENERS:
-            settings: Listener = getattr(self._config, name)
+            settings: ListenerSettings = getattr(self._config, name)
             for address in settings.listen:
                 listener = sockets.enter_context(listening(name, settings, address))
                 if name == "metrics":
@@ -199,7 +199,7 @@ class Supervisor:
 
 @contextlib.contextmanager
 def listening(
-    name: str, settings: Listener, address: ListenAddress | None = None
+    name: str, settings: ListenerSettings, address: ListenAddress | None = None
 ) -> Iterator[socket.socket]:
     """Binds one of the listener's addresses, by default the first."""
     address = address or settings.listen[0]
@@ -233,7 +233,7 @@ def _tcp(address: TcpAddress) -> socket.socket:
     return listener
 
 
-def _unix(address: UnixAddress, settings: Listener) -> socket.socket:
+def _unix(address: UnixAddress, settings: ListenerSettings) -> socket.socket:
     if _is_abandoned(address):
         address.path.unlink()
     address.path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import uvloop
 
-from nbmilter.daemon.filtering import FilterService
+from nbmilter.daemon.filtering import WorkerService
 from nbmilter.daemon.link import Parent
 from nbmilter.frontends.listener import Capacity, Listener
 from nbmilter.frontends.lmtp import LmtpFrontend
@@ -31,7 +31,7 @@ _FRONTENDS: dict[str, type[Listener]] = {
 async def _work(parent: Parent) -> None:
     loop = asyncio.get_running_loop()
     must_stop = asyncio.Event()
-    service = FilterService(parent)
+    service = WorkerService(parent)
 
     def take_update() -> None:
         try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nbmilter.config.schema import Config, Listener
+from nbmilter.config.schema import Config, ListenerSettings
 from nbmilter.config.values import ListenAddress
 from nbmilter.doctor.postfix import Postfix, Service
 
@@ -36,8 +36,8 @@ class Route:
         """The section of our configuration that serves this mode."""
         return {"milter": "milter", "spamc": "spamd", "lmtp": "lmtp"}.get(self.mode, "proxy")
 
-    def listener(self, config: Config) -> Listener:
-        listener: Listener = getattr(config, self.section)
+    def listener(self, config: Config) -> ListenerSettings:
+        listener: ListenerSettings = getattr(config, self.section)
         return listener
 
     def addresses(self, config: Config) -> list[ListenAddress]:

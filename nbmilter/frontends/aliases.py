@@ -9,7 +9,7 @@ import dataclasses
 import functools
 from collections.abc import Iterable
 
-from nbmilter.frontends.service import Service
+from nbmilter.frontends.service import FilterService
 from nbmilter.policy import Envelope, Verdict, user_key
 from nbmilter.scanner import Scan
 
@@ -17,7 +17,7 @@ _MILDEST_FIRST = ("pass", "tag", "quarantine", "reject")
 
 
 def mailbox_verdicts(
-    service: Service,
+    service: FilterService,
     scan: Scan,
     envelope: Envelope,
     mailboxes: Iterable[str],

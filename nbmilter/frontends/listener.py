@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import ClassVar, cast
 
 from nbmilter.config.keys import Networks
-from nbmilter.frontends.service import FrontendName, Service
+from nbmilter.frontends.service import FilterService, FrontendName
 
 
 class LimitReached(Exception):
@@ -26,7 +26,7 @@ class LimitReached(Exception):
 class Capacity:
     """One worker's connections and message bytes, counted across its front ends."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: FilterService) -> None:
         self._service = service
         self.connections = 0
         self.bytes_held = 0
@@ -144,7 +144,7 @@ class Listener(ABC):
     farewell: ClassVar[bytes] = b""
     """For a client that is idle for too long, or while we stop."""
 
-    def __init__(self, service: Service, capacity: Capacity) -> None:
+    def __init__(self, service: FilterService, capacity: Capacity) -> None:
         self.service = service
         self.capacity = capacity
         self.connections: set[Connection] = set()

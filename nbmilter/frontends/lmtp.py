@@ -14,7 +14,7 @@ from functools import partial
 
 from nbmilter.frontends import handoff
 from nbmilter.frontends.listener import Connection, LimitReached
-from nbmilter.frontends.pipeline import Arrival, Outcome, Outcomes, Places, outcomes, stamp
+from nbmilter.frontends.pipeline import Arrival, Outcome, Outcomes, Places, outcomes, with_verdict
 from nbmilter.frontends.relay import LmtpDelivery, Relay
 from nbmilter.frontends.relay_session import (
     NEXT_HOP_FAILED,
@@ -23,8 +23,8 @@ from nbmilter.frontends.relay_session import (
     RelaySession,
     hello_reply,
 )
-from nbmilter.frontends.service import Service
-from nbmilter.frontends.smtp_codec import Mailbox, Reply
+from nbmilter.frontends.service import FilterService
+from nbmilter.frontends.smtp_codec import Reply, SmtpPath
 from nbmilter.policy import Verdict, is_left_alone
 
 # No DSN: Dovecot sends no notices, so Postfix must go on sending them itself.
@@ -36,7 +36,11 @@ class LmtpTransaction(RelayedTransaction):
     _next_hop: LmtpDelivery
 
     def __init__(
-        self, service: Service, relay: Relay, sender: Mailbox, xforward: Mapping[bytes, bytes]
+        self,
+        service: FilterService,
+        relay: Relay,
+        sender: SmtpPath,
+        xforward: Mapping[bytes, bytes],
     ) -> None:
         super().__init__(service, sender, xforward)
         self._next_hop = LmtpDelivery(relay, service.config.lmtp.relay)
@@ -47,7 +51,7 @@ class LmtpTransaction(RelayedTransaction):
         self._mail_command = command
         return await super().mail(command)
 
-    async def rcpt(self, command: bytes, recipient: Mailbox) -> Reply:
+    async def rcpt(self, command: bytes, recipient: SmtpPath) -> Reply:
         reply = await super().rcpt(command, recipient)
         if reply.is_positive:
             self._rcpt_commands.append(command)
@@ -62,7 +66,7 @@ class LmtpTransaction(RelayedTransaction):
     async def _deliver(self, arrival: Arrival, verdict: Verdict, places: Places) -> Outcomes:
         config, copy = self._service.config, arrival.raw
         if not is_left_alone(config, arrival.envelope):
-            copy = stamp(config, verdict, copy)
+            copy = with_verdict(config, verdict, copy)
         announced = [n for n, each in enumerate(self.recipients) if each not in self._traps]
         refusals = {} if places == announced else await self._announce(places)
         for place, refusal in refusals.items():

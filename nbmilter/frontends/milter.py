@@ -16,9 +16,15 @@ from nbmilter.config.schema import Config
 from nbmilter.frontends import handoff
 from nbmilter.frontends import milter_codec as codec
 from nbmilter.frontends.listener import Connection, LimitReached, Listener
-from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, silenced, subject_tag
+from nbmilter.frontends.pipeline import (
+    Arrival,
+    Outcome,
+    filter_message,
+    subject_tag,
+    trap_recipients,
+)
 from nbmilter.frontends.received import Hop, received_field, was_queued_by
-from nbmilter.frontends.smtp_codec import Mailbox, bare_ip_address, read_mailbox, with_crlf
+from nbmilter.frontends.smtp_codec import SmtpPath, bare_ip_address, read_path, with_crlf
 from nbmilter.message import editing
 from nbmilter.message.seal import FIELD_NAME
 from nbmilter.policy import Envelope, Verdict, is_left_alone, verdict_headers
@@ -28,7 +34,7 @@ _UPLOAD_SECONDS = 2 * 3600
 # Postfix reads the whole header for each field it deletes: 100,000 would take it minutes.
 MAX_FORGED_FIELDS = 2000
 _SEAL = FIELD_NAME.encode()
-_NO_SENDER = Mailbox("", ())
+_NO_SENDER = SmtpPath("", ())
 _NOTHING_AGREED = codec.Options(frozenset(), has_leading_space=False)
 
 
@@ -40,9 +46,9 @@ class MilterFrontend(Listener):
 
 
 @dataclass(slots=True)
-class _Message:
-    sender: Mailbox = _NO_SENDER
-    recipients: list[Mailbox] = field(default_factory=list)
+class _Incoming:
+    sender: SmtpPath = _NO_SENDER
+    recipients: list[SmtpPath] = field(default_factory=list)
     header: bytearray = field(default_factory=bytearray)
     body: bytearray = field(default_factory=bytearray)
     queue_id: str | None = None
@@ -62,7 +68,7 @@ class _Session(asyncio.Protocol):
         self._options = _NOTHING_AGREED
         self._client: str | None = None
         self._has_client_port = True
-        self._message = _Message()
+        self._message = _Incoming()
         self._hop = Hop()
         self._waiting: asyncio.Task[None] | None = None
         self._is_client_behind = False
@@ -164,7 +170,7 @@ class _Session(asyncio.Protocol):
     def _begin_message(self, payload: bytes) -> None:
         if not self._connection.begin_message():
             self._packets.clear()
-        self._message.sender = read_mailbox(b" ".join(codec.read_strings(payload)))
+        self._message.sender = read_path(b" ".join(codec.read_strings(payload)))
 
     def _add_recipient(self, payload: bytes) -> None:
         message = self._message
@@ -172,7 +178,7 @@ class _Session(asyncio.Protocol):
             try:
                 self._capacity.check_recipients(len(message.recipients) + 1)
                 self._connection.hold(len(payload))
-                message.recipients.append(read_mailbox(b" ".join(codec.read_strings(payload))))
+                message.recipients.append(read_path(b" ".join(codec.read_strings(payload))))
             except LimitReached as limit:
                 self._refuse(limit)
 
@@ -284,7 +290,7 @@ class _Session(asyncio.Protocol):
         )
 
     def _forget_message(self) -> None:
-        self._message = _Message()
+        self._message = _Incoming()
         self._connection.end_message()
 
     def _give_up(self, error: Exception) -> None:
@@ -317,7 +323,7 @@ class _Editor(NamedTuple):
         seal = handoff.seal_for_lmtp(config, verdict, arrival.raw, arrival.envelope)
         for name, value in reversed(verdict_headers(verdict) + seal):
             edits.append(codec.prepend_field(name.encode(), f" {value}".encode(), options))
-        edits += map(codec.delete_recipient, sorted(silenced(config, arrival.envelope)))
+        edits += map(codec.delete_recipient, sorted(trap_recipients(config, arrival.envelope)))
         if verdict.action == "quarantine":
             edits.append(codec.hold(b"nbmilter: spam"))
         return Outcome("delivered", b"".join([*edits, codec.CONTINUE]))

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from nbmilter.config.schema import Config
 from nbmilter.frontends.aliases import mailbox_verdicts
 from nbmilter.frontends.disk import write_message
-from nbmilter.frontends.service import FrontendName, Service
+from nbmilter.frontends.service import FilterService, FrontendName
 from nbmilter.message.editing import replace_verdict
 from nbmilter.policy import Envelope, Verdict, trapped, verdict_headers
 from nbmilter.scanner import Scan
@@ -67,13 +67,13 @@ class _Copy(NamedTuple):
     is_for_traps: bool = False
 
 
-def silenced(config: Config, envelope: Envelope) -> frozenset[str]:
+def trap_recipients(config: Config, envelope: Envelope) -> frozenset[str]:
     """The recipients that get no copy: the traps, unless this is a dry run."""
     return frozenset(() if config.policy.dry_run else trapped(config, envelope))
 
 
 async def outcomes(
-    service: Service,
+    service: FilterService,
     frontend: FrontendName,
     arrival: Arrival,
     deliver: Deliver,
@@ -127,7 +127,7 @@ async def outcomes(
 
 
 async def filter_message(
-    service: Service,
+    service: FilterService,
     frontend: FrontendName,
     arrival: Arrival,
     deliver: Callable[[Verdict], Awaitable[Outcome]],
@@ -135,7 +135,7 @@ async def filter_message(
     client_acts: bool = False,
     client_holds: bool = False,
 ) -> Outcome:
-    """For a protocol with one reply. `deliver` must leave out the `silenced` recipients."""
+    """For a protocol with one reply. `deliver` must leave out the `trap_recipients`."""
 
     async def deliver_to_all(verdict: Verdict, places: Places) -> Outcomes:
         yield places, await deliver(verdict)
@@ -152,9 +152,12 @@ async def filter_message(
     return first
 
 
-def _copies(service: Service, arrival: Arrival, scan: Scan) -> list[_Copy]:
+def _copies(service: FilterService, arrival: Arrival, scan: Scan) -> list[_Copy]:
     """People's copies come before that of the traps."""
-    recipients, traps = arrival.envelope.recipients, silenced(service.config, arrival.envelope)
+    recipients, traps = (
+        arrival.envelope.recipients,
+        trap_recipients(service.config, arrival.envelope),
+    )
     people = [place for place, each in enumerate(recipients) if each not in traps]
     others = [place for place, each in enumerate(recipients) if each in traps]
     if not arrival.is_for_mailboxes:
@@ -173,7 +176,7 @@ def _copies(service: Service, arrival: Arrival, scan: Scan) -> list[_Copy]:
     return copies + [_Copy(scan.verdict, [place], True) for place in others]
 
 
-async def _hold(service: Service, arrival: Arrival, copy: _Copy) -> Outcome:
+async def _hold(service: FilterService, arrival: Arrival, copy: _Copy) -> Outcome:
     """Store the copy, with its envelope, on disk."""
     await asyncio.sleep(0)  # The milter starts the pipeline outside a task, and now makes one.
     config, envelope, options = service.config, arrival.envelope, arrival.recipient_options
@@ -197,7 +200,7 @@ async def _hold(service: Service, arrival: Arrival, copy: _Copy) -> Outcome:
         async with asyncio.timeout(seconds):
             name = await write_message(
                 store.folder,
-                lambda: store.store(stamp(config, verdict, arrival.raw), stored),
+                lambda: store.store(with_verdict(config, verdict, arrival.raw), stored),
             )
     except OSError as error:
         problem = str(error) or f"the disk did not answer within {seconds:g} s"
@@ -226,7 +229,7 @@ def subject_tag(config: Config, verdict: Verdict) -> str | None:
     return config.policy.subject_tag if verdict.action == "tag" else None
 
 
-def stamp(
+def with_verdict(
     config: Config,
     verdict: Verdict,
     raw: bytes,

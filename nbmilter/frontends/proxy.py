@@ -13,7 +13,14 @@ from collections.abc import Mapping
 
 from nbmilter.frontends import handoff
 from nbmilter.frontends.listener import Connection, LimitReached
-from nbmilter.frontends.pipeline import TRY_AGAIN, Arrival, Outcome, filter_message, silenced, stamp
+from nbmilter.frontends.pipeline import (
+    TRY_AGAIN,
+    Arrival,
+    Outcome,
+    filter_message,
+    trap_recipients,
+    with_verdict,
+)
 from nbmilter.frontends.received import is_from_before_the_queue, topmost_received
 from nbmilter.frontends.relay import Relay, queue_id_in
 from nbmilter.frontends.relay_session import (
@@ -22,8 +29,8 @@ from nbmilter.frontends.relay_session import (
     RelaySession,
     hello_reply,
 )
-from nbmilter.frontends.service import Service
-from nbmilter.frontends.smtp_codec import Mailbox, Reply
+from nbmilter.frontends.service import FilterService
+from nbmilter.frontends.smtp_codec import Reply, SmtpPath
 from nbmilter.policy import Envelope, Verdict, is_left_alone
 
 # Without DSN, Postfix reports success early. Without SMTPUTF8, or given a SIZE limit, it bounces.
@@ -35,9 +42,9 @@ class ProxyTransaction(RelayedTransaction):
 
     def __init__(
         self,
-        service: Service,
+        service: FilterService,
         relay: Relay,
-        sender: Mailbox,
+        sender: SmtpPath,
         xforward: Mapping[bytes, bytes],
         *,
         said_helo: bool = False,
@@ -49,7 +56,7 @@ class ProxyTransaction(RelayedTransaction):
     async def mail(self, command: bytes) -> Reply:
         return self._softened(await super().mail(command))
 
-    async def rcpt(self, command: bytes, recipient: Mailbox) -> Reply:
+    async def rcpt(self, command: bytes, recipient: SmtpPath) -> Reply:
         return self._softened(await super().rcpt(command, recipient))
 
     async def data(self, raw: bytes) -> bytes:
@@ -57,7 +64,7 @@ class ProxyTransaction(RelayedTransaction):
         is_queued = self.comes_from_a_queue or not self._is_sender_waiting(raw)
         envelope = dataclasses.replace(self._envelope(raw), is_queued=is_queued)
         envelope = handoff.at_the_door(service.config, raw, envelope)
-        if silenced(service.config, envelope) != self._traps:
+        if trap_recipients(service.config, envelope) != self._traps:
             # A reload has changed who gets the message, and RCPT cannot be taken back.
             return TRY_AGAIN
         arrival = Arrival(raw, envelope, self._sender.parameters, self._recipient_options)
@@ -92,7 +99,7 @@ class ProxyTransaction(RelayedTransaction):
         config = self._service.config
         if not is_left_alone(config, envelope):
             seal = handoff.seal_for_lmtp(config, verdict, raw, envelope)
-            raw = stamp(config, verdict, raw, more_fields=seal)
+            raw = with_verdict(config, verdict, raw, more_fields=seal)
         reply = await self._ask(self._next_hop.data(raw))
         if reply.is_positive:
             return Outcome("delivered", reply.text, queue_id_in(reply))

@@ -11,17 +11,17 @@ from typing import ClassVar, Generic, TypeVar
 
 from nbmilter.config.schema import LmtpSettings, ProxySettings
 from nbmilter.frontends.listener import Capacity, Connection, LimitReached, Listener
-from nbmilter.frontends.pipeline import silenced
+from nbmilter.frontends.pipeline import trap_recipients
 from nbmilter.frontends.received import was_sent_with_sasl
 from nbmilter.frontends.relay import Relay, Transaction
-from nbmilter.frontends.service import FrontendName, Service
+from nbmilter.frontends.service import FilterService, FrontendName
 from nbmilter.frontends.smtp_codec import (
     XFORWARD_ATTRIBUTES,
-    Mailbox,
     Reply,
+    SmtpPath,
     bare_ip_address,
     forwarded_value,
-    read_mailbox,
+    read_path,
     read_xforward,
 )
 from nbmilter.frontends.smtp_server import SmtpSession, as_typed
@@ -37,7 +37,9 @@ class RelayedTransaction:
     name: ClassVar[FrontendName]
     _next_hop: Transaction
 
-    def __init__(self, service: Service, sender: Mailbox, xforward: Mapping[bytes, bytes]) -> None:
+    def __init__(
+        self, service: FilterService, sender: SmtpPath, xforward: Mapping[bytes, bytes]
+    ) -> None:
         self.recipients: list[str] = []
         """Those that the next hop has accepted, and the traps, of which it is not told."""
         self.has_failed = False
@@ -58,9 +60,9 @@ class RelayedTransaction:
     async def mail(self, command: bytes) -> Reply:
         return await self._ask(self._next_hop.mail(command, self._xforward))
 
-    async def rcpt(self, command: bytes, recipient: Mailbox) -> Reply:
+    async def rcpt(self, command: bytes, recipient: SmtpPath) -> Reply:
         alone = dataclasses.replace(self._origin, recipients=(recipient.address,))
-        if silenced(self._service.config, alone):
+        if trap_recipients(self._service.config, alone):
             self._traps.add(recipient.address)
             reply = _TRAP_ACCEPTED
         else:
@@ -127,7 +129,7 @@ class RelayFrontend(Listener):
     busy = b"421 4.3.2 Too many connections, try again later\r\n"
     farewell = b"421 4.4.2 Closing the connection, try again later\r\n"
 
-    def __init__(self, service: Service, capacity: Capacity) -> None:
+    def __init__(self, service: FilterService, capacity: Capacity) -> None:
         super().__init__(service, capacity)
         self.relay = Relay()
 
@@ -152,7 +154,7 @@ class RelaySession(SmtpSession, Generic[T]):
         frontend: RelayFrontend,
         connection: Connection,
         greeting: str,
-        begin: Callable[[Service, Relay, Mailbox, Mapping[bytes, bytes]], T],
+        begin: Callable[[FilterService, Relay, SmtpPath, Mapping[bytes, bytes]], T],
     ) -> None:
         super().__init__(frontend, connection, greeting)
         self._frontend = frontend
@@ -214,7 +216,7 @@ class RelaySession(SmtpSession, Generic[T]):
         await self.push(reply)
 
     async def _mail(self, argument: bytes) -> bytes:
-        frontend, sender = self._frontend, read_mailbox(argument[5:])
+        frontend, sender = self._frontend, read_path(argument[5:])
         self.setback = None
         self._transaction = self._begin(frontend.service, frontend.relay, sender, self._xforward)
         try:
@@ -236,7 +238,7 @@ class RelaySession(SmtpSession, Generic[T]):
         except LimitReached as limit:
             return self.refusal(limit)
         self.connection.expect_silence(math.inf)
-        reply = await transaction.rcpt(b"RCPT " + argument, read_mailbox(argument[3:]))
+        reply = await transaction.rcpt(b"RCPT " + argument, read_path(argument[3:]))
         return reply.text
 
     async def _answer(self, reply: bytes) -> None:

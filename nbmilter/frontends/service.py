@@ -22,7 +22,7 @@ ErrorKind = Literal[
 ]
 
 
-class Service(Protocol):
+class FilterService(Protocol):
     @property
     def config(self) -> Config:
         """The configuration in force. It is swapped on reload, so do not keep it."""

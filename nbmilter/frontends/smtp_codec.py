@@ -84,7 +84,7 @@ def encode_data(message: bytes) -> tuple[bytes, ...]:
     return (*first_dot, message.replace(b"\n.", b"\n.."), b".\r\n")
 
 
-class Mailbox(NamedTuple):
+class SmtpPath(NamedTuple):
     """What follows `MAIL FROM:` or `RCPT TO:`, read for our own use. It is relayed as typed."""
 
     address: str
@@ -98,14 +98,14 @@ class Mailbox(NamedTuple):
         return 0
 
 
-def read_mailbox(argument: bytes) -> Mailbox:
+def read_path(argument: bytes) -> SmtpPath:
     """As lenient as Postfix, which has accepted the address already."""
     path = _PATH.match(argument)
     if path is None:
-        return Mailbox("", ())
+        return SmtpPath("", ())
     address = _SOURCE_ROUTE.sub(b"", (path[1] or path[2] or b"").strip())
     parameters = argument[path.end() :].decode(errors="surrogateescape").split()
-    return Mailbox(address.decode(errors="surrogateescape"), tuple(parameters))
+    return SmtpPath(address.decode(errors="surrogateescape"), tuple(parameters))
 
 
 def with_offered_parameters(command: bytes, extensions: Collection[bytes]) -> bytes:

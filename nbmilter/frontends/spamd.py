@@ -9,7 +9,7 @@ from collections.abc import Coroutine
 
 from nbmilter.frontends import spamd_codec as codec
 from nbmilter.frontends.listener import Connection, LimitReached, Listener, is_within, last_words
-from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, stamp
+from nbmilter.frontends.pipeline import Arrival, Outcome, filter_message, with_verdict
 from nbmilter.message import editing
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.sources.files import NotMail
@@ -142,7 +142,7 @@ class _Session(asyncio.Protocol):
         mbox_line, message = editing.split_mbox_line(returned)
         first_line = message[: message.find(b"\n") + 1]
         newline = b"\r\n" if first_line.endswith(b"\r\n") else b"\n"
-        return mbox_line + stamp(self._service.config, verdict, message, newline)
+        return mbox_line + with_verdict(self._service.config, verdict, message, newline)
 
     def _begin_teaching(self, request: codec.Request) -> None:
         settings, peer = self._service.config.spamd, self._connection.peer

@@ -11,7 +11,7 @@ from nbmilter.learning.teaching import lesson_identities
 from nbmilter.policy import user_key
 from nbmilter.progress import Progress
 from nbmilter.scanner import site_of
-from nbmilter.sources.mailboxes.votes import EarlierRuns, MailboxVotes, Request
+from nbmilter.sources.mailboxes.votes import EarlierRuns, MailboxRequest, MailboxVotes
 from nbmilter.sources.selection import Taken, Tally
 from nbmilter.store.database import StoreError
 from nbmilter.store.files import locked
@@ -24,7 +24,7 @@ _TAKING_BACK = ("undo", "rollback", "forget")
 
 @contextlib.contextmanager
 def new_votes(
-    request: Request, builder: ModelBuilder, tally: Tally, *, reread: bool
+    request: MailboxRequest, builder: ModelBuilder, tally: Tally, *, reread: bool
 ) -> Iterator[Iterator[Taken]]:
     """The votes that no run has taken. They count as taken only if the block ends without error."""
     journal, state_dir = builder.journal, builder.config.state_dir
@@ -40,7 +40,7 @@ def new_votes(
 
 
 def preview(
-    request: Request, config: Config, tally: Tally, progress: Progress, *, reread: bool
+    request: MailboxRequest, config: Config, tally: Tally, progress: Progress, *, reread: bool
 ) -> Iterator[Taken]:
     """The same votes, with nothing recorded and no file made."""
     with contextlib.ExitStack() as stack:

@@ -52,7 +52,7 @@ Identities = Sequence[bytes]
 """Those under which a message's votes may be stored. The first is the one that it has today."""
 
 
-class _Reading(NamedTuple):
+class _ReadSubmission(NamedTuple):
     identities: Identities
     packed_text: bytes
     is_spam: bool
@@ -205,7 +205,7 @@ def stage_batch(
 
 def _read(
     submissions: Sequence[Submission], config: Config, author: Author
-) -> list[tuple[Message, _Reading]]:
+) -> list[tuple[Message, _ReadSubmission]]:
     raws = [unwrap_report(each.raw) for each in submissions]
     read = zip(submissions, raws, read_messages(raws, site_of(config)), strict=True)
     return [(message, _reading(each, raw, message, config, author)) for each, raw, message in read]
@@ -213,7 +213,7 @@ def _read(
 
 def _reading(
     given: Submission, raw: bytes, message: Message, config: Config, author: Author
-) -> _Reading:
+) -> _ReadSubmission:
     arrived = arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
         arrived = 0.0  # Unknown. The time of teaching would differ from server to server.
@@ -221,7 +221,7 @@ def _reading(
     if given.user is not None:
         author, is_move = Author(author.origin, given.user, is_user=True), given.is_move
     text, voter = pack_text(message), as_voter(config, author)
-    return _Reading(_identities(raw, message), text, given.is_spam, arrived, voter, is_move)
+    return _ReadSubmission(_identities(raw, message), text, given.is_spam, arrived, voter, is_move)
 
 
 def _identities(raw: bytes, message: Message) -> Identities:
@@ -236,7 +236,7 @@ def _stored_identity(journal: Journal, identities: Identities) -> bytes:
 
 
 def _stage(
-    journal: Journal, readings: Sequence[_Reading], now: float, *, is_single: bool
+    journal: Journal, readings: Sequence[_ReadSubmission], now: float, *, is_single: bool
 ) -> list[Vote]:
     return [
         Vote(

@@ -33,7 +33,7 @@ class Authentication(NamedTuple):
     envelope_sender: str = ""
 
 
-class _Result(NamedTuple):
+class _MethodResult(NamedTuple):
     method: str
     outcome: str
     identity: str
@@ -74,11 +74,11 @@ def is_believed(authserv_id: str, method: str, trusted: Container[str]) -> bool:
     return authserv_id in trusted or f"{authserv_id}/{method}" in trusted
 
 
-def _fails_dmarc(results: Iterable[_Result]) -> bool:
+def _fails_dmarc(results: Iterable[_MethodResult]) -> bool:
     return any((each.method, each.outcome) == ("dmarc", "fail") for each in results)
 
 
-def _has_passed(results: Iterable[_Result], owner: str) -> bool:
+def _has_passed(results: Iterable[_MethodResult], owner: str) -> bool:
     return bool(owner) and any(
         each.owner == owner or (each.method == "dmarc" and not each.owner)
         for each in results
@@ -86,7 +86,7 @@ def _has_passed(results: Iterable[_Result], owner: str) -> bool:
     )
 
 
-def _results(field: bytes, trusted: Container[str]) -> Iterator[_Result]:
+def _results(field: bytes, trusted: Container[str]) -> Iterator[_MethodResult]:
     writer, *statements = without_asides(field.decode(errors="replace")).lower().split(";")
     # A version may follow the id, and OpenDKIM can append a slash and the queue id.
     name = "".join(writer.split()[:1]).partition("/")[0].rstrip(".")
@@ -104,7 +104,7 @@ def _results(field: bytes, trusted: Container[str]) -> Iterator[_Result]:
                 outcome = "none"  # It is about the client's greeting, and not about any sender.
             if method in believed or outcome == "pass":
                 outcome = outcome if method in believed else _UNBELIEVED
-                yield _Result(method, outcome, identity)
+                yield _MethodResult(method, outcome, identity)
 
 
 def _owner(identity: str) -> str:

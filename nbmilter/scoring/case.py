@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from nbmilter.message.document import Message, Sender
-from nbmilter.scoring.facts import Facts, Tally
+from nbmilter.scoring.facts import Facts, Multiset
 
 Recall = Callable[[Sequence[str]], Mapping[str, float]]
 """Those of some facts of outbound mail that are on record, each with its age in seconds."""
@@ -27,7 +27,7 @@ class Recipient(NamedTuple):
 class Case(NamedTuple):
     message: Message
     facts: Facts
-    reports: Tally
+    reports: Multiset
     recipient: Recipient = Recipient()
     own: frozenset[str] = frozenset()
     """The organisations of `authentication.own_domains`."""

@@ -20,7 +20,7 @@ from nbmilter.classifiers.hashing import hash_words
 from nbmilter.message.document import Document, Sender
 from nbmilter.scoring import history, taste
 from nbmilter.scoring.case import Case, Finding, proof, sign
-from nbmilter.scoring.facts import BITS, Fact, Facts, Tally
+from nbmilter.scoring.facts import BITS, Fact, Facts, Multiset
 from nbmilter.scoring.parameters import PARAMETERS
 from nbmilter.store.records import Lesson
 
@@ -93,7 +93,7 @@ def facts_of_ham(document: Document, sender: Sender) -> list[Fact]:
     return [(_wording(sender, each), "") for each in phrases_of(document).hashes]
 
 
-def reporters_of(reports: Tally, facts: Facts, document: Document, sender: Sender) -> Reporters:
+def reporters_of(reports: Multiset, facts: Facts, document: Document, sender: Sender) -> Reporters:
     if reports.is_empty():
         return Reporters()
     hashes, words = phrases_of(document)

@@ -34,7 +34,7 @@ _SUBJECT = 2**BITS - _DETAILS
 """The bits of a number that its subject gives."""
 
 
-class Tally:
+class Multiset:
     """The arrays that it is given are never written to. Those that are missing count as empty."""
 
     def __init__(self, name: str, arrays: Arrays) -> None:
@@ -131,7 +131,7 @@ def _between(numbers: Sequence[int], low: int, high: int) -> Sequence[int]:
     return numbers[start : bisect_left(numbers, high, start)]
 
 
-class Facts(Tally):
+class Facts(Multiset):
     def note(self, facts: Iterable[Fact], by: int) -> None:
         self.add([_number(*each) for each in facts], by)
 

@@ -14,7 +14,7 @@ from nbmilter.message.document import Message
 from nbmilter.scoring import copies, history, identity, orders, taste
 from nbmilter.scoring.case import Case
 from nbmilter.scoring.copies import Reporters
-from nbmilter.scoring.facts import Facts, Tally
+from nbmilter.scoring.facts import Facts, Multiset
 from nbmilter.scoring.score import Score, score
 from nbmilter.store import filings
 from nbmilter.store.journal import Journal
@@ -28,7 +28,7 @@ class Memory:
     def __init__(self, arrays: Arrays | None = None) -> None:
         """Given a snapshot's arrays, it carries that on."""
         self.facts = Facts("facts", arrays or {})
-        self.reports = Tally("reported_phrases", arrays or {})
+        self.reports = Multiset("reported_phrases", arrays or {})
         self._is_new = arrays is None
 
     def note(self, lesson: Lesson, text: Text, weighing: Weighing, by: int) -> None:

@@ -131,20 +131,20 @@ def _on_sender(case: Case, user: str, pile: str) -> Iterator[Finding]:
     yield sign(MOVE, f"{user} moved one message from {name.text} {where}", weight)
 
 
-class _Run(NamedTuple):
+class _RunOfMoves(NamedTuple):
     name: Name
     is_spam: bool
     length: int
     way: str
 
 
-def _runs(case: Case, pile: str) -> Iterator[_Run]:
+def _runs(case: Case, pile: str) -> Iterator[_RunOfMoves]:
     """For each name of the sender that has moves, the consistent ones by the closest way."""
     ways = list(itertools.chain.from_iterable(ways_asked_by(case.sender)))
     for name in names_of(case.sender, case.message.document):
         for way, is_spam in itertools.product(ways, (False, True)):
             if length := case.facts.times(pile, f"{name.text} {way} {label(is_spam)}"):
-                yield _Run(name, is_spam, length, way)
+                yield _RunOfMoves(name, is_spam, length, way)
                 break
 
 

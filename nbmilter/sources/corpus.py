@@ -124,7 +124,7 @@ class Row(NamedTuple):
     text: str
 
 
-class _Record(NamedTuple):
+class _TableRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -177,17 +177,17 @@ def _find_separator(text: str) -> str:
     return max(_SEPARATORS, key=labelled_lines)
 
 
-def _split(text: str, separator: str) -> list[_Record]:
+def _split(text: str, separator: str) -> list[_TableRow]:
     try:
         return _split_quoted(text, separator)
     except BadLine:
         if separator != "\t":
             raise
     # Tab-separated files often mean their quotes literally.
-    return [_Record(n, line.split("\t")) for n, line in enumerate(text.split("\n"), start=1)]
+    return [_TableRow(n, line.split("\t")) for n, line in enumerate(text.split("\n"), start=1)]
 
 
-def _split_quoted(text: str, separator: str) -> list[_Record]:
+def _split_quoted(text: str, separator: str) -> list[_TableRow]:
     csv.field_size_limit(_LARGEST_CELL)
     reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True)
     # Two stray quotes can pair up, and make one valid cell of the rows between them.
@@ -198,14 +198,14 @@ def _split_quoted(text: str, separator: str) -> list[_Record]:
         for cells in reader:
             if any(swallowed_rows.fullmatch(cell) for cell in cells):
                 raise BadLine(line, problem)
-            records.append(_Record(line, cells))
+            records.append(_TableRow(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         raise BadLine(line, problem) from error
     return records
 
 
-def _find_label_column(records: list[_Record]) -> int:
+def _find_label_column(records: list[_TableRow]) -> int:
     def likeness(column: int) -> tuple[int, bool]:
         words = [record.word(column) for record in records]
         return sum(word in _IS_SPAM for word in words), "spam" in words or "ham" in words
@@ -214,8 +214,8 @@ def _find_label_column(records: list[_Record]) -> int:
 
 
 def _split_header(
-    records: list[_Record], label_column: int
-) -> tuple[_Record | None, list[_Record]]:
+    records: list[_TableRow], label_column: int
+) -> tuple[_TableRow | None, list[_TableRow]]:
     """The header row, if there is one, and the rows below it and any title."""
     labels = [record.word(label_column) for record in records]
     first = next((n for n, label in enumerate(labels) if label in _IS_SPAM), None)
@@ -237,13 +237,13 @@ def _split_header(
     return None, records[first:]
 
 
-def _names_columns(record: _Record) -> bool:
+def _names_columns(record: _TableRow) -> bool:
     headings = _LABEL_HEADINGS + _TEXT_HEADINGS
     return record.width > 1 and any(_word(cell) in headings for cell in record.cells)
 
 
 def _find_text_column(
-    header: _Record | None, records: list[_Record], label_column: int, width: int
+    header: _TableRow | None, records: list[_TableRow], label_column: int, width: int
 ) -> int:
     columns = [column for column in range(width) if column != label_column]
     named = [column for column in columns if header and header.word(column) in _TEXT_HEADINGS]

@@ -104,7 +104,7 @@ def select(
         elsewhere = {place for other in chain(*others) if (place := _place(other))}
         for paths in given:
             name = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
-            yield from _Source(paths, is_spam, elsewhere, attached, tally.begin(name)).take()
+            yield from _LabelledPaths(paths, is_spam, elsewhere, attached, tally.begin(name)).take()
 
 
 def given_as_both(spam: Sequence[Paths], ham: Sequence[Paths]) -> str | None:
@@ -138,7 +138,7 @@ def _is_takeout(source: str) -> bool:
     return first is not None and is_from_takeout(first)
 
 
-class _Source:
+class _LabelledPaths:
     def __init__(
         self,
         paths: Paths,

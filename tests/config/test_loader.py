@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from nbmilter.config.loader import ConfigError, find_config, load_config, schema_keys
-from nbmilter.config.schema import LISTENERS, Config, Listener, Thresholds
+from nbmilter.config.schema import LISTENERS, Config, ListenerSettings, Thresholds
 from nbmilter.config.values import MaildirAddress, TcpAddress, UnixAddress, network
 from tests.support.requirements import PROJECT
 
@@ -197,6 +197,6 @@ def test_the_manual_lists_every_key():
 def test_the_manual_names_all_that_needs_a_restart():
     manual = (PROJECT / "docs/configuration.md").read_text()
     assert "Only `state_dir`, `workers` and the `*` keys of listeners need a restart." in manual
-    shared = [name for name, _, _ in schema_keys(Listener())]
+    shared = [name for name, _, _ in schema_keys(ListenerSettings())]
     named = {"state_dir", "workers", *(f"{each}.{key}" for each in LISTENERS for key in shared)}
     assert {name for name, key, _ in schema_keys(Config()) if key.needs_restart} == named

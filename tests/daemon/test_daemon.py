@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from nbmilter.config.schema import Listener
+from nbmilter.config.schema import ListenerSettings
 from nbmilter.config.values import TcpAddress
 from nbmilter.daemon.supervisor import listening
 from nbmilter.errors import UserError
@@ -223,7 +223,7 @@ def test_an_address_that_the_machine_lacks_is_a_clear_error():
     absent = TcpAddress("2001:db8::1", free_port())
     with (
         pytest.raises(UserError, match=r"spamd.listen: .*2001:db8::1.*this machine has no"),
-        listening("spamd", Listener((absent,))),
+        listening("spamd", ListenerSettings((absent,))),
     ):
         pass
 

@@ -63,11 +63,11 @@ def check_smtp_lines(data, sizes):
         assert not re.search(rb"[\x00-\x1f]", reply.text.replace(b"\r\n", b""))
 
     argument = data.replace(b"\n", b"")
-    mailbox = smtp_codec.read_mailbox(argument)
+    mailbox = smtp_codec.read_path(argument)
     assert mailbox.address.encode(errors="surrogateescape") in argument
     assert mailbox.declared_size >= 0
     bare = smtp_codec.with_offered_parameters(b"RCPT TO:" + argument, ())
-    assert smtp_codec.read_mailbox(bare[8:]).address == mailbox.address
+    assert smtp_codec.read_path(bare[8:]).address == mailbox.address
     attributes = smtp_codec.read_xforward(argument)
     commands = smtp_codec.xforward_commands(attributes, smtp_codec.XFORWARD_ATTRIBUTES)
     assert smtp_codec.read_xforward(b" ".join(commands)) == attributes

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nbmilter.sources.mailboxes.votes import MailboxVotes, Request
+from nbmilter.sources.mailboxes.votes import MailboxRequest, MailboxVotes
 from nbmilter.sources.selection import Tally
 from tests.sources.test_disk import OUR_TAG
 from tests.support.dovecot_store import dovecot_store
@@ -62,13 +62,13 @@ def filed_by(users):
 
 
 def test_doveadm_gives_every_users_votes_byte_for_byte(dovecot):
-    found = votes(Request(user_mask="*", dovecot_config=dovecot.config))
+    found = votes(MailboxRequest(user_mask="*", dovecot_config=dovecot.config))
     assert [vote for vote in found if vote[0] in USERS] == filed_by(USERS)
 
 
 def test_the_disk_gives_the_same(dovecot):
     pattern = f"{dovecot.home}/%d/%n/Maildir"
-    found = votes(Request((pattern,), dovecot_config=dovecot.config))
+    found = votes(MailboxRequest((pattern,), dovecot_config=dovecot.config))
     assert [vote for vote in found if vote[0] in USERS] == filed_by(ON_DISK)
 
 

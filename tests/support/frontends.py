@@ -23,7 +23,7 @@ SPAM = b"From: a@example.net\r\nSubject: offer\r\n\r\nWin the jackpot\r\n"
 
 
 class Frontends:
-    """Is their Service too: mail that holds "jackpot" is spam, and all else is ham."""
+    """Is their FilterService too: mail that holds "jackpot" is spam, and all else is ham."""
 
     def __init__(self, folder, relay, new_loop=uvloop.new_event_loop):
         self.reset(folder, relay)

@@ -46,7 +46,7 @@ _WHY_TAGGED_IS_NO_VOTE = {
 
 
 @dataclass(frozen=True)
-class Request:
+class MailboxRequest:
     """Which mailboxes a command was asked to read."""
 
     patterns: tuple[str, ...] = ()
@@ -83,7 +83,7 @@ class EarlierRuns(NamedTuple):
 
 
 @dataclass
-class _Pile:
+class _FolderRun:
     """A folder's part in one run."""
 
     folder: Folder
@@ -119,7 +119,7 @@ class MailboxVotes:
 
     def __init__(
         self,
-        request: Request,
+        request: MailboxRequest,
         tally: Tally,
         progress: Progress = silent,
         past: EarlierRuns | None = None,
@@ -128,14 +128,14 @@ class MailboxVotes:
         self._tally = tally
         self._before, self._is_taken_back = past or EarlierRuns({}, lambda *_: False)
         self._progress = progress
-        self._mailboxes: list[tuple[Mailbox, list[_Pile]]] = []
+        self._mailboxes: list[tuple[Mailbox, list[_FolderRun]]] = []
 
     def __iter__(self) -> Iterator[Taken]:
         for mailbox in self._request.mailboxes():
             self._mailboxes.append((mailbox, self._survey(mailbox)))
             self._progress("Listing mailboxes", len(self._mailboxes), None)
         for is_spam in (True, False):
-            by_user: dict[str, list[_Pile]] = {}
+            by_user: dict[str, list[_FolderRun]] = {}
             for mailbox, piles in self._mailboxes:
                 theirs = by_user.setdefault(mailbox.user, [])
                 theirs += [pile for pile in piles if pile.record.is_spam == is_spam]
@@ -159,7 +159,7 @@ class MailboxVotes:
                 pages[owner] = page
         return pages
 
-    def _survey(self, mailbox: Mailbox) -> list[_Pile]:
+    def _survey(self, mailbox: Mailbox) -> list[_FolderRun]:
         before = self._before.get((mailbox.user, mailbox.location), {})
         known = {is_spam: _Known(before, is_spam) for is_spam in (True, False)}
         piles = []
@@ -176,18 +176,20 @@ class MailboxVotes:
                 and not (takes_tagged and earlier.tagged)
             ):
                 tally.read_before = len(earlier.done)
-                piles.append(_Pile(folder, tally, earlier))
+                piles.append(_FolderRun(folder, tally, earlier))
             elif isinstance(listed := folder.list_messages(), Fault):
                 mailbox.faults.append(listed)
             else:
-                pile = _Pile(folder, tally, FolderRecord(is_spam, folder.state, [], [], [], []))
+                pile = _FolderRun(
+                    folder, tally, FolderRecord(is_spam, folder.state, [], [], [], [])
+                )
                 _sort(listed, pile, known[is_spam], takes_tagged)
                 piles.append(pile)
         for fault in mailbox.faults:
             self._tally.begin("?", mailbox.user).fault(*fault)
         return piles
 
-    def _take_newest(self, user: str, piles: Sequence[_Pile], limit: int) -> Iterator[Taken]:
+    def _take_newest(self, user: str, piles: Sequence[_FolderRun], limit: int) -> Iterator[Taken]:
         """The rest stays out for good, or a large mailbox would get in night by night.
 
         Mail that its tag keeps from being a vote uses up no limit, so it may take several rounds.
@@ -223,7 +225,7 @@ class MailboxVotes:
         return tag in (Tag.NONE, Tag.OUR_HAM) or Mark.ANSWERED in marks
 
 
-def _is_move(pile: _Pile, message: Listed, tag: Tag) -> bool:
+def _is_move(pile: _FolderRun, message: Listed, tag: Tag) -> bool:
     if message.key in pile.moved:
         return True
     if pile.record.is_spam:
@@ -252,7 +254,7 @@ class _Known:
         return key not in self._seen and self._opposite.get(key, folder.name) != folder.name
 
 
-def _sort(listed: Sequence[Listed], pile: _Pile, known: _Known, takes_tagged: bool) -> None:
+def _sort(listed: Sequence[Listed], pile: _FolderRun, known: _Known, takes_tagged: bool) -> None:
     """As far as flags and keys tell, so that no message is read."""
     record = pile.record
     marked = {message.key for message in listed if Mark.NOT_JUNK in message.marks}
@@ -294,7 +296,7 @@ def _leave_out(folder: Folder, tally: FolderTally) -> None:
     tally.skip(folder.role.value, len(listed) if isinstance(listed, list) else 1)
 
 
-def _fair_limit(users: Iterable[Sequence[_Pile]]) -> int:
+def _fair_limit(users: Iterable[Sequence[_FolderRun]]) -> int:
     sizes = [size for piles in users if (size := sum(pile.size for pile in piles))]
     usual = statistics.median_low(sizes) if sizes else 0
     return min(max(_TIMES_THE_MEDIAN * usual, _LEAST_LIMIT), _GREATEST_LIMIT)
