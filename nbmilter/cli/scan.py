@@ -24,13 +24,12 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
 from nbmilter.learning.choices import latest_move
-from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.reading.links import hosts
 from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import Scan, Scanner, adding_up
 from nbmilter.scoring.taste import MOVE
-from nbmilter.sources.files import StoredMessage, read_source
+from nbmilter.sources.files import StoredMessage, read_source, unwrap_report
 from nbmilter.store.files import file_state
 from nbmilter.store.journal import Journal
 from nbmilter.store.lookback import Lookback

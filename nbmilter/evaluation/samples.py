@@ -14,10 +14,10 @@ from nbmilter.config.schema import ClassifierSettings
 from nbmilter.errors import UserError
 from nbmilter.learning import training
 from nbmilter.message.document import Document, Example, Message, Sender, Site
-from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.progress import Progress
 from nbmilter.reading.reader import arrival_time, read_messages
 from nbmilter.sources.corpus import read_corpus
+from nbmilter.sources.files import unwrap_report
 from nbmilter.sources.selection import Taken
 
 _TRAINING_SHARE = 0.8

@@ -15,14 +15,13 @@ from nbmilter.learning.builder import LARGE_BATCH, ModelBuilder
 from nbmilter.learning.model import UNRECORDED, recorded_votes
 from nbmilter.learning.recipe import starter_snapshot
 from nbmilter.message.document import Message, Site
-from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.message.identity import other_identities
 from nbmilter.policy import Envelope, decide, user_key
 from nbmilter.progress import tracked
 from nbmilter.reading.reader import arrival_time, read_message, read_messages
 from nbmilter.scanner import Scanner, site_of
 from nbmilter.scoring.model import ServedModel
-from nbmilter.sources.files import NotMail, why_not_mail
+from nbmilter.sources.files import NotMail, unwrap_report, why_not_mail
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.pruning import drop_unused_documents
 from nbmilter.store.records import PEOPLE, Vote, pack_text, voter_name

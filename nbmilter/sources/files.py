@@ -15,6 +15,7 @@ from typing import BinaryIO, NamedTuple
 
 from nbmilter.errors import UserError
 from nbmilter.message.header import header_end, message_header
+from nbmilter.reading.mime import find_parts
 from nbmilter.sources import compression
 
 MAX_MESSAGE = 128 * 2**20
@@ -24,6 +25,7 @@ BOOKKEEPING = re.compile(r"\..*|dovecot[-.].*|maildirfolder|maildirsize|subscrip
 
 _ENCRYPTED = "encrypted by Dovecot's mail_crypt; use --doveadm"
 _BLOCK = 1 << 16
+_LONGEST_REPORT = 2**20
 _FOLDER_RECORD = b"\nSubject: DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA"
 _DBOX_START = re.compile(rb"[12] M[0-9a-f]+ C[0-9a-f]+\s")
 _EMLX_LENGTH = re.compile(rb"(\d{1,10}) *\r?\n")
@@ -202,6 +204,21 @@ def why_not_mail(raw: bytes) -> str | None:
     if raw.startswith(_OUTLOOK_SIGNATURES):
         return "in a format of Outlook or Office; export mail as .eml or mbox"
     return "not mail: no From, Subject or Received field at the top"
+
+
+def unwrap_report(raw: bytes) -> bytes:
+    """The message inside SpamAssassin's report (`report_safe` 1 or 2), or else `raw` itself.
+
+    The Junk folders of a site that ran it are full of these, and a model would learn the report.
+    Only stored mail is unwrapped: live mail is scored as it comes, since anyone can forge one.
+    """
+    if raw.find(b"x-spam-type=original", 0, _LONGEST_REPORT) < 0:
+        return raw
+    for part in find_parts(raw, message_header(raw), opens_messages=False):
+        # A report that someone forwarded lies deeper, and stays as it is.
+        if part.depth == 1 and part.parameters.get(b"x-spam-type") == b"original":
+            return raw[part.start : part.end].removesuffix(b"\r")
+    return raw
 
 
 def without_mbox_framing(raw: bytes) -> bytes:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from nbmilter.errors import UserError
 from nbmilter.message.decoding import decode_transfer
-from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.message.header import message_header
 from nbmilter.reading.mime import MESSAGE_TYPES, Part, find_parts
 from nbmilter.sources import files as sources
@@ -23,6 +22,7 @@ from nbmilter.sources.files import (
     StoredMessage,
     Unreadable,
     split_mbox,
+    unwrap_report,
     without_mbox_framing,
 )
 from nbmilter.sources.folders import Role, levels_of, name_on_disk, role_of

@@ -16,9 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbmilter.errors import UserError
-from nbmilter.message.filter_traces import unwrap_report
 from nbmilter.sources import files as sources
-from nbmilter.sources.files import read_source
+from nbmilter.sources.files import read_source, unwrap_report
 from tests.support.requirements import need_program
 
 POSTMARK = b"From ann@example.net Mon Jan  5 10:00:00 2026\n"
