@@ -15,7 +15,7 @@ from nbmilter.frontends.service import ErrorKind, FrontendName
 from nbmilter.learning import teaching
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scan, Scanner
-from nbmilter.store.journal import Author, Journal
+from nbmilter.store.journal import Author
 
 _RECIPIENTS_LOGGED = 5
 _HARMFUL = "a worker died or hung on this message before, so it is not read"
@@ -144,17 +144,11 @@ class WorkerService:
     async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
         if fingerprint(raw) in self._parent.harmful_messages:
             raise UserError(_HARMFUL)
-        scanner = self._scanner
-
-        def cast(journal: Journal) -> teaching.Summary:
-            author = teaching.as_voter(scanner.config, Author("spamd", user))
-            if is_spam is None:
-                identities = teaching.lesson_identities(raw, scanner.site)
-                return teaching.record_forgetting(journal, [identities], author)
-            given = [teaching.Submission(raw, is_spam)]
-            return teaching.record_corrections(journal, scanner, given, author)
-
-        changed = (await self._votes.at_once(cast)).changed > 0
+        scanner, author = self._scanner, Author("spamd", user)
+        summary = await self._votes.at_once(
+            lambda journal: teaching.record_one(journal, scanner, raw, is_spam, author)
+        )
+        changed = summary.changed > 0
         label = {True: "spam", False: "ham", None: "forget"}[is_spam]
         self._parent.log.info("lesson", label=label, user=user, changed=changed)
         return changed

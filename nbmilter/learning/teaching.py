@@ -111,6 +111,16 @@ def learn(
     return summary
 
 
+def record_one(
+    journal: Journal, scanner: Scanner, raw: bytes, is_spam: bool | None, author: Author
+) -> Summary:
+    """One message that the daemon is handed, to learn or, with None, to forget."""
+    if is_spam is None:
+        identities = lesson_identities(raw, scanner.site)
+        return _record_forgetting(journal, [identities], as_voter(scanner.config, author))
+    return record_corrections(journal, scanner, [Submission(raw, is_spam)], author)
+
+
 def record_corrections(
     journal: Journal, scanner: Scanner, submissions: Sequence[Submission], author: Author
 ) -> Summary:
@@ -300,7 +310,7 @@ def forget(builder: ModelBuilder, raws: Iterable[bytes], author: Author) -> Summ
     site = site_of(builder.config)
     reading = tracked(raws, "Reading", builder.progress)
     messages = list(parallel.map_each(lambda raw: lesson_identities(raw, site), reading, len))
-    summary = record_forgetting(builder.journal, messages, as_voter(builder.config, author))
+    summary = _record_forgetting(builder.journal, messages, as_voter(builder.config, author))
     builder.update()
     return summary
 
@@ -310,7 +320,7 @@ def lesson_identities(raw: bytes, site: Site) -> Identities:
     return _identities(raw, read_message(raw, site))
 
 
-def record_forgetting(journal: Journal, messages: Sequence[Identities], author: Author) -> Summary:
+def _record_forgetting(journal: Journal, messages: Sequence[Identities], author: Author) -> Summary:
     """The admin withdraws every vote on these messages, and a user only their own."""
     own = "user", voter_name("user", author.user)
     with journal.writing():
