@@ -26,7 +26,7 @@ from benchmarks.peers import rspamd
 from nbmilter.config.schema import Config
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.teaching import Submission, learn
-from nbmilter.learning.undo import undo_user
+from nbmilter.learning.undo import undo_votes
 from nbmilter.message.document import Document, Sender
 from nbmilter.message.header import message_header
 from nbmilter.message.sender import read_sender
@@ -109,7 +109,7 @@ def _ours(trial: _Trial) -> dict[str, str]:
             counts["after"] += _tagged(builder, issues, _MOVER).sum()
             counts["changed"] += (_tagged(builder, issues, _BYSTANDER) != before).sum()
             counts["other"] += (_tagged(builder, trial.other_mail, _BYSTANDER) != usual).sum()
-            undo_user(builder, _MOVER, admin)
+            undo_votes(builder, admin, user=_MOVER)
     share = {name: f"{count / counts['issues']:.1%}" for name, count in counts.items()}
     others = counts["other"] / len(usual) / len(trial.newsletters)
     return {

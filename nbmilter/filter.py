@@ -121,7 +121,7 @@ class Filter:
     @contextlib.contextmanager
     def scanner(self) -> Iterator[Scanner]:
         """For `explain`, which shows more than a result. Not part of the interface."""
-        is_taught = (self._config.state_dir / Journal.FILE_NAME).exists()
+        is_taught = Journal.exists(self._config.state_dir)
         with self._lock, self._journal if is_taught else contextlib.nullcontext() as journal:
             yield self._scanner_at(journal)
 

@@ -23,7 +23,7 @@ from nbmilter.cli.common import (
     print_table,
     printable,
 )
-from nbmilter.cli.training import current_author, has_journal, open_builder
+from nbmilter.cli.training import current_author, open_builder
 from nbmilter.config import values
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.errors import UserError
@@ -97,7 +97,7 @@ def history_command(
 ) -> None:
     """List the versions, oldest first."""
     rows = []
-    if has_journal(config):
+    if Journal.exists(config.state_dir):
         with Journal(config.state_dir) as journal, journal.reading():
             found = journal.versions() if user is None else _versions_of(journal, config, user)
             versions = (each for each in found if shows_auto or each.kind != "auto")
@@ -126,7 +126,7 @@ def history_command(
 def teachers_command(as_json: bool, config: Config) -> None:
     """List each teacher's votes, and how many of them the site doubts or disputes."""
     records = []
-    if has_journal(config):
+    if Journal.exists(config.state_dir):
         with Journal(config.state_dir) as journal, journal.reading():
             records = journal.votes.by_teacher()
     records.sort(key=lambda each: (-each.doubted, TEACHERS.index(each.teacher), each.name))
@@ -288,7 +288,7 @@ def export_command(file: Path, as_json: bool, config: Config) -> None:
 @config_option
 def backup_command(folder: Path, keep: int, config: Config) -> None:
     """Add a backup to FOLDER, check it, and then delete the oldest."""
-    if not has_journal(config):
+    if not Journal.exists(config.state_dir):
         raise UserError(f"{config.state_dir} has no journal; the earlier backups stay")
     with Journal(config.state_dir) as journal:
         made = add_backup(journal, folder, keep)

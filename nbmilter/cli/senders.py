@@ -11,7 +11,6 @@ from nbmilter.cli.common import (
     print_table,
     printable,
 )
-from nbmilter.cli.training import has_journal
 from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
@@ -98,7 +97,7 @@ def _choose(
 def list_command(user: str, as_json: bool, config: Config) -> None:
     """List the senders, each with the latest choice or move, the latest first."""
     choices = []
-    if has_journal(config):
+    if Journal.exists(config.state_dir):
         with Journal(config.state_dir) as journal:
             choices = choices_of(config, journal, user)
     if as_json:
@@ -136,7 +135,7 @@ def forget_command(
     if bool(senders) == is_all:
         raise click.UsageError("name the senders to forget, or give --all")
     name, withdrawn = user_key(config, user), 0
-    if has_journal(config):
+    if Journal.exists(config.state_dir):
         wanted = [spelling for each in senders for spelling in _spellings(each)]
         with Filter(config) as site, site.builder() as builder:
             author = Author("cli", name, is_user=True)

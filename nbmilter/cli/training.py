@@ -14,7 +14,7 @@ from nbmilter.filter import Filter
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.reading.reader import load_tables
 from nbmilter.store.clock import Clock
-from nbmilter.store.journal import Author, Journal
+from nbmilter.store.journal import Author
 
 
 def current_author(user: str | None = None) -> Author:
@@ -33,11 +33,6 @@ author_option = click.option(
     help="Vote as this user, and not as the admin.",
     callback=lambda _context, _option, user: current_author(user),
 )
-
-
-def has_journal(config: Config) -> bool:
-    """Asked first by commands that only read, so that they make none."""
-    return (config.state_dir / Journal.FILE_NAME).exists()
 
 
 @contextlib.contextmanager

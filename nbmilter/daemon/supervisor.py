@@ -128,7 +128,7 @@ class Supervisor:
 
     def _await_site_model(self) -> None:
         """If the snapshot is lost, give the trainer a moment before falling back on the starter."""
-        has_journal = (self._config.state_dir / Journal.FILE_NAME).exists()
+        has_journal = Journal.exists(self._config.state_dir)
 
         def may_go_on() -> bool:
             self._reloader.reload_model()
@@ -199,10 +199,8 @@ class Supervisor:
 
 @contextlib.contextmanager
 def listening(
-    name: str, settings: ListenerSettings, address: ListenAddress | None = None
+    name: str, settings: ListenerSettings, address: ListenAddress
 ) -> Iterator[socket.socket]:
-    """Binds one of the listener's addresses, by default the first."""
-    address = address or settings.listen[0]
     try:
         listener = _tcp(address) if isinstance(address, TcpAddress) else _unix(address, settings)
     except (OSError, LookupError) as error:

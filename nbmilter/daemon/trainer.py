@@ -251,7 +251,7 @@ class Housekeeper:
 
     def _expire_correspondents(self, clock: Clock) -> None:
         state_dir, settings = self._parent.config.state_dir, self._parent.config.authentication
-        if not (state_dir / Correspondents.FILE_NAME).exists():
+        if not Correspondents.exists(state_dir):
             return
         with Correspondents(state_dir) as correspondents:
             if count := correspondents.expire(settings, clock.due(settings.correspondents_age)):

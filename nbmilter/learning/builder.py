@@ -321,7 +321,7 @@ def current_info(config: Config) -> ModelInfo:
 
 @contextlib.contextmanager
 def _builder_if_taught(config: Config) -> Iterator[ModelBuilder | None]:
-    if not (config.state_dir / Journal.FILE_NAME).exists():
+    if not Journal.exists(config.state_dir):
         yield None
         return
     with Journal(config.state_dir) as journal:

@@ -45,7 +45,7 @@ def preview(
     """The same votes, with nothing recorded and no file made."""
     with contextlib.ExitStack() as stack:
         past = None
-        if not reread and (config.state_dir / Journal.FILE_NAME).exists():
+        if not reread and Journal.exists(config.state_dir):
             journal = stack.enter_context(Journal(config.state_dir))
             past = EarlierRuns(_pages(journal), TakenBack(config, journal).includes)
         yield from MailboxVotes(request, tally, progress, past)
@@ -53,7 +53,7 @@ def preview(
 
 def _pages(journal: Journal) -> dict[Owner, Page]:
     """Empty if there is no ledger, or a damaged one, or that of another journal."""
-    if (journal.state_dir / Ledger.FILE_NAME).exists():
+    if Ledger.exists(journal.state_dir):
         with contextlib.suppress(StoreError, ValueError), Ledger(journal.state_dir) as ledger:
             return ledger.pages(journal)
     return {}

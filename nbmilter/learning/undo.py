@@ -89,10 +89,6 @@ def undo_batch(builder: ModelBuilder, number: int, author: Author) -> Version:
     return _take_back(builder, lambda vote: vote.batch == batch.id, f"batch {number}", author)
 
 
-def undo_user(builder: ModelBuilder, user: str, author: Author) -> Version:
-    return undo_votes(builder, author, user=user)
-
-
 def undo_votes(
     builder: ModelBuilder,
     author: Author,

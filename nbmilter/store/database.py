@@ -85,6 +85,11 @@ class Database:
                 )
 
     @classmethod
+    def exists(cls, state_dir: Path) -> bool:
+        """Opening makes the file, so whatever only reads asks this first."""
+        return (state_dir / cls.FILE_NAME).exists()
+
+    @classmethod
     def delete(cls, state_dir: Path) -> None:
         for suffix in ("", "-wal", "-shm"):
             (state_dir / f"{cls.FILE_NAME}{suffix}").unlink(missing_ok=True)

@@ -223,7 +223,7 @@ def test_an_address_that_the_machine_lacks_is_a_clear_error():
     absent = TcpAddress("2001:db8::1", free_port())
     with (
         pytest.raises(UserError, match=r"spamd.listen: .*2001:db8::1.*this machine has no"),
-        listening("spamd", ListenerSettings((absent,))),
+        listening("spamd", ListenerSettings((absent,)), absent),
     ):
         pass
 

@@ -94,7 +94,7 @@ def test_a_mended_model_stays_mended_until_the_cause_is_taken_back(site, credulo
         step()
         assert is_sound(site)
         assert warning(site).endswith("nbmilter model undo --user mallory")
-    undo.undo_user(site.builder, "mallory", ADMIN)
+    undo.undo_votes(site.builder, ADMIN, user="mallory")
     assert warning(site) is None
 
 

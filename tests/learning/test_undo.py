@@ -54,10 +54,10 @@ def test_all_that_one_user_did_is_taken_back(trained):
     before = trained.scores()
     trained.learn(lessons([1, 100], True, label=False), user="Mallory")
     trained.learn(lessons([100, 2], True, label=True) + lessons([5], False, True), user="mallory")
-    undo.undo_user(trained.builder, "mallory", ADMIN)
+    undo.undo_votes(trained.builder, ADMIN, user="mallory")
     assert trained.scores() == before
     with pytest.raises(UserError, match="no lesson"):
-        undo.undo_user(trained.builder, "mallory", ADMIN)
+        undo.undo_votes(trained.builder, ADMIN, user="mallory")
 
 
 def test_a_backup_scores_identically_on_another_site(trained, tmp_path):

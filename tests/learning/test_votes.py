@@ -41,9 +41,9 @@ def test_the_lesson_follows_from_the_votes_in_any_order(votes, expected):
 def test_a_second_users_lesson_outlives_the_undoing_of_the_first(trained):
     before = trained.scores()
     assert [trained.vote(user, 100, True).spam for user in ("ann", "bob", "Bob")] == [1, 1, 0]
-    undo.undo_user(trained.builder, "ann", ADMIN)
+    undo.undo_votes(trained.builder, ADMIN, user="ann")
     assert trained.journal.counts() == (41, 40)
-    undo.undo_user(trained.builder, "bob", ADMIN)
+    undo.undo_votes(trained.builder, ADMIN, user="bob")
     assert trained.scores() == before
 
 
@@ -55,10 +55,10 @@ def test_users_who_disagree_teach_the_site_nothing_and_each_gets_their_verdict(t
     seen = [trained.verdicts([raw], user)[0].category for user in ("ann", "bob", "cy")]
     assert seen == ["spam", "ham", "spam"]
     for user in ("ann", "bob"):
-        undo.undo_user(trained.builder, user, ADMIN)
+        undo.undo_votes(trained.builder, ADMIN, user=user)
     assert trained.scores() == before
     with pytest.raises(UserError, match="no lesson"):
-        undo.undo_user(trained.builder, "ann", ADMIN)
+        undo.undo_votes(trained.builder, ADMIN, user="ann")
 
 
 def test_a_user_who_disagrees_with_the_admin_decides_only_their_own_copy(trained):

@@ -98,5 +98,5 @@ def test_a_choice_is_undone_backed_up_and_replicated_and_never_expires(make_offi
     peer.builder.update()
     assert [each.verdict(letter(SHOP), ANN) for each in (office, restored, peer)] == ["spam"] * 3
     assert not any(vote.is_choice for vote in office.journal.votes.cast_before(4e9))
-    undo.undo_user(office.builder, "ann", ADMIN)
+    undo.undo_votes(office.builder, ADMIN, user="ann")
     assert office.verdict(letter(SHOP), ANN) == "ham"

@@ -206,7 +206,7 @@ def test_the_latest_move_wins_and_undo_takes_it_back(office):
         verdicts.append(office.verdict(news("pass"), ANN))
     undo.undo_batch(office.builder, office.version, ADMIN)
     assert [*verdicts, office.verdict(news("pass"), ANN)] == ["spam", "ham", "spam", "ham"]
-    undo.undo_user(office.builder, "ann", ADMIN)
+    undo.undo_votes(office.builder, ADMIN, user="ann")
     assert not is_settled(office, news("pass"))
 
 

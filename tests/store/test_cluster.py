@@ -88,7 +88,7 @@ def test_users_who_vote_on_different_servers_all_count(pair):
     second.vote("bob", 50, False)
     converge(first, second)
     assert first.journal.counts() == (15, 15)
-    undo.undo_user(second.builder, "ann", ADMIN)
+    undo.undo_votes(second.builder, ADMIN, user="ann")
     converge(first, second)
     assert first.journal.counts() == (15, 16)
 
