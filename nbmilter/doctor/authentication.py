@@ -30,8 +30,8 @@ def removes(field: str, service: Service, postfix: Postfix) -> bool:
 
 
 def _header_checks(service: Service, postfix: Postfix) -> list[str]:
-    is_checked = "no_header_body_checks" not in service.items("receive_override_options")
-    return postfix.cleanup_of(service).items("header_checks") if is_checked else []
+    tables = postfix.cleanup_of(service).items("header_checks")
+    return [] if service.skips("header_body_checks") else tables
 
 
 def check_border(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nbmilter.config.schema import Config
-from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
+from nbmilter.config.values import ListenAddress, UnixAddress
 from nbmilter.doctor import Finding, problem, warning
 from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.doctor.machine import is_denied
@@ -49,7 +49,7 @@ def check_lmtp_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
         return
     relay = config.lmtp.relay
     fix = "Point lmtp.relay at Dovecot's own LMTP socket, usually unix:/run/dovecot/lmtp."
-    if isinstance(relay, TcpAddress) and (service := postfix.smtpd_at(relay)):
+    if service := postfix.smtpd_at(relay):
         yield problem("loop", f"lmtp.relay is Postfix's service {service.name}.", fix)
     elif not answers("lmtp", relay):
         yield problem(

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nbmilter.config import values
-from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
+from nbmilter.config.values import ListenAddress, MaildirAddress, TcpAddress, UnixAddress
 from nbmilter.doctor.programs import attempt, run
 
+OVERRIDES = "receive_override_options"
 _ANY_HOST = ("", "0.0.0.0", "::")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -40,7 +41,7 @@ class Service:
 
     @property
     def port(self) -> int | None:
-        return _port_number(self.name.rpartition(":")[2]) if self.type == "inet" else None
+        return host_and_port(self.name)[1] if self.type == "inet" else None
 
     @property
     def is_on_loopback(self) -> bool:
@@ -61,6 +62,10 @@ class Service:
 
     def items(self, setting: str) -> list[str]:
         return list_items(self.settings.get(setting, ""))
+
+    def skips(self, what: str) -> bool:
+        """Such as `milters`, for no_milters in receive_override_options."""
+        return f"no_{what}" in self.items(OVERRIDES)
 
     def is_on(self, setting: str) -> bool:
         return self.settings[setting].lower() == "yes"
@@ -85,7 +90,7 @@ class Service:
     def reaches(self, endpoint: str, address: ListenAddress | None) -> bool:
         """Whether this service, told to connect to `endpoint`, would arrive at `address`."""
         if (path := socket_path(endpoint)) is None:
-            return isinstance(address, TcpAddress) and _is_same_port(endpoint, address)
+            return _is_same_port(endpoint, address)
         if not isinstance(address, UnixAddress):
             return False
         # Daemons run in the queue directory, which is also the root of a chrooted one.
@@ -105,7 +110,7 @@ class Postfix:
     def named(self, name: str, type: str) -> Service | None:
         return next((s for s in self.services if (s.name, s.type) == (name, type)), None)
 
-    def smtpd_at(self, address: TcpAddress) -> Service | None:
+    def smtpd_at(self, address: ListenAddress | MaildirAddress | None) -> Service | None:
         """The SMTP server that takes connections to this address."""
         for service in self.services:
             if service.type == "inet" and _is_same_port(service.name, address):
@@ -138,8 +143,7 @@ class Postfix:
         is_local = service.is_on_loopback and service.port != 25
         has_filter = any(each.settings["content_filter"] for each in self.services)
         is_unfiltered = has_filter and not service.settings["content_filter"]
-        is_checked = "no_unknown_recipient_checks" in service.items("receive_override_options")
-        return is_local and (is_unfiltered or is_checked)
+        return is_local and (is_unfiltered or service.skips("unknown_recipient_checks"))
 
     def _behind(self, listener: Service) -> Service | None:
         if listener.program == "postscreen":
@@ -218,6 +222,20 @@ def word_spans(text: str, separators: str) -> Iterator[tuple[int, int]]:
         yield start, len(text)
 
 
+def endpoint_of(address: ListenAddress) -> str:
+    """As Postfix writes it for a milter or for LMTP."""
+    return f"inet:{address}" if isinstance(address, TcpAddress) else str(address)
+
+
+def host_and_port(endpoint: str) -> tuple[str, int | None]:
+    """Of `[inet:][HOST:]PORT`, where the port may be a name."""
+    host, _, port = endpoint.removeprefix("inet:").rpartition(":")
+    try:
+        return host.strip("[]"), int(port) if port.isdecimal() else socket.getservbyname(port)
+    except OSError:
+        return host.strip("[]"), None
+
+
 def socket_path(endpoint: str) -> str | None:
     kind, _, path = endpoint.partition(":")
     return path if kind in ("unix", "local") else None
@@ -243,24 +261,15 @@ def is_this_machine(host: str) -> bool:
     return False
 
 
-def _is_same_port(endpoint: str, address: TcpAddress) -> bool:
-    """`endpoint` is `[inet:][HOST:]PORT`, where the port may be a name."""
-    host, _, port = endpoint.removeprefix("inet:").rpartition(":")
-    host = host.strip("[]")
-    if _port_number(port) != address.port:
+def _is_same_port(endpoint: str, address: ListenAddress | MaildirAddress | None) -> bool:
+    host, port = host_and_port(endpoint)
+    if not isinstance(address, TcpAddress) or port != address.port:
         return False
     if host in _ANY_HOST:
         return is_this_machine(address.host)
     if address.host in _ANY_HOST:
         return is_this_machine(host)
     return bool(ip_addresses(host) & ip_addresses(address.host))
-
-
-def _port_number(port: str) -> int | None:
-    try:
-        return int(port) if port.isdecimal() else socket.getservbyname(port)
-    except OSError:
-        return None
 
 
 def postconf_settings(config_dir: Path | None, flags: str) -> list[tuple[str, str]]:

@@ -19,7 +19,7 @@ from nbmilter.doctor.blueprint import (
     TRANSPORT,
     Setting,
 )
-from nbmilter.doctor.postfix import Postfix, Service
+from nbmilter.doctor.postfix import Postfix, Service, host_and_port
 from nbmilter.doctor.routes import Route
 
 _TIMEOUT = 5
@@ -66,8 +66,7 @@ def check_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
             "xforward",
             f"The re-injection service {service.name} does not authorise XFORWARD, so Postfix "
             "takes remote mail for local and may rewrite its headers.",
-            f"postconf -P '{service.name}/{service.type}/smtpd_authorized_xforward_hosts="
-            "127.0.0.0/8,[::1]'",
+            f"postconf -P '{service.key}/smtpd_authorized_xforward_hosts=127.0.0.0/8,[::1]'",
         )
     if any(_size_limit(service) < _size_limit(route.service) for route in proxied):
         yield problem(
@@ -133,7 +132,7 @@ def _size_limit(service: Service) -> float:
 def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
     for route in ours:
         if route.mode in _TRANSPORTS and route.transport:
-            is_ipv6 = route.endpoint.removeprefix("inet:").count(":") > 1
+            is_ipv6 = ":" in host_and_port(route.endpoint)[0]
             unused = "_bind_address" if is_ipv6 else "_bind_address6"
             options = _TRANSPORTS[route.mode].options
             yield from _compare(
@@ -142,8 +141,8 @@ def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterat
         elif route.mode == "before-queue":
             yield from _compare(route.service, [PROXY_TIMEOUT])
     is_proxied = any(route.section == "proxy" for route in ours)
-    for address in (is_proxied and config.proxy.relay, release_address(config, ours)):
-        if isinstance(address, TcpAddress) and (service := postfix.smtpd_at(address)):
+    for address in (config.proxy.relay if is_proxied else None, release_address(config, ours)):
+        if service := postfix.smtpd_at(address):
             yield from _compare(service, REINJECTION.options)
 
 
@@ -205,13 +204,12 @@ def check_address_mappings(
 
 def _last_hop(config: Config, postfix: Postfix) -> Service | None:
     """The re-injection service, unless it hands mail to a further filter."""
-    relay = config.proxy.relay
-    service = postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
+    service = postfix.smtpd_at(config.proxy.relay)
     return None if service is None or service.settings["content_filter"] else service
 
 
 def _maps_addresses(service: Service) -> bool:
-    return "no_address_mappings" not in service.items("receive_override_options")
+    return not service.skips("address_mappings")
 
 
 def check_displaced_filter(

@@ -81,16 +81,15 @@ def delivery_routes(postfix: Postfix) -> list[Route]:
 def routes_from(service: Service, postfix: Postfix) -> list[Route]:
     if service.program == "pickup":
         # It is the cleanup server that calls the milters for local mail.
-        cleanup = postfix.cleanup_of(service)
-        milters = _milters(cleanup, "non_smtpd_milters") if _has_milters(service) else []
-        return _content_filter(service, postfix) + milters
-    if service.program != "smtpd":
+        milters = _milters(postfix.cleanup_of(service), "non_smtpd_milters")
+    elif service.program != "smtpd":
         return []
-    if endpoint := service.settings["smtpd_proxy_filter"]:
+    elif endpoint := service.settings["smtpd_proxy_filter"]:
         # The message goes to the proxy instead of the queue, so no other filter sees its body.
         return [Route(service, "before-queue", "smtpd_proxy_filter", endpoint)]
-    milters = _milters(service, "smtpd_milters") if _has_milters(service) else []
-    return _content_filter(service, postfix) + milters
+    else:
+        milters = _milters(service, "smtpd_milters")
+    return _content_filter(service, postfix) + ([] if service.skips("milters") else milters)
 
 
 def _content_filter(service: Service, postfix: Postfix) -> list[Route]:
@@ -107,10 +106,6 @@ def _content_filter(service: Service, postfix: Postfix) -> list[Route]:
 def milter_endpoint(item: str) -> str:
     """Of `inet:HOST:PORT`, or of `{ inet:HOST:PORT, default_action=accept, ... }`."""
     return re.split(r"[\s,]", item.strip("{} \t"))[0]
-
-
-def _has_milters(service: Service) -> bool:
-    return "no_milters" not in service.items("receive_override_options")
 
 
 def _milters(service: Service, setting: str) -> list[Route]:

@@ -10,7 +10,7 @@ from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
 from nbmilter.doctor import Finding, problem, warning
 from nbmilter.doctor.delivery import is_delivering
-from nbmilter.doctor.postfix import Postfix, Service, default_of, socket_path
+from nbmilter.doctor.postfix import Postfix, Service, default_of, endpoint_of, socket_path
 from nbmilter.doctor.routes import Route, all_routes, milter_endpoint, routes_from
 from nbmilter.doctor.tables import lines_of_tables
 
@@ -59,8 +59,7 @@ def _how_to_wire(config: Config) -> str:
 
 def _by_hand(config: Config) -> str:
     if config.milter.listen:
-        kind = "inet:" if isinstance(config.milter.listen[0], TcpAddress) else ""
-        return f"Add {kind}{config.milter.listen[0]} to smtpd_milters, and reload Postfix."
+        return f"Add {endpoint_of(config.milter.listen[0])} to smtpd_milters, and reload Postfix."
     if config.lmtp.listen:
         return f"Point virtual_transport or mailbox_transport at {config.lmtp.listen[0]}."
     if config.proxy.listen:
@@ -206,7 +205,7 @@ def check_local_mail(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
         if service.settings[route.setting] == postfix.settings[route.setting]:
             fix = f"postconf {shlex.quote(option)}"
         else:
-            fix = f"postconf -P {shlex.quote(f'{service.name}/{service.type}/{option}')}"
+            fix = f"postconf -P {shlex.quote(f'{service.key}/{option}')}"
         yield warning(
             "local-mail",
             "non_smtpd_milters includes nbmilter, so mail from cron, web forms and Sieve redirects "

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from nbmilter.doctor.postfix import Postfix, Service, postconf_settings, read_postfix, word_spans
 from nbmilter.errors import UserError
-from nbmilter.setup.plan import read_text, write_text
+from nbmilter.setup.plan import Edit, edits_for, read_text, write_text
 
 FILES = ("main.cf", "master.cf")
 _FIELDS = 8
@@ -37,6 +37,10 @@ class _Written(NamedTuple):
 class Copies:
     def __init__(self, folder: Path, original: Path | None) -> None:
         self._folder, self._original = folder, original
+
+    def edits_to(self, folder: Path) -> list[Edit]:
+        """Those that make its files the same as the copies."""
+        return edits_for({folder / name: self.text(name) for name in FILES})
 
     def text(self, name: str) -> str:
         return read_text(self._folder / name) or ""
@@ -82,6 +86,10 @@ class Copies:
         prefix = f"{service.key}/"
         own = (key for key in self.written if key.startswith(prefix))
         return {key.removeprefix(prefix): self.written[key] for key in own}
+
+
+def texts_in(folder: Path) -> dict[str, str]:
+    return {name: read_text(folder / name) or "" for name in FILES}
 
 
 @contextlib.contextmanager

@@ -15,8 +15,8 @@ from nbmilter.doctor.routes import Route, our_routes
 from nbmilter.doctor.wiring import missing_own_hosts
 from nbmilter.errors import UserError
 from nbmilter.setup.daemon import Settings
-from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
-from nbmilter.setup.postconf import FILES, copies_of
+from nbmilter.setup.plan import Edit, Plan, Step, read_text
+from nbmilter.setup.postconf import FILES, copies_of, texts_in
 from nbmilter.setup.postfix_wiring import Wiring
 from nbmilter.setup.record import records_of
 from nbmilter.setup.trust import plan_trust
@@ -26,9 +26,9 @@ _RELOAD_SECONDS = 5
 
 def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
     """Without a mode, it is the one in use, or else the milter."""
-    if not (folder / "main.cf").exists():
-        raise UserError(f"Postfix has no {folder}/main.cf; run `dpkg-reconfigure postfix` first")
-    with copies_of(_texts(folder), folder) as copies:
+    if missing := [folder / name for name in FILES if not (folder / name).exists()]:
+        raise UserError(f"Postfix has no {missing[0]}; run `dpkg-reconfigure postfix` first")
+    with copies_of(texts_in(folder), folder) as copies:
         copies.check_understood()
         others = other_instances(settings.path, settings.before, folder)
         wiring = Wiring(copies, settings, others)
@@ -37,17 +37,13 @@ def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
         listener = wiring.wire(mode or next(iter(in_use), "milter"))
         _match_postfix(settings, wiring.postfix, wiring.ours)
         trust = plan_trust(copies, settings, folder, others)
-        edits = trust.edits + edits_for({folder / name: copies.text(name) for name in FILES})
+        edits = trust.edits + copies.edits_to(folder)
         postfix = copies.postfix
     for finding in examine_settings(settings.config, postfix):
         if finding.severity == "problem":
             raise UserError(f"nothing was changed. {finding.message} Fix: {finding.fix}")
     steps = [settings.step([listener]), _reload_step(edits, folder, settings.config)]
     return Plan(steps, trust.notes)
-
-
-def _texts(folder: Path) -> dict[str, str]:
-    return {name: (folder / name).read_bytes().decode(errors="surrogateescape") for name in FILES}
 
 
 def _match_postfix(settings: Settings, postfix: Postfix, ours: list[Route]) -> None:

@@ -15,7 +15,16 @@ from nbmilter.doctor.blueprint import (
     Entry,
     Setting,
 )
-from nbmilter.doctor.postfix import Postfix, Service, default_of, list_items, socket_path
+from nbmilter.doctor.postfix import (
+    OVERRIDES,
+    Postfix,
+    Service,
+    default_of,
+    endpoint_of,
+    host_and_port,
+    list_items,
+    socket_path,
+)
 from nbmilter.doctor.programs import answers, has_other_proxy
 from nbmilter.doctor.routes import (
     Route,
@@ -32,7 +41,6 @@ from nbmilter.setup.postconf import Copies
 from nbmilter.setup.unwiring import keep_the_next_filter, take_out_proxy
 
 _USE_THE_MILTER = "`--mode milter` works beside it"
-_OVERRIDES = "receive_override_options"
 # Before the queue there is no queue file to note these in. After it, FILTER takes the place of the
 # proxy, and then nothing expands the aliases.
 _LOST_ACTIONS = {"before-queue": "BCC|DISCARD|FILTER|HOLD|REDIRECT", "after-queue": "FILTER"}
@@ -56,8 +64,7 @@ class Wiring:
     def give_way(self) -> None:
         """The proxy is on by default, at the port where amavis, for one, hands mail back."""
         config = self._settings.config
-        ports = (at for at in config.proxy.listen if isinstance(at, TcpAddress))
-        if any(map(self.postfix.smtpd_at, ports)) or has_other_proxy(config):
+        if any(map(self.postfix.smtpd_at, config.proxy.listen)) or has_other_proxy(config):
             self._settings.set({"proxy.listen": "off"})
 
     def wire(self, mode: str) -> tuple[str, ListenAddress]:
@@ -85,11 +92,10 @@ class Wiring:
         return self._settings.turn_on(section, port, self._ports_in_use())
 
     def _ports_in_use(self) -> set[int]:
-        last_words = (route.endpoint.rpartition(":")[2] for route in all_routes(self.postfix))
-        theirs = {int(word) for word in last_words if word.isdecimal()}
+        ports = [host_and_port(route.endpoint)[1] for route in all_routes(self.postfix)]
         instances = (self.postfix, *self._others.values())
         services = (each for postfix in instances for each in postfix.services + postfix.disabled)
-        return theirs | {service.port for service in services if service.port}
+        return {port for port in ports + [each.port for each in services] if port}
 
     def _others_using(self, *sections: str) -> Iterator[Path]:
         for folder, postfix in self._others.items():
@@ -119,8 +125,8 @@ class Wiring:
         for service in border:
             if theirs := service.settings["smtpd_proxy_filter"]:
                 raise UserError(f"no milter sees mail that goes to smtpd_proxy_filter = {theirs}")
-            if "no_milters" in service.items(_OVERRIDES):
-                raise UserError(f"the service {service.name} has no_milters in {_OVERRIDES}")
+            if service.skips("milters"):
+                raise UserError(f"the service {service.name} has no_milters in {OVERRIDES}")
         for key, service in {self._copies.key_of(s, "smtpd_milters"): s for s in border}.items():
             self._add_milter(key, service, address)
         for route in (route for route in self.ours if route.mode == "milter"):
@@ -175,7 +181,7 @@ class Wiring:
     def _owner_of_way_back(self) -> Path | None:
         relay = self._settings.config.proxy.relay
         for folder in self._others_using("proxy", "milter"):
-            if isinstance(relay, TcpAddress) and self._others[folder].smtpd_at(relay):
+            if self._others[folder].smtpd_at(relay):
                 return folder
         return None
 
@@ -188,7 +194,7 @@ class Wiring:
             return
         if mode == "before-queue" and service.items("smtpd_milter_maps"):
             raise UserError(f"smtpd_milter_maps would no longer see the content; {_USE_THE_MILTER}")
-        if "no_address_mappings" in service.items(_OVERRIDES):
+        if service.skips("address_mappings"):
             raise UserError(
                 f"the service {service.name} has no_address_mappings, and the way back from the "
                 f"proxy would apply them; {_USE_THE_MILTER}"
@@ -233,7 +239,7 @@ class Wiring:
 
     def _add_way_back(self, entry: Entry) -> None:
         relay = self._settings.config.proxy.relay
-        there = self.postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
+        there = self.postfix.smtpd_at(relay)
         is_in_use = any(route.section == "proxy" for route in self.ours)
         if there and (is_in_use or there.settings["syslog_name"] == "postfix/reinject"):
             name = there.name
@@ -244,10 +250,10 @@ class Wiring:
             self._settings.set({"proxy.relay": name})
         key = self._add_entry(entry, name)
         # This is the one option that differs between the modes.
-        (skipped,) = (list_items(s.value) for s in entry.options if s.name == _OVERRIDES)
-        if "no_header_body_checks" in self.postfix.border()[0].items(_OVERRIDES):
+        (skipped,) = (list_items(s.value) for s in entry.options if s.name == OVERRIDES)
+        if self.postfix.border()[0].skips("header_body_checks"):
             skipped.append("no_header_body_checks")
-        self._copies.set_list(f"{key}/{_OVERRIDES}", dict.fromkeys(skipped))
+        self._copies.set_list(f"{key}/{OVERRIDES}", dict.fromkeys(skipped))
 
     def _is_unused(self, address: TcpAddress) -> bool:
         """Postfix's master exits if it cannot bind a port."""
@@ -296,9 +302,8 @@ class Wiring:
             self._copies.change({f"{LMTP_TRANSPORT.name}_{name}": value for name, value in limits})
         elif any(route.transport is None for route in routes):
             self._add_entries("lmtp")
-        endpoint = f"inet:{address}" if isinstance(address, TcpAddress) else str(address)
         for route in direct:
-            self._copies.change({route.setting: f"{LMTP_TRANSPORT.name}:{endpoint}"})
+            self._copies.change({route.setting: f"{LMTP_TRANSPORT.name}:{endpoint_of(address)}"})
         return address
 
     def _relay_in_place_of(self, route: Route) -> None:

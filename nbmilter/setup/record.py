@@ -10,7 +10,7 @@ from pathlib import Path
 from nbmilter.doctor.postfix import Postfix, list_items
 from nbmilter.setup import yaml_text
 from nbmilter.setup.plan import RECORDS, Edit, Plan, Step, edits_for, read_text
-from nbmilter.setup.postconf import FILES, copies_of
+from nbmilter.setup.postconf import FILES, copies_of, texts_in
 
 SET_ASIDE = ".before-undo"
 _Settings = Mapping[str, str]
@@ -96,7 +96,7 @@ def reverted(edit: Edit, now: str | None, is_our_config: bool) -> str | None:
         return now
     if (name := edit.path.name) in FILES:
         was, became, is_now = (_written(name, text) for text in (edit.before, edit.after, now))
-        texts = {each: read_text(edit.path.with_name(each)) or "" for each in FILES}
+        texts = texts_in(edit.path.parent)
         with copies_of(texts | {name: edit.before}) as earlier, copies_of({name: now}) as copies:
 
             def without_ours(key: str) -> str | None:

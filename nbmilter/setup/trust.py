@@ -122,9 +122,11 @@ def _obstacles(
     if any(each.lacks_spf for each in writers):
         yield f"OpenDMARC has no source of SPF. {CHECK_SPF_ITSELF}, and run this again"
     for service in postfix.entrances():
-        if not _is_checked(service):
+        if service.skips("header_body_checks"):
             yield f"forgeries cannot be removed while {service.name} has no_header_body_checks"
-    for service in filter(_is_checked, _second_passes(postfix, ours)):
+    for service in _second_passes(postfix, ours):
+        if service.skips("header_body_checks"):
+            continue
         yield (
             f"filtered mail returns through the service {service.name}, where the genuine results "
             "would be removed too. Add no_header_body_checks to its receive_override_options"
@@ -132,10 +134,6 @@ def _obstacles(
     for folder, other in unchanged.items():
         if not all(removes(pass_in(name, "dmarc"), each, other) for each in other.entrances()):
             yield f"the Postfix of {folder} lets forgeries in, and nbmilter gets its mail too"
-
-
-def _is_checked(service: Service) -> bool:
-    return "no_header_body_checks" not in service.items("receive_override_options")
 
 
 def _second_passes(postfix: Postfix, ours: list[Route]) -> Iterator[Service]:

@@ -11,18 +11,26 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
 from nbmilter.doctor.blueprint import CLEANUP, LMTP_TRANSPORT, QUEUE_SETTINGS, TRANSPORT
-from nbmilter.doctor.postfix import Postfix, Service, is_this_machine, list_items
+from nbmilter.doctor.postfix import (
+    OVERRIDES,
+    Postfix,
+    Service,
+    endpoint_of,
+    host_and_port,
+    is_this_machine,
+    list_items,
+)
 from nbmilter.doctor.programs import attempt, run
 from nbmilter.doctor.routes import Route, all_routes, milter_endpoint
 from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError
-from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
-from nbmilter.setup.postconf import FILES, Copies, copies_of
+from nbmilter.setup.plan import Edit, Plan, Step
+from nbmilter.setup.postconf import FILES, Copies, copies_of, texts_in
 
 _TRANSPORTS = (TRANSPORT.name, LMTP_TRANSPORT.name)
 _CLEANUP = CLEANUP.name
-_USUAL_PORTS = {"milter": "10027", "before-queue": "10025"}
-_OVERRIDES, _NO_MAPPINGS = "receive_override_options", "no_address_mappings"
+_USUAL_PORTS = {"milter": 10027, "before-queue": 10025}
+_NO_MAPPINGS = "no_address_mappings"
 _OF_THE_PROXY = ("smtpd_proxy_options", "smtpd_proxy_timeout")
 _DOVECOTS_SOCKET = "private/dovecot-lmtp"
 # Near the start of a queue file: the record's type, its length, and the transport.
@@ -33,7 +41,7 @@ _SESSION_SECONDS = 30
 def plan_unwiring(folder: Path, config: Config, undoing: list[Edit], after: Config | None) -> Plan:
     """`undoing` is what setup's record takes back. `after` is the config of a daemon that goes on
     serving what was wired by hand. Without one, that is taken out too."""
-    texts = {name: read_text(folder / name) or "" for name in FILES}
+    texts = texts_in(folder)
     undone = {edit.path.name: edit.after or "" for edit in undoing if edit.path.name in FILES}
     with copies_of(texts, folder) as now, copies_of(texts | undone, folder) as copies:
         was = now.postfix
@@ -60,7 +68,7 @@ def plan_unwiring(folder: Path, config: Config, undoing: list[Edit], after: Conf
                 "It stays in master.cf, with the service postfix/reinject, and passes them on."
             )
         edits = [edit for edit in undoing if edit.path.name not in FILES]
-        edits += edits_for({folder / name: copies.text(name) for name in FILES})
+        edits += copies.edits_to(folder)
     return Plan([_take_up_step(edits, folder, queue, loses_queue)] if edits else [], notes)
 
 
@@ -71,7 +79,7 @@ def _has(postfix: Postfix, name: str) -> bool:
 def _routes_to_us(postfix: Postfix, config: Config) -> Iterator[Route]:
     """The config may be lost with the record, so our entries in master.cf are evidence too."""
     for route in all_routes(postfix):
-        host, _, port = route.endpoint.removeprefix("inet:").rpartition(":")
+        host, port = host_and_port(route.endpoint)
         if route.mode == "spamc":
             # Unless it is told otherwise, spamc passes mail on when nothing answers.
             words = route.transport.command if route.transport else ()
@@ -83,7 +91,7 @@ def _routes_to_us(postfix: Postfix, config: Config) -> Iterator[Route]:
             is_direct = route.mode == "lmtp" and route.service.reaches(
                 route.endpoint, config.lmtp.relay
             )
-            if not is_direct and is_this_machine(host.strip("[]")):
+            if not is_direct and is_this_machine(host):
                 yield route
         elif (host, port) == ("127.0.0.1", _USUAL_PORTS.get(route.mode)) and (
             _has(postfix, _CLEANUP) and not route.listener(config).listen
@@ -126,9 +134,9 @@ def _take_out_milter(copies: Copies, route: Route) -> None:
 
 def _map_addresses(copies: Copies, service: Service) -> None:
     """The way back expanded aliases. Now the service must, or mail to them would bounce."""
-    for key in (f"{service.key}/{_OVERRIDES}", _OVERRIDES):
+    for key in (f"{service.key}/{OVERRIDES}", OVERRIDES):
         items = list_items(copies.written.get(key, ""))
-        is_needed = key == _OVERRIDES and copies.postfix.settings["content_filter"]
+        is_needed = key == OVERRIDES and copies.postfix.settings["content_filter"]
         if _NO_MAPPINGS in items and not is_needed:
             copies.change({key: ",".join(i for i in items if i != _NO_MAPPINGS) or None})
 
@@ -136,7 +144,7 @@ def _map_addresses(copies: Copies, service: Service) -> None:
 def _straight_to_dovecot(route: Route, postfix: Postfix, config: Config) -> str:
     """By Postfix's own transport, unless only ours has the flags or can reach the socket."""
     relay, stock = config.lmtp.relay, postfix.named("lmtp", "unix")
-    endpoint = f"inet:{relay}" if isinstance(relay, TcpAddress) else str(relay)
+    endpoint = endpoint_of(relay)
     if stock and _arguments(stock) == _arguments(route.service):
         private = Path(postfix.settings["queue_directory"], _DOVECOTS_SOCKET)
         if relay == Config().lmtp.relay and private.is_socket():
@@ -169,10 +177,7 @@ def _ways_back(postfix: Postfix) -> list[Service]:
 
 
 def _way_back(postfix: Postfix, config: Config) -> Service | None:
-    relay = config.proxy.relay
-    return next(iter(_ways_back(postfix)), None) or (
-        postfix.smtpd_at(relay) if isinstance(relay, TcpAddress) else None
-    )
+    return next(iter(_ways_back(postfix)), None) or postfix.smtpd_at(config.proxy.relay)
 
 
 def keep_the_next_filter(copies: Copies, was: Postfix, config: Config) -> None:
@@ -185,9 +190,9 @@ def keep_the_next_filter(copies: Copies, was: Postfix, config: Config) -> None:
         filters = service.settings["content_filter"] + service.settings["smtpd_proxy_filter"]
         if service.key in proxied and not filters:
             copies.change({f"{service.key}/content_filter": scanner})
-            if _NO_MAPPINGS in way_back.items(_OVERRIDES):
-                items = dict.fromkeys([*service.items(_OVERRIDES), _NO_MAPPINGS])
-                copies.set_list(f"{service.key}/{_OVERRIDES}", items)
+            if way_back.skips("address_mappings"):
+                items = dict.fromkeys([*service.items(OVERRIDES), _NO_MAPPINGS])
+                copies.set_list(f"{service.key}/{OVERRIDES}", items)
 
 
 def _require_no_mention(copies: Copies, was: Postfix, leaving: Config | None) -> None:
@@ -212,9 +217,9 @@ def _bypass_for_held_mail(copies: Copies, now: Copies, config: Config) -> None:
     if not (way_back := _way_back(now.postfix, config)):
         raise UserError("mail on hold in Postfix waits for nbmilter; release it with postsuper -r")
     entries = (f"{TRANSPORT.name}/unix", f"{_CLEANUP}/unix", way_back.key)
-    host, _, port = way_back.name.rpartition(":")
+    host, port = host_and_port(way_back.name)
     kept = {key: value for key, value in now.written.items() if key.startswith(entries)}
-    kept[f"{entries[0]}/smtp_fallback_relay"] = f"[{host.strip('[]') or '127.0.0.1'}]:{port}"
+    kept[f"{entries[0]}/smtp_fallback_relay"] = f"[{host or '127.0.0.1'}]:{port}"
     copies.change(dict(kept))
 
 
