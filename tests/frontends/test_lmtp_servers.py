@@ -162,7 +162,8 @@ def test_unusual_mail_arrives_whole_and_postfix_still_sends_its_notice(site):
     sender, to = "<a@example.net> BODY=8BITMIME SMTPUTF8", "<ann@example.org> NOTIFY=SUCCESS"
     site.bounces.reset()
     assert send(site.ports["alone"], message, sender, [to]).startswith(b"250")
-    assert b"Action: delivered" in site.bounces.wait_for()[0].data
+    # As without nbmilter: Postfix says "delivered" only for a transport with flags=X.
+    assert b"Action: relayed" in site.bounces.wait_for()[0].data
     assert site.copies(message)["ann", "INBOX"].endswith(message.replace(b"\r\n", b"\n"))
 
 

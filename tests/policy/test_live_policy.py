@@ -146,5 +146,5 @@ def test_doctor_finds_in_the_shipped_snippets_only_rejecting_after_queue(site):
     site.daemon.configure(own_hosts=["mx.example.org"])
     result = site.daemon.run("doctor", "--postfix-config", site.postfix.config_dir, check=False)
     is_after_queue = site.postfix.mode == "after-queue"
-    assert ("[reject-after-queue]" in result.stdout) == is_after_queue == result.returncode
-    assert ("1 problem, 0 warn" if is_after_queue else "0 problems, 0 warn") in result.stdout
+    assert ("[reject-after-queue]" in result.stdout) == is_after_queue
+    assert f"0 problems, {int(is_after_queue)} warn" in result.stdout and result.returncode == 0

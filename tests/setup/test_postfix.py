@@ -118,7 +118,7 @@ def test_one_mode_replaces_another_and_undo_goes_back_to_the_start(site):
     for mode in ("milter", "after-queue", "before-queue", "milter"):
         assert site.setup("postfix", "--mode", mode).count("uses nbmilter") == 1
     options = site.postconf("-P", f"{site.border}/inet")
-    assert "_filter" not in options and "options = no_header_body_checks\n" in options
+    assert options == f"{site.border}/inet/receive_override_options = no_header_body_checks"
     site.setup("postfix", "--undo")
     assert site.files() == before
 

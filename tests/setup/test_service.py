@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from nbmilter.reading.reader import GTUBE
-from nbmilter.setup import daemon, service
+from nbmilter.setup import daemon, service, systemd
 from tests.support.daemon import free_port
 from tests.support.mail import make_message
 from tests.support.requirements import need_program
@@ -30,7 +30,7 @@ def test_from_nothing_to_filtered_mail_and_back(site, monkeypatch):
     site.setup("postfix", "--undo")
     site.setup("service", "--undo")
     assert site.files(site.folder / "units") == before
-    assert not daemon.unit_is("active") and not daemon.unit_is("enabled")
+    assert not systemd.unit_is("active") and not systemd.unit_is("enabled")
 
 
 def test_a_daemon_that_does_not_come_up_leaves_postfix_alone(site, monkeypatch):
