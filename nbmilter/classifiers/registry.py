@@ -27,7 +27,7 @@ def _is_plain_weighted(settings: ClassifierSettings) -> bool:
 
 def preparation(settings: ClassifierSettings) -> Callable[[Document], Document] | None:
     """What can be done to a document, without the model, to make it quicker to score and learn."""
-    from nbmilter.classifiers.weighted_keys import hashed
+    from nbmilter.classifiers.features import hashed
 
     return partial(hashed, kinds=settings.features) if _is_plain_weighted(settings) else None
 

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from nbmilter.classifiers.hashing import hash_words
+from nbmilter.classifiers.words import hash_words
 from nbmilter.message.document import Document, Sender
 from nbmilter.scoring import history, taste
 from nbmilter.scoring.case import Case, Finding, proof, sign

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbmilter.classifiers import weighted
-from nbmilter.classifiers.groups import GROUPS, MAX_PASSAGES, SLOT_BITS, Features
+from nbmilter.classifiers.features import GROUPS, MAX_PASSAGES, SLOT_BITS, Features, hashed
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES, WeightedBayes
-from nbmilter.classifiers.weighted_keys import hashed
 from nbmilter.config.schema import ClassifierSettings
 from nbmilter.evaluation.measures import ranking_error
 from nbmilter.evaluation.protocols import online

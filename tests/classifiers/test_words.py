@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbmilter.classifiers.hashing import hash_words
-from nbmilter.classifiers.words import split_words
+from nbmilter.classifiers.words import hash_words, split_words
 
 
 @pytest.mark.parametrize(

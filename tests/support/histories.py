@@ -6,8 +6,8 @@ import shutil
 from typing import NamedTuple
 from unittest import mock
 
+from nbmilter.classifiers.features import hashed
 from nbmilter.classifiers.weighted import DEFAULT_FEATURES
-from nbmilter.classifiers.weighted_keys import hashed
 from nbmilter.config.schema import ModelSettings, RetentionSettings
 from nbmilter.learning import recipe, teaching, undo
 from nbmilter.learning.ageing import apply_retention

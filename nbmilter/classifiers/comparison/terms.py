@@ -18,9 +18,8 @@ from nbmilter.classifiers.comparison.substrings import (
     searchable_fields,
     searchable_text,
 )
-from nbmilter.classifiers.hashing import GRAM_BYTES, hash_grams
 from nbmilter.classifiers.protocol import Assessment, Evidence
-from nbmilter.classifiers.words import split_words
+from nbmilter.classifiers.words import GRAM_BYTES, hash_grams, split_words
 from nbmilter.message.document import Document
 
 _HASH_BITS = 22

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.hashing import GRAM_BYTES, Hashes, hash_grams, hash_words
-from nbmilter.classifiers.words import Positions
+from nbmilter.classifiers.words import GRAM_BYTES, Hashes, Positions, hash_grams, hash_words
 from nbmilter.message.document import Document
 from nbmilter.message.text import clip_lines
 
@@ -50,6 +49,8 @@ PASSAGE_STARTS = (np.arange(len(GROUPS) * MAX_PASSAGES + 1) << SLOT_BITS).astype
 """The least key of each passage. Keys from the last on are of 4-grams that span two fields."""
 
 _SUBJECT, _TEXT = SCORED_FIELDS.index("subject"), SCORED_FIELDS.index("text")
+_SLOT_BITS = np.uint32(SLOT_BITS)
+_END_OF_PASSAGES = PASSAGE_STARTS[-1]
 _NO_KEYS = np.empty(0, np.uint32)
 _NO_POSITIONS = np.empty(0, np.intp)
 
@@ -157,6 +158,35 @@ def _lower_in_place(text: str, encoded: bytes) -> bytes:
         return encoded
     lowered = text.replace("İ", "ı").lower().encode()
     return lowered if len(lowered) == len(encoded) else encoded
+
+
+class HashedDocument(Document):
+    """None of this depends on the model, so other cores can do it ahead of the one that learns."""
+
+    kinds: tuple[str, ...]
+    keys: Keys
+    """As from `distinct`."""
+    slots: Keys
+    """Each once and in order, above the first passage that has it."""
+
+
+def hashed(document: Document, kinds: tuple[str, ...]) -> HashedDocument:
+    if isinstance(document, HashedDocument) and document.kinds == kinds:
+        return document
+    result = HashedDocument(*document)
+    result.kinds, (result.keys, _) = kinds, distinct(Features(document, kinds).keys)
+    slots = result.keys << PASSAGE_BITS | result.keys >> _SLOT_BITS
+    slots.sort()
+    result.slots = slots.take(first_of_each(slots >> PASSAGE_BITS))
+    return result
+
+
+def distinct(keys: Keys) -> tuple[Keys, Positions]:
+    """Each passage's features once, in order, and where in the sorted keys each comes first."""
+    ordered = keys.copy()
+    ordered.sort()
+    firsts = first_of_each(ordered[: ordered.searchsorted(_END_OF_PASSAGES)])
+    return ordered.take(firsts), firsts
 
 
 def first_of_each(ordered: Keys | Positions) -> Positions:

@@ -8,8 +8,17 @@ from collections import Counter
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from nbmilter.classifiers import groups
-from nbmilter.classifiers.groups import GROUPS, OPENINGS, Features, Group
+from nbmilter.classifiers.features import (
+    GROUPS,
+    MAX_PASSAGES,
+    OPENING_BYTES,
+    OPENINGS,
+    PASSAGE_BYTES,
+    PASSAGE_STARTS,
+    SLOT_BITS,
+    Features,
+    Group,
+)
 from nbmilter.message.document import Document
 from tests.support.documents import documents
 
@@ -34,13 +43,13 @@ def grams_of(text):
 
 
 def key(group, passage, hashed):
-    slot = (hashed ^ zlib.crc32(" ".join(group).encode())) >> (32 - groups.SLOT_BITS)
-    return (GROUPS.index(group) * groups.MAX_PASSAGES + passage) << groups.SLOT_BITS | slot
+    slot = (hashed ^ zlib.crc32(" ".join(group).encode())) >> (32 - SLOT_BITS)
+    return (GROUPS.index(group) * MAX_PASSAGES + passage) << SLOT_BITS | slot
 
 
 def plain_keys(document, kinds):
     size = len(document.text.encode())
-    passages = min(math.ceil(size / groups.PASSAGE_BYTES) or 1, groups.MAX_PASSAGES)
+    passages = min(math.ceil(size / PASSAGE_BYTES) or 1, MAX_PASSAGES)
     cuts = [(size + 1) * number // passages for number in range(1, passages)]
     skipped = [Group("headers", "words"), Group("received", "words")] if len(kinds) == 2 else []
     for group in GROUPS:
@@ -50,9 +59,9 @@ def plain_keys(document, kinds):
                 passage = sum(start >= cut for cut in cuts) if group.field == "text" else 0
                 yield key(group, passage, hashed)
     if "ngrams" in kinds:
-        for number, part in enumerate(document.text.split("\n")[: groups.MAX_PASSAGES]):
+        for number, part in enumerate(document.text.split("\n")[:MAX_PASSAGES]):
             for start, hashed in grams_of(part):
-                if start < groups.OPENING_BYTES:
+                if start < OPENING_BYTES:
                     yield key(OPENINGS, number, hashed)
 
 
@@ -61,7 +70,7 @@ def plain_keys(document, kinds):
 @example(Document(subject="a", text="会議の資料です。" * 300), ("words", "ngrams"))
 def test_the_keys_are_those_of_the_definition(document, kinds):
     features = Features(document, kinds)
-    counted = features.keys[features.keys < groups.PASSAGE_STARTS[-1]]
+    counted = features.keys[features.keys < PASSAGE_STARTS[-1]]
     assert Counter(counted.tolist()) == Counter(plain_keys(document, kinds))
     assert len(features.positions()) == len(features.keys)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmilter.classifiers.groups import Features
+from nbmilter.classifiers.features import Features
 from nbmilter.classifiers.protocol import Evidence
 from nbmilter.classifiers.words import Positions
 
