@@ -6,9 +6,7 @@ import itertools
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +21,7 @@ from nbmilter.cli.common import (
     print_table,
     printable,
 )
+from nbmilter.cli.query_options import read_moment
 from nbmilter.cli.training import current_author, open_builder
 from nbmilter.config import values
 from nbmilter.config.schema import Config, Thresholds
@@ -159,27 +158,13 @@ def _is_a_user(config: Config, name: str) -> bool:
         return any(journal.latest_lessons_of(each, 1) for each in names)
 
 
-def _read_moment(_context: object, _option: object, text: str | None) -> float | None:
-    if text is None:
-        return None
-    text = text.strip().lower().removesuffix("ago").strip()
-    midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
-    if text in ("today", "yesterday"):
-        return (midnight - timedelta(days=text == "yesterday")).timestamp()
-    with contextlib.suppress(ValueError):
-        return time.time() - values.duration(text)
-    with contextlib.suppress(ValueError):
-        return datetime.fromisoformat(text.upper()).timestamp()
-    raise click.BadParameter(f"{text!r} is not understood; write 2h, 3d or 2026-01-31T09:00, say")
-
-
 @model_command.command("undo")
 @click.argument("batch", type=int, required=False, metavar="[VERSION]")
 @click.option("--user", metavar="NAME", help="Take back this user's votes.")
 @click.option(
     "--since",
     metavar="WHEN",
-    callback=_read_moment,
+    callback=read_moment,
     help="Only votes since then: a time ago (2h, 3d), today, yesterday, or a date and time.",
 )
 @click.option("--auto", is_flag=True, help="Take back what it taught itself.")

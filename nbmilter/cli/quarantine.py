@@ -1,10 +1,9 @@
 """`nbmilter quarantine list|show|release|purge`."""
 
-import contextlib
 import dataclasses
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 
 import click
@@ -17,21 +16,31 @@ from nbmilter.cli.common import (
     print_table,
     printable,
 )
+from nbmilter.cli.query_options import query_options
+from nbmilter.cli.training import current_author
 from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.frontends.handoff import make_seal_key, seal_fields
-from nbmilter.frontends.release import hand_over
-from nbmilter.message.document import Site
-from nbmilter.message.editing import replace_verdict
-from nbmilter.policy import Envelope, decide, trapped, verdict_headers
-from nbmilter.reading.reader import read_message
+from nbmilter.operations.quarantine import (
+    Delivery,
+    delete,
+    find_held,
+    held_mail,
+    is_read_by,
+    learn_as_ham,
+    quarantine_of,
+    release,
+)
 from nbmilter.store.clock import Clock
-from nbmilter.store.quarantine import Held, Quarantine, StoredEnvelope
+from nbmilter.store.message_log import Query
+from nbmilter.store.quarantine import Folder, Held
 
-_BYTES_READ_FOR_SUBJECT = 64 * 1024
-_trapped_option = click.option(
-    "--trapped", "is_trapped", is_flag=True, help="Work on the mail that was sent to traps."
+_folder_option = click.option(
+    "--trapped",
+    "folder",
+    is_flag=True,
+    help="Work on the mail that was sent to traps.",
+    callback=lambda _context, _option, is_given: "trapped" if is_given else "quarantine",
 )
 
 
@@ -44,49 +53,60 @@ def quarantine_command() -> None:
 
 
 @quarantine_command.command("list")
+@query_options()
 @click.option(
-    "--recipient", type=values.address_or_domain, metavar="ADDRESS", help="Or a whole domain."
+    "--recipient",
+    "whole",
+    type=values.address_or_domain,
+    metavar="ADDRESS",
+    help="Or a whole domain.",
 )
 @json_option
-@_trapped_option
+@_folder_option
 @config_option
-def list_command(recipient: str | None, as_json: bool, is_trapped: bool, config: Config) -> None:
+def list_command(
+    query: Query, whole: str | None, as_json: bool, folder: Folder, config: Config
+) -> None:
     """List the messages, oldest first."""
-    quarantine = _folder(config, is_trapped)
-    messages, damaged = quarantine.held()
-    subjects = {
-        held: _subject(held) for held in messages if not recipient or _is_for(held, recipient)
-    }
+    messages, damaged = held_mail(config, query, folder=folder)
+    messages = [held for held in messages if not whole or _is_for(held, whole)]
     for path in damaged:
         click.echo(f"Skipped {printable(str(path))}: its envelope cannot be read.", err=True)
     if as_json:
-        print_json([_summary(held, subject) for held, subject in subjects.items()])
-    elif subjects:
-        _print_list(subjects)
+        print_json(list(map(_summary, messages)))
+    elif messages:
+        _print_list(messages)
     else:
-        click.echo(f"No messages in {quarantine.folder}{f' for {recipient}' if recipient else ''}.")
+        which = f" for {whole}" if whole else " match" if query != Query() else ""
+        click.echo(f"No messages in {quarantine_of(config, folder).folder}{which}.")
 
 
 @quarantine_command.command("show")
 @click.argument("name", metavar="ID")
 @click.option("--raw", is_flag=True, help="Print the message alone, byte for byte.")
-@_trapped_option
+@_folder_option
 @config_option
-def show_command(name: str, raw: bool, is_trapped: bool, config: Config) -> None:
+def show_command(name: str, raw: bool, folder: Folder, config: Config) -> None:
     """Print a message and its envelope."""
-    held = _folder(config, is_trapped).find(name)
+    held = find_held(config, name, folder=folder)
     content = held.read()
     if raw:
         sys.stdout.buffer.write(content)
         return
     envelope = held.envelope
+    fields = {
+        "Held since": f"{_local_time(held):%Y-%m-%d %H:%M:%S %z}",
+        "Sender": envelope.sender or "<>",
+        "Recipients": ", ".join(envelope.recipients),
+        "Released to": ", ".join(envelope.released),
+        "In doubt": ", ".join(envelope.in_doubt),
+        "Client": envelope.client or "unknown",
+        "Queue id": envelope.queue_id or "none",
+        "Probability": f"{envelope.probability:.4f}",
+        "Held by": _reasons(held),
+    }
     lines = [
-        f"Held since:  {_local_time(held):%Y-%m-%d %H:%M:%S %z}",
-        f"Sender:      {envelope.sender or '<>'}",
-        f"Recipients:  {', '.join(envelope.recipients)}",
-        f"Client:      {envelope.client or 'unknown'}",
-        f"Queue id:    {envelope.queue_id or 'none'}",
-        f"Probability: {envelope.probability:.4f}",
+        *(f"{label + ':':13}{value}" for label, value in fields.items() if value),
         "",
         *(line.decode(errors="replace").expandtabs() for line in content.splitlines()),
     ]
@@ -94,79 +114,89 @@ def show_command(name: str, raw: bool, is_trapped: bool, config: Config) -> None
 
 
 @quarantine_command.command("release")
-@click.argument("names", metavar="ID...", nargs=-1, required=True)
+@click.argument("names", metavar="[ID]...", nargs=-1)
 @click.option(
     "--to",
-    "recipients",
+    "addresses",
     metavar="ADDRESS",
     multiple=True,
-    help="Send a copy to this address only, and keep the message.",
+    help="Release only to this recipient. With an ID, any other address gets a copy.",
 )
+@query_options(without=("recipient",))
 @click.option("--ham", is_flag=True, help="Also learn the messages as ham.")
-@_trapped_option
+@click.option("--again", is_flag=True, help="Also to those who have, or may have, been sent it.")
+@_folder_option
 @config_option
 def release_command(
-    names: tuple[str, ...], recipients: tuple[str, ...], ham: bool, is_trapped: bool, config: Config
+    names: tuple[str, ...],
+    addresses: tuple[str, ...],
+    query: Query,
+    ham: bool,
+    again: bool,
+    folder: Folder,
+    config: Config,
 ) -> None:
-    """Deliver messages, without the spam flag.
+    """Deliver messages, without the spam flag, once to each recipient.
 
-    One leaves the quarantine once it is accepted for every recipient.
+    Give IDs, or the filters of `list`. A message stays for those who have not been sent it.
     """
-    quarantine = _folder(config, is_trapped)
-    if ham:
-        _learn_as_ham(config, quarantine, names)
+    if not (names or addresses or query != Query()):
+        raise click.UsageError("give an ID, or a filter such as --from or --to")
+    chosen, errors = _chosen(config, folder, names, query, addresses)
+    author = current_author()
+    if ham and chosen:
+        summary, left_out = learn_as_ham(config, [held for held, _ in chosen], author)
+        for name, reason in left_out.items():
+            click.echo(f"{name}: {reason}", err=True)
+        click.echo(f"Learned {summary.ham} ham; {summary.unchanged} already known.")
 
-    def send(held: Held, raw: bytes, addresses: tuple[str, ...]) -> str:
-        traps = set(trapped(config, Envelope(recipients=addresses)))
-        people = tuple(address for address in addresses if address not in traps)
-        if traps and not people:
-            raise UserError("every recipient is in learning.traps; name another with --to")
-        receipt = _deliver(config, raw, dataclasses.replace(held.envelope, recipients=people))
-        left_out = f" (not to the traps {', '.join(sorted(traps))})" if traps else ""
-        return f"{held.id} to {', '.join(people)}{left_out}: {receipt}"
+    def act(held: Held, recipients: Sequence[str]) -> Iterator[str | UserError]:
+        return _reports_of(held, release(config, held, author, to=recipients, again=again))
 
-    def release(held: Held) -> str:
-        if recipients:
-            return f"Sent a copy of {send(held, held.read(), recipients)}"
-        with quarantine.taking(held) as raw:
-            try:
-                return f"Released {send(held, raw, held.envelope.recipients)}"
-            except UserError as error:
-                raise UserError(f"{held.id} stays in the quarantine: {error}") from None
-
-    _for_each(quarantine, names, release)
+    _for_each(chosen, act, errors)
 
 
 @quarantine_command.command("purge")
 @click.argument("names", metavar="[ID]...", nargs=-1)
+@click.option(
+    "--to", "addresses", metavar="ADDRESS", multiple=True, help="Delete only for this recipient."
+)
+@query_options(without=("recipient",))
 @click.option("--older-than", type=values.age, metavar="AGE", help="Such as 12h or 7d.")
 @click.option("--all", "everything", is_flag=True, help="Empty the quarantine.")
-@_trapped_option
+@_folder_option
 @config_option
 def purge_command(
     names: tuple[str, ...],
+    addresses: tuple[str, ...],
+    query: Query,
     older_than: float | None,
     everything: bool,
-    is_trapped: bool,
+    folder: Folder,
     config: Config,
 ) -> None:
-    """Delete messages. With no argument, those older than `quarantine.keep`."""
-    if sum(map(bool, (names, older_than, everything))) > 1:
-        raise click.UsageError("give only one of ID, --older-than and --all")
-    quarantine = _folder(config, is_trapped)
+    """Delete messages, given by ID or by the filters of `list`.
 
-    def delete(held: Held) -> str:
-        with quarantine.taking(held):
-            return f"Deleted {held.id}."
+    With no argument, those older than `quarantine.keep`.
+    """
+    is_choice = bool(names or addresses) or query != Query()
+    if sum(map(bool, (is_choice, older_than, everything))) > 1:
+        raise click.UsageError("--older-than and --all take no ID, no filter and not each other")
 
-    if names:
-        _for_each(quarantine, names, delete)
+    def act(held: Held, recipients: Sequence[str]) -> Iterator[str]:
+        theirs = delete(config, held, users=recipients)
+        yield f"Deleted {held.id}{' for ' + ', '.join(theirs) if recipients else ''}."
+
+    if is_choice:
+        chosen, errors = _chosen(config, folder, names, query, addresses)
+        _for_each(chosen, act, errors)
         return
     if not (everything or older_than):
         config.refuse_doubts()
     age = None if everything else older_than or config.quarantine.keep
     if age is None and not everything:
         raise UserError("quarantine.keep is off, so nothing expires; give --older-than or --all")
+    quarantine = quarantine_of(config, folder)
     deleted = len(list(quarantine.purge(Clock.read(config.state_dir), age, is_asked=True)))
     click.echo(f"Deleted {counted(deleted, 'message')}.")
     if age and (kept := sum(each.time < time.time() - age for each in quarantine.held()[0])):
@@ -176,55 +206,89 @@ def purge_command(
         )
 
 
-def _folder(config: Config, is_trapped: bool) -> Quarantine:
-    return Quarantine.of_traps(config.state_dir) if is_trapped else Quarantine(config.state_dir)
+_Chosen = list[tuple[Held, Sequence[str]]]
+"""Messages, each with the recipients that are meant. None of those means all."""
 
 
-def _learn_as_ham(config: Config, quarantine: Quarantine, names: tuple[str, ...]) -> None:
-    """First, since a released message is gone. A wrong name is left for the release to report."""
-    # Slow to import, and only this option needs them.
-    from nbmilter.cli.training import current_author, open_builder
-    from nbmilter.learning.teaching import Submission, learn
-    from nbmilter.sources.files import NotMail
-
-    def lessons() -> Iterator[Submission]:
-        catalogue = quarantine.catalogue()
-        for name in dict.fromkeys(names):
-            with contextlib.suppress(UserError, FileNotFoundError):
-                try:
-                    yield Submission(catalogue.find(name).read(), False)
-                except NotMail as error:  # It is still released.
-                    click.echo(f"{name}: {error}", err=True)
-
-    with open_builder(config) as builder:
-        summary = learn(builder, lessons(), current_author(), force=True)
-    click.echo(f"Learned {summary.ham} ham; {summary.unchanged} already known.")
-
-
-def _deliver(config: Config, raw: bytes, envelope: StoredEnvelope) -> str:
-    """The seal keeps the milter and LMTP from judging the message again."""
-    verdict = decide(config, Envelope(passed_as="released"), None, "none")
-    if envelope.is_for_mailbox and not config.quarantine.release_to:
-        unflagged = replace_verdict(raw, verdict_headers(verdict))
-        lmtp = config.lmtp
-        return hand_over(unflagged, envelope, lmtp.relay, lmtp.relay_timeout, is_lmtp=True)
-    with contextlib.suppress(OSError):  # Releasing is one way to free a full disk.
-        make_seal_key(config)
-    seal = seal_fields(config, raw, "released", envelope.recipients)
-    unflagged = replace_verdict(raw, verdict_headers(verdict) + seal)
-    next_hop = config.quarantine.release_to or config.proxy.relay
-    return hand_over(unflagged, envelope, next_hop, config.proxy.relay_timeout)
-
-
-def _for_each(quarantine: Quarantine, names: tuple[str, ...], act: Callable[[Held], str]) -> None:
-    """One failure does not stop the rest, but it does set the exit status."""
-    catalogue, any_failed = quarantine.catalogue(), False
+def _chosen(
+    config: Config, folder: Folder, names: Sequence[str], query: Query, addresses: Sequence[str]
+) -> tuple[_Chosen, list[UserError]]:
+    if names and query != Query():
+        raise click.UsageError("an ID takes no filter other than --to")
+    if not all(address.strip() for address in addresses):
+        raise click.UsageError("--to is empty")
+    if not names:
+        matches = _matches(config, folder, query, addresses)
+        return matches, [] if matches else [UserError("no held message matches")]
+    chosen: _Chosen = []
+    catalogue, errors = quarantine_of(config, folder).catalogue(), []
     for name in dict.fromkeys(names):
         try:
-            click.echo(printable(act(catalogue.find(name))))
-        except (UserError, OSError) as error:
-            click.echo(f"Error: {printable(str(error))}", err=True)
-            any_failed = True
+            chosen.append((catalogue.find(name), addresses))
+        except UserError as error:
+            errors.append(error)
+    return chosen, errors
+
+
+def _matches(config: Config, folder: Folder, query: Query, addresses: Sequence[str]) -> _Chosen:
+    """Only a whole address or domain will do here, since `ann@` is also part of `joann@`."""
+    is_user = is_read_by(config, *addresses)
+    domains = {each.lower().removeprefix("@") for each in addresses}
+
+    def is_meant(recipient: str) -> bool:
+        return is_user(recipient) or recipient.rpartition("@")[2].lower() in domains
+
+    found = (
+        (held, list(filter(is_meant, held.envelope.recipients)))
+        for held in held_mail(config, query, folder=folder).messages
+    )
+    return [(held, theirs) for held, theirs in found if theirs or not addresses]
+
+
+def _reports_of(held: Held, deliveries: Sequence[Delivery]) -> Iterator[str | UserError]:
+    is_sent = any(each.fate in ("released", "copied") for each in deliveries)
+    for recipients, fate, detail in deliveries:
+        names = ", ".join(recipients)
+        match fate:
+            case "released":
+                yield f"Released {held.id} to {names}: {detail}"
+            case "copied":
+                yield f"Sent a copy of {held.id} to {names}: {detail}"
+            case "already":
+                yield f"{held.id} has been sent to {names} already; --again sends it once more."
+            case "trap":
+                text = f"{held.id} is not sent to {names}, since that is in learning.traps"
+                yield f"{text}." if is_sent else UserError(text)
+            case "in_doubt":
+                yield UserError(
+                    f"{held.id} stays in the quarantine, but {names} may have it: "
+                    f"{detail or 'an earlier release was cut short'}. "
+                    "See the mail log; then purge it, or release it with --again"
+                )
+            case "failed":
+                yield UserError(f"{held.id} stays in the quarantine for {names}: {detail}")
+
+
+def _for_each(
+    chosen: _Chosen,
+    act: Callable[[Held, Sequence[str]], Iterable[str | UserError]],
+    errors: Sequence[UserError],
+) -> None:
+    """One failure does not stop the rest, but it does set the exit status."""
+
+    def reports() -> Iterator[str | Exception]:
+        yield from errors
+        for held, recipients in chosen:
+            try:
+                yield from act(held, recipients)
+            except (UserError, OSError) as error:
+                yield error
+
+    any_failed = False
+    for report in reports():
+        is_error = isinstance(report, Exception)
+        click.echo(printable(f"Error: {report}" if is_error else str(report)), err=is_error)
+        any_failed |= is_error
     if any_failed:
         sys.exit(1)
 
@@ -236,27 +300,27 @@ def _is_for(held: Held, address_or_domain: str) -> bool:
     )
 
 
-def _subject(held: Held) -> str:
-    return read_message(held.read(_BYTES_READ_FOR_SUBJECT), Site()).document.subject
+def _reasons(held: Held) -> str:
+    rules = dict.fromkeys(f"rule={rule}" for _, rule in held.envelope.rules)
+    return ", ".join([*rules, *["suspected forgery"] * bool(held.envelope.is_forgery)])
 
 
 def _local_time(held: Held) -> datetime:
     return datetime.fromtimestamp(held.time).astimezone()
 
 
-def _summary(held: Held, subject: str) -> dict[str, object]:
+def _summary(held: Held) -> dict[str, object]:
     return {
         "id": held.id,
         "time": _local_time(held).isoformat(timespec="seconds"),
         "size": held.size,
-        "subject": subject,
         **dataclasses.asdict(held.envelope),
     }
 
 
-def _print_list(subjects: dict[Held, str]) -> None:
-    rows = [("ID", "HELD SINCE", "P(SPAM)", "SENDER", "RECIPIENTS", "SUBJECT")]
-    for held, subject in subjects.items():
+def _print_list(messages: Sequence[Held]) -> None:
+    rows = [("ID", "HELD SINCE", "P(SPAM)", "SENDER", "RECIPIENTS", "SUBJECT", "HELD BY")]
+    for held in messages:
         recipients = held.envelope.recipients
         others = f" +{len(recipients) - 1}" if len(recipients) > 1 else ""
         rows.append(
@@ -266,10 +330,11 @@ def _print_list(subjects: dict[Held, str]) -> None:
                 f"{held.envelope.probability:.4f}",
                 _shortened(held.envelope.sender or "<>", 40),
                 _shortened("".join(recipients[:1]), 40) + others,
-                _shortened(subject, 60),
+                _shortened(held.envelope.subject or "", 60),
+                _reasons(held),
             )
         )
-    print_table(rows)
+    print_table(rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows])
 
 
 def _shortened(text: str, width: int) -> str:

@@ -17,7 +17,7 @@ from nbmilter.frontends.aliases import mailbox_verdicts
 from nbmilter.frontends.disk import write_message
 from nbmilter.frontends.service import FilterService, FrontendName
 from nbmilter.message.editing import replace_verdict
-from nbmilter.policy import Envelope, Verdict, trapped, verdict_headers
+from nbmilter.policy import Envelope, Verdict, is_outbound, trapped, verdict_headers
 from nbmilter.scanner import Scan
 from nbmilter.store.quarantine import Quarantine, StoredEnvelope
 
@@ -95,14 +95,16 @@ async def outcomes(
         copies = _copies(service, arrival, scan)
     if arrival.is_for_mailboxes:
         scan = _as_treated(scan, [copy.verdict for copy in copies if not copy.is_for_traps])
-    has_disk_failed = False
+    stored: dict[bool, Outcome] = {}
 
     async def carry_out(copy: _Copy) -> Outcomes:
-        nonlocal has_disk_failed
         if copy.is_for_traps or (copy.verdict.action == "quarantine" and not client_holds):
-            outcome = _FAILED if has_disk_failed else await _hold(service, arrival, copy)
-            has_disk_failed = outcome.fate == "failed"
-            yield copy.places, outcome
+            if _FAILED in stored.values():  # The disk is not waited for twice.
+                stored.setdefault(copy.is_for_traps, _FAILED)
+            elif copy.is_for_traps not in stored:
+                together = [copy] if copy.is_for_traps else _for_quarantine(copies)
+                stored[copy.is_for_traps] = await _hold(service, arrival, scan, together)
+            yield copy.places, stored[copy.is_for_traps]
         elif copy.verdict.action == "reject":
             reply = b"550 5.7.1 " + config.policy.reject_text.encode("ascii")
             yield copy.places, Outcome("rejected", reply)
@@ -160,38 +162,50 @@ def _copies(service: FilterService, arrival: Arrival, scan: Scan) -> list[_Copy]
     )
     people = [place for place, each in enumerate(recipients) if each not in traps]
     others = [place for place, each in enumerate(recipients) if each in traps]
+    for_traps = [_Copy(scan.verdict, others, True)] if others else []
     if not arrival.is_for_mailboxes:
-        shared = [_Copy(scan.verdict, people)] if people or not others else []
-        return shared + ([_Copy(scan.verdict, others, True)] if others else [])
+        return ([_Copy(scan.verdict, people)] if people or not others else []) + for_traps
     mailboxes = {recipients[place] for place in people}
     verdicts = mailbox_verdicts(service, scan, arrival.envelope, mailboxes, arrival.addressed_to)
     groups: defaultdict[Verdict, list[int]] = defaultdict(list)
     for place in people:
         groups[verdicts[recipients[place]]].append(place)
-    copies = []
-    for verdict, places in groups.items():
-        # A file for each, since Dovecot may take a release for one and refuse it for another.
-        parts = [[place] for place in places] if verdict.action == "quarantine" else [places]
-        copies += [_Copy(verdict, part) for part in parts]
-    return copies + [_Copy(scan.verdict, [place], True) for place in others]
+    return [_Copy(verdict, places) for verdict, places in groups.items()] + for_traps
 
 
-async def _hold(service: FilterService, arrival: Arrival, copy: _Copy) -> Outcome:
-    """Store the copy, with its envelope, on disk."""
+def _for_quarantine(copies: Sequence[_Copy]) -> list[_Copy]:
+    return [
+        each for each in copies if each.verdict.action == "quarantine" and not each.is_for_traps
+    ]
+
+
+async def _hold(
+    service: FilterService, arrival: Arrival, scan: Scan, copies: Sequence[_Copy]
+) -> Outcome:
+    """Store the message once for all of these copies, with its envelope and the mildest verdict."""
     await asyncio.sleep(0)  # The milter starts the pipeline outside a task, and now makes one.
     config, envelope, options = service.config, arrival.envelope, arrival.recipient_options
+    copy = min(copies, key=lambda each: each.verdict.log_odds)
     store = (Quarantine.of_traps if copy.is_for_traps else Quarantine)(config.state_dir)
-    recipients = tuple(envelope.recipients[place] for place in copy.places)
+    rules = {envelope.recipients[at]: each.verdict.rule for each in copies for at in each.places}
+    findings = scan.assessment.findings if scan.assessment else ()
     stored = StoredEnvelope(
         envelope.sender,
-        recipients,
+        tuple(rules),
         envelope.client,
         envelope.queue_id,
         copy.verdict.probability,
         arrival.mail_options,
-        tuple((each, options[each]) for each in recipients if options.get(each)),
+        tuple((each, options[each]) for each in rules if options.get(each)),
         arrival.received() if arrival.received else None,
         arrival.is_for_mailboxes,
+        author=scan.message.sender.address if scan.message else "",
+        author_name=scan.message.sender.name if scan.message else "",
+        subject=scan.message.document.subject if scan.message else "",
+        verdict=copy.verdict.category,
+        rules=tuple((recipient, rule) for recipient, rule in rules.items() if rule),
+        is_forgery=any(each.is_warning or each.name == "name" for each in findings),
+        is_outbound=is_outbound(config, envelope),
     )
     # Its subject is left alone, so that it can be released with DKIM intact.
     verdict = dataclasses.replace(copy.verdict, action="quarantine")

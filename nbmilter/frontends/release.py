@@ -1,10 +1,7 @@
-"""Hand a quarantined message to the next hop: to all of its recipients, or to none.
-
-Sending to some would deliver to them twice when the release is tried again.
-"""
+"""Hand a quarantined message to the next hop: to all of the envelope's recipients, or to none."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from nbmilter.config.values import ListenAddress, MaildirAddress, RelayAddress
 from nbmilter.errors import UserError
@@ -17,6 +14,16 @@ from nbmilter.store.quarantine import StoredEnvelope
 _LASTING = ("BODY", "SMTPUTF8", "RET", "ENVID", "NOTIFY", "ORCPT")
 
 
+class RecipientRefused(UserError):
+    def __init__(self, problem: str, recipient: str) -> None:
+        super().__init__(problem)
+        self.recipient = recipient
+
+
+class Unanswered(UserError):
+    """The message went out, and the next hop did not say whether it has it."""
+
+
 def hand_over(
     raw: bytes,
     envelope: StoredEnvelope,
@@ -24,18 +31,21 @@ def hand_over(
     timeout: float,
     *,
     is_lmtp: bool = False,
+    before_sending: Callable[[], None] = lambda: None,
 ) -> str:
-    """Returns the next hop's receipt, or raises UserError if it does not have the message.
+    """Returns the next hop's receipt, or raises UserError.
 
-    Over LMTP, "all or none" holds only for one recipient, which is how LMTP holds mail.
+    Over LMTP, "all or none" holds only for one recipient.
     """
     if envelope.received:
         raw = envelope.received.encode() + raw
     if isinstance(next_hop, MaildirAddress):
+        before_sending()
         name = deliver_to_maildir(next_hop.path, raw)
         for made in ("tmp", "new", "cur", f"new/{name}"):
             give_to_owner(next_hop.path / made, next_hop.path)
         return f"delivered as {name}"
+    has_gone_out = False
 
     async def accepted(step: Awaitable[Reply], command: bytes = b"") -> Reply:
         reply = await asyncio.wait_for(step, timeout)
@@ -45,6 +55,7 @@ def hand_over(
         return reply
 
     async def send(message: bytes) -> str:
+        nonlocal has_gone_out
         relay = Relay()
         hop = LmtpDelivery(relay, next_hop) if is_lmtp else relay.begin(next_hop)
         options_of = dict(envelope.recipient_options)
@@ -53,7 +64,12 @@ def hand_over(
             await accepted(hop.mail(command, _xforward(envelope.client)), command)
             for recipient in envelope.recipients:
                 command = _command(f"RCPT TO:<{recipient}>", options_of.get(recipient, ()))
-                await accepted(hop.rcpt(command), command)
+                try:
+                    await accepted(hop.rcpt(command), command)
+                except UserError as error:
+                    raise RecipientRefused(str(error), recipient) from None
+            before_sending()
+            has_gone_out = True
             if not isinstance(hop, LmtpDelivery):
                 return str(await accepted(hop.data(message)))[4:]
             await accepted(hop.send(message, len(envelope.recipients)))
@@ -67,12 +83,14 @@ def hand_over(
     try:
         return asyncio.run(send(with_crlf(raw if raw.endswith(b"\n") else raw + b"\r\n")))
     except OSError as error:
+        problem = str(error) or f"no answer within {timeout:g} s"
+        if has_gone_out:
+            raise Unanswered(f"{next_hop} did not confirm the message ({problem})") from None
         remedy = (
             "check that Dovecot's LMTP service listens there"
             if is_lmtp
             else "check that Postfix's re-injection port is there, or set quarantine.release_to"
         )
-        problem = str(error) or f"no answer within {timeout:g} s"
         raise UserError(f"cannot send to {next_hop} ({problem}); {remedy}") from None
 
 

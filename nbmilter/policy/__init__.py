@@ -3,7 +3,7 @@
 from nbmilter.policy.decision import decide, exemption, failed
 from nbmilter.policy.envelope import Envelope, is_left_alone, is_outbound
 from nbmilter.policy.lists import trapped
-from nbmilter.policy.users import user_key, user_keys
+from nbmilter.policy.users import is_own_address, user_key, user_keys
 from nbmilter.policy.verdict import (
     Action,
     Category,
@@ -23,6 +23,7 @@ __all__ = [
     "failed",
     "is_left_alone",
     "is_outbound",
+    "is_own_address",
     "points",
     "probability_of",
     "trapped",

@@ -49,6 +49,19 @@ def user_keys(config: Config, name: str) -> tuple[str, ...]:
     return (key,)
 
 
+def is_own_address(config: Config, address: str, *, is_outbound: bool) -> bool:
+    """Whether a recipient is one of the site's users, and not a namesake somewhere else.
+
+    A site that has not named its domains is trusted to accept inbound mail only for itself.
+    """
+    own_domains = config.authentication.own_domains
+    _, at, domain = user_key(config, address).rpartition("@")
+    own = {*own_domains, *config.own_hosts, config.users.default_domain, "localhost"}
+    if not at or domain in own or any(domain.endswith(f".{each}") for each in own_domains):
+        return True
+    return not (own_domains or is_outbound)
+
+
 def _plain(config: Config, name: str) -> str:
     local, at, domain = name.rpartition("@") if "@" in name else (name, "", "")
     return without_extension(local, config.policy.recipient_delimiter) + at + domain

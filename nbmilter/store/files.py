@@ -53,10 +53,10 @@ def _opened(path: Path) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path, drafts: Path | None = None) -> Iterator[IO[bytes]]:
     """Write a private file that appears durably and whole, or not at all."""
     with tempfile.NamedTemporaryFile(
-        dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False
+        dir=drafts or path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False
     ) as file:
         temporary = Path(file.name)
         try:

@@ -1,24 +1,30 @@
-"""The quarantine: a Maildir in the state folder.
+"""The quarantine: a Maildir in the state folder, with one file for a message.
 
 A file is one header line that holds the envelope as JSON, then the message exactly as given. One
 rename so commits both, and any mail reader can open the folder. The envelope only ever gains
 fields, which have defaults, and a reader skips those that it does not know.
+
+The envelope names those for whom the message is still held. When that changes, the file moves to
+`cur` and is replaced there. So a file in `new` never changes, and a process reads it only once.
 """
 
 import contextlib
 import dataclasses
-import fcntl
 import functools
 import json
 import math
-from collections.abc import Iterator
+import os
+import shutil
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal, cast
 
 from nbmilter.errors import UserError
 from nbmilter.store.clock import Clock, Due
-from nbmilter.store.files import deliver_to_maildir
+from nbmilter.store.files import deliver_to_maildir, give_to_owner, locked, replacing
+
+Folder = Literal["quarantine", "trapped"]
 
 # X-Spam fields are never learned, so the folder can be given to `learn` as it is.
 _ENVELOPE_HEADER = b"X-Spam-Envelope: "
@@ -26,10 +32,11 @@ _ENVELOPE_HEADER = b"X-Spam-Envelope: "
 _ABANDONED_DRAFT_AGE = 36 * 3600
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class StoredEnvelope:
     sender: str
     recipients: tuple[str, ...]
+    """Those for whom it is still held."""
     client: str | None
     queue_id: str | None
     probability: float
@@ -41,9 +48,44 @@ class StoredEnvelope:
     """A Received field that the message lacks, and gets on release."""
     is_for_mailbox: bool = False
     """LMTP held it, after aliases were expanded, so it is released straight to Dovecot."""
+    author: str = ""
+    """The address in From."""
+    author_name: str = ""
+    subject: str | None = None
+    """None in mail that 0.2.0 held, which also lacks the author, `rules` and `is_forgery`."""
+    verdict: str = "spam"
+    """Only mail for traps has another."""
+    rules: tuple[tuple[str, str], ...] = ()
+    """The recipients for whom a rule or a block list held it, with that rule."""
+    is_forgery: bool | None = None
+    """Whether its sender may be false. None if that was not recorded."""
+    is_outbound: bool = False
+    released: tuple[str, ...] = ()
+    """The addresses that have been sent it."""
+    in_doubt: tuple[str, ...] = ()
+    """Those whose release began, but was never answered. They may have it."""
+
+    def only_for(self, is_kept: Callable[[str], bool]) -> "StoredEnvelope":
+        """With no trace of any other address."""
+        return dataclasses.replace(
+            self,
+            recipients=tuple(filter(is_kept, self.recipients)),
+            recipient_options=tuple(each for each in self.recipient_options if is_kept(each[0])),
+            rules=tuple(each for each in self.rules if is_kept(each[0])),
+            released=tuple(filter(is_kept, self.released)),
+            in_doubt=tuple(filter(is_kept, self.in_doubt)),
+        )
+
+    @property
+    def needs_admin(self) -> bool:
+        """Whether a user must ask the admin to release it."""
+        return bool(self.rules) or self.is_forgery is not False
 
 
-@dataclass(frozen=True)
+_FIELDS = [field.name for field in dataclasses.fields(StoredEnvelope)]
+
+
+@dataclass(frozen=True, slots=True)
 class Held:
     """A message in the quarantine."""
 
@@ -53,15 +95,26 @@ class Held:
     size: int
     envelope: StoredEnvelope
 
+    @property
+    def folder(self) -> Folder:
+        return cast(Folder, self.path.parents[1].name)
+
     def read(self, limit: int = -1) -> bytes:
-        with self.path.open("rb") as file:
+        with _open(self.path) as file:
             file.readline()
             return file.read(limit)
 
 
+class NotHeld(UserError):
+    pass
+
+
 class Quarantine:
-    def __init__(self, state_dir: Path, name: str = "quarantine") -> None:
+    """An instance that lives long lists its messages quickly."""
+
+    def __init__(self, state_dir: Path, name: Folder = "quarantine") -> None:
         self.folder = state_dir / name
+        self._unchanged: dict[str, Held] = {}
 
     @classmethod
     def of_traps(cls, state_dir: Path) -> "Quarantine":
@@ -70,20 +123,26 @@ class Quarantine:
 
     def store(self, raw: bytes, envelope: StoredEnvelope) -> str:
         """Returns the message's id once it is on disk."""
-        line = _ENVELOPE_HEADER + json.dumps(vars(envelope)).encode()
-        return deliver_to_maildir(self.folder, line + b"\r\n" + raw)
+        return deliver_to_maildir(self.folder, _line(envelope) + raw)
 
     def held(self) -> tuple[list[Held], list[Path]]:
         """The messages, oldest first, and the files whose envelope cannot be read."""
-        messages, damaged = [], []
-        for path in self._files("new", "cur"):
-            try:
-                messages.append(_load(path))
-            except FileNotFoundError:
-                continue
-            except UserError:
-                damaged.append(path)
-        return messages, damaged
+        damaged: list[Path] = []
+
+        def load(part: str, known: dict[str, Held]) -> dict[str, Held]:
+            found = {}
+            for name in self._names(part):
+                try:
+                    found[name] = known.get(name) or _load(self.folder / part / name)
+                except FileNotFoundError:
+                    continue
+                except UserError:
+                    damaged.append(self.folder / part / name)
+            return found
+
+        self._unchanged = unchanged = load("new", self._unchanged)
+        messages = unchanged | {each.id: each for each in load("cur", {}).values()}
+        return [messages[name] for name in sorted(messages)], damaged
 
     def find(self, name: str) -> Held:
         """The message with this id, or else with this Postfix queue id."""
@@ -94,14 +153,32 @@ class Quarantine:
         return Catalogue(self, self._files("new", "cur"))
 
     @contextlib.contextmanager
-    def taking(self, held: Held) -> Iterator[bytes]:
-        """Yields the message to one taker at a time, and deletes it if the block succeeds."""
-        with held.path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if not held.path.exists():
-                raise UserError(f"{held.id} has just been released or purged by someone else")
-            yield held.read()
-            held.path.unlink(missing_ok=True)
+    def changing(self, held: Held) -> Iterator[Held]:
+        """Yields the message as it is now, to one caller at a time, who may then `update` it."""
+        with locked(self.folder):
+            try:
+                current = _load(held.path)
+            except FileNotFoundError:
+                raise NotHeld(f"{held.id} has just been released or deleted") from None
+            yield current
+
+    def update(self, held: Held, envelope: StoredEnvelope) -> Held:
+        """Durably. A message that is held for nobody any more is deleted."""
+        path = _in_cur(held.path)
+        if not envelope.recipients:
+            for each in (held.path, path):
+                each.unlink(missing_ok=True)
+            return dataclasses.replace(held, envelope=envelope)
+        with contextlib.suppress(FileNotFoundError):
+            held.path.rename(path)
+        with path.open("rb") as old, replacing(path, drafts=self.folder / "tmp") as new:
+            old.readline()
+            new.write(_line(envelope))
+            shutil.copyfileobj(old, new)
+            new.flush()
+            os.utime(new.name, (held.time, held.time))  # It is deleted by this date.
+            give_to_owner(Path(new.name), self.folder)
+        return dataclasses.replace(held, path=path, envelope=envelope)
 
     def purge(self, clock: Clock, age: float | None, *, is_asked: bool = False) -> Iterator[str]:
         """Delete the messages held for this many seconds, or with None all. Yields their ids."""
@@ -109,11 +186,14 @@ class Quarantine:
         due = Due(math.inf) if age is None else clock.due(age, is_asked=is_asked)
         return _delete(self._files("new", "cur"), due)
 
+    def _names(self, part: str) -> list[str]:
+        try:
+            return os.listdir(self.folder / part)  # noqa: PTH208 - Paths take most of the time.
+        except FileNotFoundError:
+            return []
+
     def _files(self, *parts: str) -> list[Path]:
-        files: list[Path] = []
-        for part in parts:
-            with contextlib.suppress(FileNotFoundError):
-                files += (self.folder / part).iterdir()
+        files = (self.folder / part / name for part in parts for name in self._names(part))
         return sorted(files, key=_id_of)
 
 
@@ -132,7 +212,7 @@ class Catalogue:
             return _load(paths[0])
         except (IndexError, FileNotFoundError):
             folder = self._quarantine.folder
-            raise UserError(f"{name} is not in {folder}; see `nbmilter quarantine list`") from None
+            raise NotHeld(f"{name} is not in {folder}; see `nbmilter quarantine list`") from None
 
     @functools.cached_property
     def _by_queue_id(self) -> dict[str | None, list[Path]]:
@@ -147,17 +227,33 @@ def _id_of(path: Path) -> str:
     return path.name.partition(":")[0]
 
 
+def _in_cur(path: Path) -> Path:
+    return path if path.parent.name == "cur" else path.parents[1] / "cur" / f"{path.name}:2,"
+
+
+def _open(path: Path) -> BinaryIO:
+    """It may have moved since it was listed."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        return _in_cur(path).open("rb")
+
+
 def _load(path: Path) -> Held:
-    with path.open("rb") as file:
-        envelope, stat = _read_envelope(file), path.stat()
-        return Held(_id_of(path), path, stat.st_mtime, stat.st_size - file.tell(), envelope)
+    with _open(path) as file:
+        envelope, stat = _read_envelope(file), os.fstat(file.fileno())
+        size = stat.st_size - file.tell()
+        return Held(_id_of(path), Path(file.name), stat.st_mtime, size, envelope)
+
+
+def _line(envelope: StoredEnvelope) -> bytes:
+    return _ENVELOPE_HEADER + json.dumps(dataclasses.asdict(envelope)).encode() + b"\r\n"
 
 
 def _read_envelope(file: BinaryIO) -> StoredEnvelope:
     try:
         fields = json.loads(file.readline().removeprefix(_ENVELOPE_HEADER))
-        known = [field.name for field in dataclasses.fields(StoredEnvelope)]
-        return StoredEnvelope(**{name: _frozen(fields[name]) for name in known if name in fields})
+        return StoredEnvelope(**{name: _frozen(fields[name]) for name in _FIELDS if name in fields})
     except (ValueError, TypeError):
         raise UserError(f"{file.name} does not start with a readable envelope") from None
 

@@ -126,7 +126,7 @@ def test_dovecot_gets_no_parameter_that_it_did_not_offer(sink, port):
 
 
 @pytest.mark.parametrize("is_dry_run", [False, True])
-def test_nothing_is_rejected_and_each_copy_is_quarantined_alone(frontends, sink, port, is_dry_run):
+def test_nothing_is_rejected_and_a_message_is_quarantined_once(frontends, sink, port, is_dry_run):
     frontends.configure(
         thresholds={"reject": 0.99},
         recipients={
@@ -138,7 +138,7 @@ def test_nothing_is_rejected_and_each_copy_is_quarantined_alone(frontends, sink,
     careful = ["a@held.example", "b@held.example"]
     assert codes(send_lmtp(port, SPAM, ANN, *careful)) == [250] * 3
     held, _ = Quarantine(frontends.config.state_dir).held()
-    assert [each.envelope.recipients[0] for each in held] == ([] if is_dry_run else careful)
+    assert [list(each.envelope.recipients) for each in held] == ([] if is_dry_run else [careful])
     assert flagged(sink) == ({ANN, *careful} if is_dry_run else {ANN})
     assert not any(b"reject" in data for data in copies(sink).values())
     assert frontends.records[0][1] == "tag"

@@ -16,7 +16,7 @@ from tests.support.smtp import Client, Sink, send
 
 pytestmark = pytest.mark.xdist_group("lmtp")
 
-USERS = dict.fromkeys(["ann", "lax", "careful", "bob", "cy"], "") | {
+USERS = dict.fromkeys(["ann", "lax", "careful", "wary", "bob", "cy"], "") | {
     "full": "userdb_quota_rule=*:bytes=1"
 }
 ALIASES = (
@@ -51,6 +51,10 @@ class Site:
                     "block": {"senders": ["example.net"]},
                 },
                 "bob@example.org": {"thresholds": {"tag": 1}},
+                "wary@example.org": {
+                    "thresholds": {"tag": 0.8, "quarantine": 0.8},
+                    "block": {"senders": ["example.net"]},
+                },
                 "careful@example.org": {
                     "thresholds": {"quarantine": 0.9},
                     "block": {"senders": ["example.net"]},
@@ -175,6 +179,17 @@ def test_released_mail_reaches_the_inbox(site, route, option):
     assert site.copies(message) == {}
     site.daemon.run("quarantine", "release", *option, held["id"])
     assert set(wait_until(lambda: site.copies(message))) == {("careful", "INBOX")}
+
+
+def test_mail_for_several_is_stored_once_and_reaches_each_inbox_once(site):
+    message = make_message(next(_numbers), is_spam=False)
+    site.send("alone", message, "careful", "wary")
+    [held] = site.daemon.json("quarantine", "list")
+    site.daemon.run("quarantine", "release", held["id"], "--to", "wary@example.org")
+    assert set(site.copies(message)) == {("wary", "INBOX")}
+    site.daemon.run("quarantine", "release", held["id"])
+    assert set(site.copies(message)) == {("careful", "INBOX"), ("wary", "INBOX")}
+    assert len(list(site.dovecot.folder.glob("home/wary/Maildir/new/*"))) == 1
 
 
 def test_a_colleague_who_signed_in_is_left_alone(site, route, spam):

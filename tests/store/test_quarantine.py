@@ -11,8 +11,11 @@ import pytest
 from click.testing import CliRunner
 
 from nbmilter.cli import nbmilter
-from nbmilter.errors import UserError
-from nbmilter.store.quarantine import Quarantine, StoredEnvelope
+from nbmilter.config.loader import load_config
+from nbmilter.operations.quarantine import NeedsAdmin, find_held, held_mail, release
+from nbmilter.store.journal import Author
+from nbmilter.store.message_log import Query
+from nbmilter.store.quarantine import NotHeld, Quarantine, StoredEnvelope
 from tests.support.clock import Machine
 from tests.support.daemon import Daemon, free_port
 from tests.support.frontends import SPAM, Frontends, without_our_headers
@@ -111,13 +114,13 @@ def test_a_dot_between_bare_line_feeds_does_not_end_a_released_message(site, sin
     [
         {"CONNECT": b"421 4.3.2 Busy"},
         {"MAIL": b"550 5.7.1 No"},
-        {"RCPT": lambda command: b"550 5.1.1 Unknown" if b"example.com" in command else None},
+        {"RCPT": b"550 5.1.1 Unknown"},
         {"DATA": b"451 4.3.0 Later"},
         {"END": b"452 4.3.1 Full"},
         {"END": HANG_UP},
     ],
 )
-def test_a_message_stays_unless_it_is_accepted_for_every_recipient(site, sink, script):
+def test_a_message_stays_unless_it_is_accepted(site, sink, script):
     name, sink.script = site.hold(), script
     result = site.run("release", name)
     assert result.exit_code == 1 and f"{name} stays in the quarantine" in result.stderr
@@ -198,19 +201,83 @@ def test_a_queue_id_that_was_used_twice_is_refused(site):
     assert site.ids() == names
 
 
-def test_of_several_takers_one_gets_the_message(site):
+def test_of_several_releases_at_once_one_delivers(site, sink):
+    config = load_config(site.daemon.config_path)
     held = site.quarantine.find(site.hold())
 
-    def take(_):
-        try:
-            with site.quarantine.taking(held):
-                time.sleep(0.05)
-        except (UserError, FileNotFoundError):
-            return 0
-        return 1
+    def fates(_):
+        return [each.fate for each in release(config, held, Author("cli"), to=["one@example.org"])]
 
     with ThreadPoolExecutor(4) as pool:
-        assert sum(pool.map(take, range(4))) == 1
+        assert sorted(pool.map(fates, range(4))) == [["already"]] * 3 + [["released"]]
+    assert len(sink.deliveries) == 1
+
+
+def test_each_recipient_is_sent_it_once(site, sink):
+    name = site.hold(days_ago=3)
+    assert site.run("release", name, "--to", "ONE@example.org").exit_code == 0
+    assert "already" in site.run("release", name, "--to", "one@example.org").stdout
+    assert (site.ids("--to", "one@"), site.ids("--until", "2d")) == ([], [name])
+    assert site.run("release", name).exit_code == 0
+    assert [each.rcpts for each in sink.deliveries] == [
+        [f"RCPT TO:<{each}>".encode()] for each in ENVELOPE.recipients
+    ]
+    assert site.ids() == []
+
+
+def test_it_stays_only_for_a_recipient_who_is_refused(site, sink):
+    sink.script = {"RCPT": lambda command: b"550 5.1.1 No" if b"example.com" in command else None}
+    name = site.hold()
+    result = site.run("release", name)
+    assert result.exit_code == 1 and "stays in the quarantine for zwölf" in result.stderr
+    assert [each.rcpts for each in sink.deliveries] == [[b"RCPT TO:<one@example.org>"]]
+    assert site.quarantine.find(name).envelope.recipients == ("zwölf@example.com",)
+
+
+def test_a_release_that_was_never_answered_is_repeated_only_on_request(site, sink):
+    name, sink.script = site.hold(), {"END": HANG_UP}
+    site.run("release", name)
+    sink.script = {}
+    assert "may have it" in site.run("release", name).stderr and not sink.deliveries
+    assert site.run("release", "--again", name).exit_code == 0
+    assert (len(sink.deliveries), site.ids()) == (1, [])
+
+
+def test_a_user_sees_and_releases_only_their_own_copy(site, sink):
+    config, one = load_config(site.daemon.config_path), Author("console", "one@example.org", True)
+    plain, ruled = site.hold(is_forgery=False), site.hold(rules=(("one@example.org", "blocked"),))
+    for name in (ruled, site.hold(is_forgery=True)):
+        with pytest.raises(NeedsAdmin):
+            release(config, find_held(config, name), one)
+    with pytest.raises(NotHeld):
+        find_held(config, plain, user="stranger@example.org")
+    assert "zwölf" not in repr(held_mail(config, user=one.user))
+    assert not held_mail(config, Query(recipient="zwölf"), user=one.user).messages
+    release(config, find_held(config, plain, user=one.user), one, to=["zwölf@example.com"])
+    assert [each.rcpts for each in sink.deliveries] == [[b"RCPT TO:<one@example.org>"]]
+    assert find_held(config, plain).envelope.recipients == ("zwölf@example.com",)
+
+
+def test_mail_to_a_namesake_elsewhere_is_not_a_users(site):
+    site.hold(recipients=("ann@elsewhere.test",), is_outbound=True, is_forgery=False)
+    own = site.hold(recipients=("ann@example.org",))
+    config = load_config(site.daemon.config_path)
+    assert [each.id for each in held_mail(config, user="ann").messages] == [own]
+    with pytest.raises(NotHeld):
+        release(config, held_mail(config).messages[0], Author("console", "ann", True))
+
+
+def test_the_commands_take_the_filters_of_search(site, sink):
+    old = site.hold(days_ago=9, recipients=("ann@example.org", "joann@example.org"))
+    new = site.hold(subject="Parcel", author="shop@shop.test", author_name="Zoë's Shop")
+    assert site.ids("--subject", "GRÜSSE") == site.ids("--to", "joann") == [old]
+    assert site.ids("--from", "zoe") == site.ids("--since", "yesterday") == [new]
+    assert site.ids("--until", "today", "--verdict", "spam") == [old, new]
+    assert site.run("purge", "--from", " ").exit_code == site.run("release").exit_code == 2
+    assert site.run("purge", "--to", "ann@example.org").exit_code == 0
+    assert site.quarantine.find(old).envelope.recipients == ("joann@example.org",)
+    assert site.run("release", "--from", "shop.test", "--to", "example.com").exit_code == 0
+    assert [each.rcpts for each in sink.deliveries] == [["RCPT TO:<zwölf@example.com>".encode()]]
 
 
 def test_root_releases_into_a_maildir_as_its_owner(site):
@@ -280,10 +347,10 @@ def test_an_envelope_with_a_field_from_a_later_release_opens(site):
 
 def test_the_folder_is_not_read_again_for_each_id(site, monkeypatch):
     names = [site.hold(queue_id=f"Q{number}") for number in range(10)]
-    listings, listdir = [], Quarantine._files
-    monkeypatch.setattr(Quarantine, "_files", lambda *a: listings.append(a) or listdir(*a))
+    listings, listdir = [], Quarantine._names
+    monkeypatch.setattr(Quarantine, "_names", lambda *a: listings.append(a) or listdir(*a))
     assert site.run("release", *names[:5], "Q5", "Q6", "Q7", "Q8", "Q9").exit_code == 0
-    assert len(listings) == 2
+    assert len(listings) == 4  # Of `new` and `cur`, for the ids and for the queue ids.
 
 
 def test_mail_for_an_address_that_was_a_trap_by_mistake_can_be_released(site, sink):
