@@ -17,9 +17,11 @@ from nbmilter.message.addresses import organisations
 from nbmilter.message.document import Message, Site
 from nbmilter.message.route import SmtpFacts
 from nbmilter.policy import Envelope, Verdict
-from nbmilter.policy.lists import has_rules, thresholds_for
+from nbmilter.policy.lists import has_lists, is_subject_to_rules, thresholds_for
+from nbmilter.policy.rules import Traits
 from nbmilter.policy.verdict import CERTAIN_LOG_ODDS
 from nbmilter.reading.reader import read_message, read_messages
+from nbmilter.reading.whole import read_whole
 from nbmilter.scoring import history
 from nbmilter.scoring.case import Case, Recipient, no_recall
 from nbmilter.scoring.model import ServedModel
@@ -46,13 +48,28 @@ class Scan:
     """None if it was not scored."""
     own_log_odds: float | None = None
     """The site's own classifier's, with the sender's history. None while the starter serves."""
+    traits: Traits | None = None
+    """None if no rule could apply."""
 
     def evidence(self, limit: int) -> list[Evidence]:
-        return self.assessment.evidence(limit) if self.assessment else []
+        """The admin's rules come first."""
+        score = self.assessment
+        ruled = rule_evidence(self.verdict, score.log_odds if score else 0.0)[:limit]
+        return ruled + (score.evidence(limit - len(ruled)) if score else [])
 
     def explanation(self, limit: int) -> list[Evidence]:
         """The same, with a last piece that makes them add up to the verdict's log-odds."""
         return adding_up(self.evidence(limit - 1), self.verdict.log_odds)
+
+
+def rule_evidence(verdict: Verdict, score: float) -> list[Evidence]:
+    """Each rule that held, with how far it moved the score."""
+    evidence = []
+    for rule, reason, _ in verdict.matches:
+        weight = verdict.log_odds - score if rule.then else rule.points / policy.points(1)
+        evidence.append(Evidence("rule", f"{rule.name}: {reason}", weight))
+        score += weight
+    return evidence
 
 
 def adding_up(evidence: list[Evidence], log_odds: float) -> list[Evidence]:
@@ -78,13 +95,16 @@ class Scanner:
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
         message = read_message(raw, self.site, _connection(envelope))
         content = None if self._is_exempt(envelope, message) else self.model.content(message)
-        return self._judge(len(raw), envelope, message, content)
+        return self._judge(
+            len(raw), envelope, message, content, self._traits(raw, envelope, message)
+        )
 
     def scan_all(self, raws: Sequence[bytes], user: str | None = None) -> list[Scan]:
         """Stored mail, which has no envelope. Quicker than one at a time."""
         messages, envelope = read_messages(raws, self.site), Envelope(user=user)
         contents = self.model.contents(messages)
-        return list(map(self._judge, map(len, raws), repeat(envelope), messages, contents))
+        traits = map(self._traits, raws, repeat(envelope), messages)
+        return list(map(self._judge, map(len, raws), repeat(envelope), messages, contents, traits))
 
     def for_recipient(self, scan: Scan, envelope: Envelope, recipient: str) -> Scan:
         """The scan as it would have been for this recipient alone. Nothing is read again."""
@@ -94,10 +114,16 @@ class Scanner:
         if alone == envelope:
             return scan
         scored = None if self._is_exempt(alone, scan.message) else scan.assessment
-        return self._judge(scan.size, alone, scan.message, scored.content if scored else None)
+        content = scored.content if scored else None
+        return self._judge(scan.size, alone, scan.message, content, scan.traits)
+
+    def _traits(self, raw: bytes, envelope: Envelope, message: Message) -> Traits | None:
+        if not is_subject_to_rules(self.config, envelope):
+            return None
+        return Traits(message.sender, *read_whole(raw, message, self.site, self.config.rule_fields))
 
     def _is_exempt(self, envelope: Envelope, message: Message) -> bool:
-        if not has_rules(self.config, envelope):
+        if not has_lists(self.config, envelope):
             return False
         author, is_proven = message.sender.address, message.sender.proof == "passed"
         return bool(
@@ -107,7 +133,12 @@ class Scanner:
         )
 
     def _judge(
-        self, size: int, envelope: Envelope, message: Message, content: Assessment | None
+        self,
+        size: int,
+        envelope: Envelope,
+        message: Message,
+        content: Assessment | None,
+        traits: Traits | None,
     ) -> Scan:
         info = self.model.info
         scored = self._score(envelope, message, content) if content else None
@@ -121,11 +152,12 @@ class Scanner:
             author=message.sender.address,
             is_author_authenticated=message.sender.proof == "passed",
             content_log_odds=scored.to_withhold if scored else None,
+            traits=traits,
         )
         if scored is None or info.recipe.on_starter:
-            return Scan(verdict, size, message, scored)
+            return Scan(verdict, size, message, scored, None, traits)
         own = scored.content.log_odds + history.log_odds_of(scored.findings)
-        return Scan(verdict, size, message, scored, own)
+        return Scan(verdict, size, message, scored, own, traits)
 
     def _score(self, envelope: Envelope, message: Message, content: Assessment) -> Score:
         """A copy that several share gets the site's score, or the mildest if all differ one way."""
@@ -162,7 +194,6 @@ class Scanner:
 
 
 def _connection(envelope: Envelope) -> SmtpFacts | None:
-    """spamc and the commands have none, and the header must then do."""
-    if envelope.sender or envelope.client or envelope.queue_id:
+    if envelope.is_from_smtp:
         return SmtpFacts(envelope.sender, envelope.recipients, envelope.client)
     return None

@@ -5,11 +5,12 @@ The lists are tuples whose look-up costs the same however long they are.
 
 import ipaddress
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from nbmilter.config.patterns import PatternSet, has_wildcard
 from nbmilter.config.values import Network
 from nbmilter.errors import UserError
 
@@ -49,7 +50,10 @@ def key(
 
 
 class Patterns(tuple[str, ...]):
-    """Addresses and domains."""
+    """Addresses and domains. Those of the allow and block lists may have wildcards."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Patterns, (tuple(self),)  # Each process builds its own index.
 
     def __contains__(self, pattern: object) -> bool:
         return pattern in self._members
@@ -57,6 +61,11 @@ class Patterns(tuple[str, ...]):
     @cached_property
     def _members(self) -> frozenset[str]:
         return frozenset(self)
+
+    @cached_property
+    def wildcards(self) -> PatternSet | None:
+        patterns = list(filter(has_wildcard, self))
+        return PatternSet(patterns) if patterns else None
 
 
 class Logins(tuple[tuple[str, str], ...]):
@@ -70,22 +79,27 @@ class Logins(tuple[tuple[str, str], ...]):
 class Networks(tuple[Network, ...]):
     def longest_prefix(self, client: str) -> int:
         """Of the networks that hold this IP address; -1 if none does, or it is no address."""
+        return next((network.prefixlen for network in self._holding(client)), -1)
+
+    def matching(self, clients: Iterable[str]) -> set[Network]:
+        return {network for client in clients for network in self._holding(client)}
+
+    def _holding(self, client: str) -> Iterator[Network]:
         try:
             address = ipaddress.ip_address(client)
         except ValueError:
-            return -1
+            return
         address = getattr(address, "ipv4_mapped", None) or address
         number, bits = int(address), address.max_prefixlen
-        for (version, length), prefixes in self._longest_first:
-            if version == address.version and number >> (bits - length) in prefixes:
-                return length
-        return -1
+        for (version, length), networks in self._longest_first:
+            if version == address.version and (prefix := number >> (bits - length)) in networks:
+                yield networks[prefix]
 
     @cached_property
-    def _longest_first(self) -> list[tuple[tuple[int, int], set[int]]]:
-        prefixes: defaultdict[tuple[int, int], set[int]] = defaultdict(set)
+    def _longest_first(self) -> list[tuple[tuple[int, int], dict[int, Network]]]:
+        by_prefix: defaultdict[tuple[int, int], dict[int, Network]] = defaultdict(dict)
         for network in self:
             host_bits = network.max_prefixlen - network.prefixlen
             prefix = int(network.network_address) >> host_bits
-            prefixes[network.version, network.prefixlen].add(prefix)
-        return sorted(prefixes.items(), reverse=True)
+            by_prefix[network.version, network.prefixlen][prefix] = network
+        return sorted(by_prefix.items(), reverse=True)

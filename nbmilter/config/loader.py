@@ -5,14 +5,16 @@ import dataclasses
 import functools
 import os
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from nbmilter.config import values
+from nbmilter.config import rules, values
 from nbmilter.config.keys import Conflict, Key
+from nbmilter.config.rules import Condition, Rule, Rules
 from nbmilter.config.schema import Config, RecipientSettings
 from nbmilter.errors import UserError
 
@@ -21,6 +23,7 @@ _MAX_DEPTH = 100
 _SYSTEM_CONFIG = Path("/etc/nbmilter/nbmilter.yaml")
 # `section: off` is short for `off` as the value of this key.
 _MAIN_SWITCHES = ("listen", "url", "sample", "messages")
+_AMENDABLE = ("thresholds", "policy", "recipients", "rules")
 # Sections whose keys are the user's own.
 _NAME_READERS = {"recipients": values.address_or_domain, "users.logins": values.login}
 
@@ -57,6 +60,19 @@ def read_config_text(path: Path) -> str:
 
 def parse_config(text: str, path: Path) -> Config:
     return _Reader(path).config(_compose(text, path))
+
+
+def amended_config(config: Config, text: str, name: str) -> Config:
+    """`config` with some lines of policy laid over it. Errors call the lines by `name`.
+
+    Their thresholds replace its own, their entries join its lists, and their rules come before its
+    rules and replace any of the same name.
+    """
+    if len(text) > MAX_FILE_SIZE:
+        raise ConfigError(f"{name}: larger than 4 MB, the limit for a config file")
+    path = Path(name)
+    root = _compose(textwrap.dedent(text.removeprefix("\N{BOM}").replace("\r\n", "\n")), path)
+    return _Reader(path).amended(config, root)
 
 
 def written_keys(text: str, path: Path) -> set[str]:
@@ -155,18 +171,53 @@ class _Reader:
             config = dataclasses.replace(config, recipients=self._recipients(entry[1], config))
         return dataclasses.replace(config, doubts=tuple(self._doubts))
 
+    def amended(self, config: Config, root: yaml.Node | None) -> Config:
+        entries = self._entries(root, "") if root else {}
+        if not entries:
+            raise ConfigError(f"{self._path}: nothing to try; write thresholds, lists or rules")
+        for name, (key_node, _) in entries.items():
+            if name not in _AMENDABLE:
+                problem = f"cannot be tried; {values.suggestion(name, _AMENDABLE)}"
+                raise self._error(key_node, name, problem)
+        changed: Config = self._section(Config, root, "", config)
+        written = (
+            self._entries(entries["recipients"][1], "recipients") if "recipients" in entries else {}
+        )
+        recipients: dict[str, RecipientSettings] = {}
+        for pattern in sorted({*config.recipients, *written}, key=lambda pattern: "@" in pattern):
+            domain = pattern.rpartition("@")[2] if "@" in pattern else ""
+            was = config.recipients.get(domain, config).thresholds
+            now = recipients.get(domain, changed).thresholds
+            own, name = (
+                config.recipients.get(pattern, RecipientSettings(was)),
+                f"recipients.{pattern}",
+            )
+            # A threshold that equals the one above it is taken to be inherited.
+            kept = {
+                key: each for key, each in vars(own.thresholds).items() if each != vars(was)[key]
+            }
+            try:
+                own = dataclasses.replace(own, thresholds=dataclasses.replace(now, **kept))
+            except Conflict as conflict:
+                raise ConfigError(f"{self._path}: {name}.thresholds: {conflict}") from None
+            node = written[pattern][1] if pattern in written else None
+            recipients[pattern] = self._section(RecipientSettings, node, name, own) if node else own
+        return dataclasses.replace(changed, recipients=recipients)
+
     def _error(self, node: yaml.Node, name: str, problem: str) -> ConfigError:
         where = f"{self._path}:{node.start_mark.line + 1}"
         return ConfigError(f"{where}: {name}: {problem}" if name else f"{where}: {problem}")
 
-    def _entries(self, node: yaml.Node, section: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    def _entries(
+        self, node: yaml.Node, section: str, read_name: Any = None
+    ) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         if _is_empty(node):
             return {}
         if not isinstance(node, yaml.MappingNode):
             problem = "expected lines of `key: value`, with a space after the colon"
             raise self._error(node, section, problem)
         entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        read_name = _NAME_READERS.get(section, _canonical)
+        read_name = read_name or _NAME_READERS.get(section, _canonical)
         for key_node, value_node in node.value:
             name = self._scalar(key_node, section, read_name)
             if name in entries:
@@ -189,13 +240,19 @@ class _Reader:
         if is_word or isinstance(node, yaml.SequenceNode):
             raise self._error(node, name, f"expected keys here: {', '.join(fields)}")
         entries = self._entries(node, name)
-        settings = dict(vars(inherited)) if inherited else {}
+        given = dataclasses.fields(kind) if inherited else ()
+        settings = {field.name: getattr(inherited, field.name) for field in given}
         for key, (key_node, value_node) in entries.items():
             dotted = _join(name, key)
             if key not in fields:
                 raise self._error(key_node, dotted, f"unknown key; {_hint(key, fields)}")
             if declared := fields[key].metadata.get("key"):
-                settings[fields[key].name] = self._value(declared, value_node, dotted)
+                value = self._value(declared, value_node, dotted)
+                if declared.is_list and inherited:
+                    value = declared.collect((*settings[fields[key].name], *value))
+                settings[fields[key].name] = value
+            elif key == "rules":
+                settings[key] = self._rules(value_node, dotted, settings.get(key, ()))
             elif dotted != "recipients":
                 inner = fields[key].default_factory
                 settings[key] = self._section(inner, value_node, dotted, settings.get(key))
@@ -219,6 +276,50 @@ class _Reader:
                 RecipientSettings, entries[pattern][1], name, inherited
             )
         return recipients
+
+    def _rules(self, node: yaml.Node, name: str, inherited: tuple[Rule, ...]) -> Rules:
+        is_off = isinstance(node, yaml.ScalarNode) and node.value.lower() in {"", *values.OFF_WORDS}
+        if not (is_off or isinstance(node, yaml.SequenceNode)):
+            raise self._error(node, name, "expected a list; start each rule with `- name:`")
+        by_name: dict[str, Rule] = {}
+        for each in () if is_off else node.value:
+            rule = self._rule(each, name)
+            if by_name.setdefault(rule.name.lower(), rule) is not rule:
+                raise self._error(each, name, f"two rules are named {rule.name}; rename one")
+        kept = (rule for rule in inherited if rule.name.lower() not in by_name)
+        return Rules((*by_name.values(), *kept))
+
+    def _rule(self, node: yaml.Node, section: str) -> Rule:
+        entries, fields = self._entries(node, section), [*rules.READERS, "header"]
+        for key, (key_node, _) in entries.items():
+            if key not in (known := ["name", "then", *fields]):
+                problem = f"unknown key; {values.suggestion(key, known)}"
+                raise self._error(key_node, _join(section, key), problem)
+        if "name" not in entries:
+            raise self._error(node, section, "this rule has no `name`; give it one")
+        name = self._scalar(entries.pop("name")[1], _join(section, "name"), rules.name)
+        section = _join(section, name)
+        if "then" not in entries:
+            raise self._error(node, section, "`then` is missing; write `then: spam`, say")
+        outcome = self._scalar(entries.pop("then")[1], _join(section, "then"), rules.outcome)
+        if not entries:
+            problem = f"it would hold for all mail; add any of {', '.join(fields)}"
+            raise self._error(node, section, problem)
+        if header := entries.pop("header", None):
+            named = self._entries(header[1], _join(section, "header"), rules.header_field)
+            if not named:
+                raise self._error(header[0], section, "write `header: {NAME: PATTERN}`")
+            entries |= named
+        conditions = []
+        for field, (key_node, value_node) in entries.items():
+            read, dotted = (
+                rules.READERS.get(field, rules.text_patterns),
+                _join(section, key_node.value),
+            )
+            if not (patterns := tuple(self._items(value_node, dotted, read))):
+                raise self._error(key_node, dotted, "the list is empty; give a pattern")
+            conditions.append(Condition(field, patterns))
+        return Rule(name, tuple(conditions), *outcome)
 
     def _value(self, declared: Key, node: yaml.Node, name: str) -> Any:
         if name in _NAME_READERS and (node.value or isinstance(node, yaml.MappingNode)):

@@ -14,6 +14,7 @@ from typing import Any
 
 from nbmilter.config import values
 from nbmilter.config.keys import Conflict, Logins, Networks, Patterns, key
+from nbmilter.config.rules import Rule, Rules
 from nbmilter.config.values import ListenAddress, RelayAddress, TcpAddress, or_auto, or_off
 from nbmilter.errors import UserError
 
@@ -39,7 +40,7 @@ def _networks_key(default: Networks, help: str) -> Any:
 
 
 def _patterns_key(help: str) -> Any:
-    return key(Patterns(), values.address_or_domain, help, is_list=True, collect=Patterns)
+    return key(Patterns(), values.list_entry, help, is_list=True, collect=Patterns)
 
 
 def _listen_key(
@@ -175,28 +176,29 @@ def _from_key() -> Any:
 
 @dataclass(frozen=True)
 class SenderList:
-    from_: tuple[str, ...] = _from_key()
-    senders: tuple[str, ...] = _patterns_key("Envelope senders or their domains.")
+    from_: Patterns = _from_key()
+    senders: Patterns = _patterns_key("Envelope senders or their domains.")
 
 
 @dataclass(frozen=True)
 class RecipientSettings:
     """Thresholds left out are inherited: an address from its domain, a domain from the site.
 
-    The lists hold this entry's own. Policy asks them first, then the domain's, then the site's.
+    Lists and rules are this entry's own. Policy asks them first, then the domain's and the site's.
     """
 
     thresholds: Thresholds = field(default_factory=Thresholds)
     allow: SenderList = field(default_factory=SenderList)
     block: SenderList = field(default_factory=SenderList)
+    rules: Rules = field(default_factory=Rules)
 
 
 @dataclass(frozen=True)
 class AccessList:
     clients: Networks = _networks_key(Networks(), "Client networks.")
-    senders: tuple[str, ...] = _patterns_key("Envelope senders or their domains.")
-    recipients: tuple[str, ...] = _patterns_key("Recipients or their domains.")
-    from_: tuple[str, ...] = _from_key()
+    senders: Patterns = _patterns_key("Envelope senders or their domains.")
+    recipients: Patterns = _patterns_key("Recipients or their domains.")
+    from_: Patterns = _from_key()
 
 
 @dataclass(frozen=True)
@@ -374,7 +376,13 @@ class ShadowSettings(ClassifierSettings):
 @dataclass(frozen=True)
 class LearningSettings:
     auto: bool = key(False, values.switch, "Learn from sure verdicts, and store their text.")
-    traps: tuple[str, ...] = _patterns_key("Addresses or domains whose mail is learned as spam.")
+    traps: tuple[str, ...] = key(
+        Patterns(),
+        values.address_or_domain,
+        "Addresses or domains whose mail is learned as spam.",
+        is_list=True,
+        collect=Patterns,
+    )
     max_automatic: int = key(
         20_000,
         values.whole_number(10, 10**9),
@@ -472,6 +480,7 @@ class Config:
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
     thresholds: Thresholds = field(default_factory=Thresholds)
     recipients: Mapping[str, RecipientSettings] = field(default_factory=dict)
+    rules: Rules = field(default_factory=Rules)
     policy: PolicySettings = field(default_factory=PolicySettings)
     quarantine: QuarantineSettings = field(default_factory=QuarantineSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
@@ -487,6 +496,16 @@ class Config:
     lmtp: LmtpSettings = field(default_factory=LmtpSettings)
     doubts: tuple[str, ...] = field(default=(), kw_only=True)
     """Faults of the file that do not stop mail. While there is one, nothing is deleted by age."""
+
+    @cached_property
+    def all_rules(self) -> tuple[Rule, ...]:
+        """The site's, and those of every recipient."""
+        return (*self.rules, *(rule for each in self.recipients.values() for rule in each.rules))
+
+    @cached_property
+    def rule_fields(self) -> frozenset[str]:
+        """What any rule looks at. Empty if there is no rule."""
+        return Rules(self.all_rules).fields
 
     def refuse_doubts(self) -> None:
         if self.doubts:

@@ -255,13 +255,29 @@ def address_or_domain(text: str) -> str:
     pattern = text.lower().strip("<>").removeprefix("mailto:")
     pattern = pattern.removeprefix("*@").removeprefix("@").rstrip(".")
     if not re.fullmatch(r"([^\s@*]+@)?\w[\w.-]*", pattern):
-        raise ValueError(f"{text!r} is not an address or a domain; wildcards are not supported")
+        raise ValueError(
+            f"{text!r} is not an address or a domain; only rules and lists take wildcards"
+        )
     host = pattern.rpartition("@")[2]
     if host.replace(".", "").isdecimal():
         raise ValueError(f"{text!r} is an IP address; list it under clients")
     if "." not in host and host != "localhost":
         raise ValueError(f"{text!r} would never match; write user@example.org or example.org")
     return in_ascii(pattern)
+
+
+def list_entry(text: str) -> str:
+    """The same, or a pattern: of addresses if it has an `@`, and otherwise of domains."""
+    pattern = text.lower().strip("<>").removeprefix("*@").removeprefix("@").rstrip(".")
+    if "*" not in pattern and "?" not in pattern:
+        return address_or_domain(text)
+    if not re.search(r"\w", pattern):
+        raise ValueError(f"{text!r} would match every address; name a part of it")
+    if not re.search(r"[^\d.*?]", pattern):
+        raise ValueError(f"{text!r} looks like a network; list it under clients, as 192.0.2.0/24")
+    if not re.fullmatch(r"([^\s@]{1,200}@)?[\w*?][\w.*?-]{0,253}", pattern):
+        raise ValueError(f'{text!r} is not understood; write "*.example.org" or "news-*@*", say')
+    return pattern
 
 
 def domain(text: str) -> str:

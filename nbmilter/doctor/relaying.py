@@ -82,7 +82,10 @@ def release_address(config: Config, ours: list[Route]) -> TcpAddress | None:
     thresholds = [config.thresholds, *(each.thresholds for each in config.recipients.values())]
     is_proxied = any(route.section == "proxy" for route in ours)
     is_miltered = config.milter.quarantine == "maildir" and any(r.mode == "milter" for r in ours)
-    if not (is_proxied or is_miltered) or all(each.quarantine is None for each in thresholds):
+    is_any_held = any(each.quarantine is not None for each in thresholds) or any(
+        rule.withholds for rule in config.all_rules
+    )
+    if not ((is_proxied or is_miltered) and is_any_held):
         return None
     next_hop = config.quarantine.release_to or config.proxy.relay
     if isinstance(next_hop, MaildirAddress) or (is_proxied and next_hop == config.proxy.relay):

@@ -36,7 +36,10 @@ def mailbox_verdicts(
         """The alias decides, where its policy makes a difference to this message."""
         own, domain = verdict_of(mailbox), _domain(alias)
         without_policy = verdict_of(f"@{domain}" if domain == _domain(mailbox) else "@")
-        verdict = own if own.rule or verdict_of(alias) == without_policy else verdict_of(alias)
+        is_own = own.rule and not (own.matches and own.matches == without_policy.matches)
+        verdict = own if is_own or verdict_of(alias) == without_policy else verdict_of(alias)
+        if verdict.matches and verdict.matches[-1].rule.withholds:
+            return verdict
         entry = config.recipients.get(alias.lower()) or config.recipients.get(
             user_key(config, alias)
         )

@@ -33,7 +33,9 @@ def seal_for_lmtp(
     is_tagged = tag is not None and not editing.has_subject_tag(raw, tag)
     policy = config.policy
     # LMTP sees the mailboxes behind an alias, and needs its name to apply its policy.
-    names_aliases = bool(config.recipients or policy.allow.recipients or policy.block.recipients)
+    names_aliases = "recipient" in config.rule_fields or bool(
+        config.recipients or policy.allow.recipients or policy.block.recipients
+    )
     return seal_fields(
         config, raw, rule or _SCORED, envelope.recipients, is_tagged, names_aliases and not rule
     )

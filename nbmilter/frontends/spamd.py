@@ -186,7 +186,7 @@ class _Session(asyncio.Protocol):
 
 
 def _symbols(verdict: Verdict) -> list[str]:
-    names = [verdict.category, *([verdict.rule] if verdict.rule else [])]
+    names = [verdict.category, *(verdict.rule.split(",") if verdict.rule else [])]
     return [f"NBMILTER_{name.upper()}" for name in names]
 
 

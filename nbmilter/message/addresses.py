@@ -137,6 +137,12 @@ def in_unicode(domain: str) -> str:
     return ".".join(map(_shown, domain.split("."))) if "xn--" in domain else domain
 
 
+def spellings(name: str) -> list[str]:
+    """An address or a domain, in ASCII and, if that differs, in Unicode."""
+    local, at, domain = (name := in_ascii(name)).rpartition("@")
+    return [name, local + at + in_unicode(domain)] if "xn--" in domain else [name]
+
+
 def _shown(label: str) -> str:
     try:
         return label[4:].encode().decode("punycode") if label.startswith("xn--") else label

@@ -38,6 +38,17 @@ class Header:
         start = self._lowered.find(b"\n%b:" % name)
         return _value_at(self.block, start + len(name) + 1) if start >= 0 else b""
 
+    def get_all(self, name: bytes, limit: int) -> tuple[list[bytes], bool]:
+        """Every value of a field within `limit` bytes together, and whether that is all."""
+        needle, values = b"\n%b:" % name, list[bytes]()
+        start = self._lowered.find(needle)
+        while start >= 0:
+            values.append(_value_at(self.block, start + len(name) + 1, limit))
+            if (limit := limit - len(values[-1]) - len(needle)) <= 0:
+                return values, False
+            start = self._lowered.find(needle, start + 1)
+        return values, True
+
     def find_all(self, fields: re.Pattern[bytes]) -> list[tuple[bytes, bytes]]:
         """Names and values in lower case, for a pattern that `fields_pattern` made."""
         return fields.findall(self._lowered, 0, _MAX_SEARCHED_AGAIN)
@@ -88,9 +99,9 @@ def _end_of_fields(raw: bytes, start: int, stop: int) -> int:
     return huge_header.end_of_fields(raw, start, stop) if stop - start > huge_header.LARGE else stop
 
 
-def _value_at(block: bytes, start: int) -> bytes:
-    end = _FIELD_END.search(block, start, start + MAX_VALUE_BYTES)
-    return block[start : end.start() if end else start + MAX_VALUE_BYTES]
+def _value_at(block: bytes, start: int, limit: int = MAX_VALUE_BYTES) -> bytes:
+    end = _FIELD_END.search(block, start, start + limit)
+    return block[start : end.start() if end else start + limit]
 
 
 def message_header(raw: bytes, start: int = 0, limit: int = MAX_HEADER_BYTES) -> Header:

@@ -4,20 +4,42 @@ Each recipient's policy chooses a treatment. A message cannot be split, so it is
 all of them withhold it, and otherwise tagged if any of them tags it. Traps have no say.
 """
 
+from typing import NamedTuple
+
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.policy.envelope import Envelope, is_left_alone
 from nbmilter.policy.lists import (
     FromAddress,
     is_postmaster,
+    is_subject_to_rules,
     rules_by_recipient,
     thresholds_for,
     trapped,
 )
+from nbmilter.policy.rules import Match, Matcher, Traits
 from nbmilter.policy.users import user_key
-from nbmilter.policy.verdict import CERTAIN_LOG_ODDS, Action, Verdict, probability_of
+from nbmilter.policy.verdict import (
+    CERTAIN_LOG_ODDS,
+    Action,
+    Category,
+    Verdict,
+    points,
+    probability_of,
+)
 
 _MILDEST_FIRST: tuple[Action, ...] = ("pass", "tag", "quarantine", "reject")
 _EXEMPTIONS = ("allowed", "authenticated", "outbound", "released")
+_MOST_NAMED = 5
+
+
+class _Say(NamedTuple):
+    """What one recipient's policy makes of the message."""
+
+    treatment: Action
+    log_odds: float
+    thresholds: Thresholds
+    matches: tuple[Match, ...]
+    is_blocked: bool
 
 
 def exemption(
@@ -41,58 +63,90 @@ def decide(
     is_author_authenticated: bool = False,
     content_log_odds: float | None = None,
     on_starter: bool | None = None,
+    traits: Traits | None = None,
 ) -> Verdict:
     """`log_odds` is None for a message that has an exemption, and so was not scored.
 
     `author` is the From address. `content_log_odds` is the score without evidence of identity or
     personal taste. Those can tag, but quarantine and reject need both scores. The starter never
-    withholds; a caller that does not say whether it serves is taken at the model's name.
+    withholds; a caller that does not say whether it serves is taken at the model's name. The
+    admin's rules need `traits`.
     """
     on_starter = model == "starter" if on_starter is None else on_starter
     is_gtube = is_gtube and not is_left_alone(config, envelope) and envelope.passed_as != "released"
     is_for_traps_alone = bool(envelope.recipients) and not _without_traps(config, envelope)
     rules = _rules(config, envelope, FromAddress(author, is_author_authenticated))
-    filtered = [
-        (recipient, rule, thresholds_for(config, recipient))
-        for recipient, rule in rules
-        if rule not in _EXEMPTIONS
-    ]
-    tag_threshold = min((limits.tag for _, _, limits in filtered), default=config.thresholds.tag)
-    if not is_gtube and (log_odds is None or not filtered):
-        return Verdict("skipped", "pass", 0.0, tag_threshold, model, rules[0][1])
-
-    log_odds = CERTAIN_LOG_ODDS if is_gtube or log_odds is None else log_odds
-    probability = probability_of(log_odds)
-    lesser = probability_of(
-        log_odds if content_log_odds is None else min(log_odds, content_log_odds)
-    )
-    treatments: set[Action] = {"pass"} if len(filtered) < len(rules) else set()
-    for recipient, rule, thresholds in filtered:
-        is_certain = is_gtube or rule == "blocked"
-        may_withhold = (is_certain or not on_starter) and not is_for_traps_alone
-        treatments.add(
-            _treatment(
-                thresholds,
-                1.0 if is_certain else probability,
-                1.0 if is_certain else lesser,
-                may_quarantine=may_withhold,
-                may_reject=may_withhold and _may_reject(config, envelope, recipient),
-            )
-        )
-
-    is_blocked = any(rule == "blocked" for _, rule in rules)
-    overriding_rule = "gtube" if is_gtube else "blocked" if is_blocked else None
-    if treatments == {"pass"} and not is_gtube:
-        is_unsure = any(_reaches(probability, limits.unsure) for _, _, limits in filtered)
-        return Verdict("unsure" if is_unsure else "ham", "pass", log_odds, tag_threshold, model)
-    if is_blocked:
+    matcher = Matcher(config, envelope, traits) if traits else None
+    if is_gtube:
         log_odds = CERTAIN_LOG_ODDS
-    action = min(treatments, key=_MILDEST_FIRST.index)
+
+    def say_of(recipient: str, listed: str | None) -> _Say | None:
+        """None if they are exempt, and no rule decides."""
+        is_ruled = matcher and is_subject_to_rules(config, envelope, recipient)
+        matches = matcher.for_recipient(recipient) if matcher and is_ruled else ()
+        then = matches[-1].rule.then if matches else None
+        own = None if listed in _EXEMPTIONS else log_odds
+        thresholds, is_blocked = thresholds_for(config, recipient), listed == "blocked"
+        if then == "ham":
+            return _Say("pass", -CERTAIN_LOG_ODDS, thresholds, matches, False)
+        if own is None and not then:
+            return None
+        may_reject = bool(then or thresholds.reject) and _may_reject(config, envelope, recipient)
+        treatment: Action = "pass"
+        if own is not None:
+            is_certain = is_gtube or is_blocked
+            added = sum([each.rule.points for each in matches]) / points(1)
+            lesser = own if content_log_odds is None else min(own, content_log_odds)
+            own += added
+            may_withhold = (is_certain or not on_starter) and not is_for_traps_alone
+            treatment = _treatment(
+                thresholds,
+                1.0 if is_certain else probability_of(own),
+                1.0 if is_certain else probability_of(lesser + added),
+                may_quarantine=may_withhold,
+                may_reject=may_withhold and may_reject,
+            )
+        if then:
+            # A rule never makes the treatment milder than the score and the lists have it.
+            ordered = "tag" if is_for_traps_alone else _ordered(matches[-1], may_reject)
+            treatment = max(treatment, ordered, key=_MILDEST_FIRST.index)
+        if own is None or then or is_blocked:
+            own = CERTAIN_LOG_ODDS
+        return _Say(treatment, own, thresholds, matches, is_blocked)
+
+    says = [say for recipient, listed in rules if (say := say_of(recipient, listed))]
+    tag_threshold = min([say.thresholds.tag for say in says], default=config.thresholds.tag)
+    if not says and not is_gtube:
+        return Verdict("skipped", "pass", 0.0, tag_threshold, model, rules[0][1])
+    treatments: set[Action] = {say.treatment for say in says}
+    if len(says) < len(rules):
+        treatments.add("pass")
+
+    log_odds, matches, rule = CERTAIN_LOG_ODDS, tuple[Match, ...](), None
+    if is_gtube:
+        rule = "gtube"
+    else:
+        # The verdict shows the score and the rules of whoever is the most against the message.
+        shown = max(
+            says, key=lambda say: (say.treatment != "pass", say.log_odds, bool(say.matches))
+        )
+        log_odds, matches = shown.log_odds, shown.matches
+        if shown.is_blocked and not (matches and matches[-1].rule.then):
+            matches, rule = (), "blocked"
+        else:
+            rule = ",".join([each.rule.name for each in matches[-_MOST_NAMED:]]) or None
+    if treatments == {"pass"} and not is_gtube:
+        is_unsure = any(
+            _reaches(probability_of(say.log_odds), say.thresholds.unsure) for say in says
+        )
+        category: Category = "unsure" if is_unsure else "ham"
+        return Verdict(category, "pass", log_odds, tag_threshold, model, rule, None, matches)
+    action, withheld = min(treatments, key=_MILDEST_FIRST.index), None
     if action in ("pass", "tag"):
-        return Verdict("spam", "tag", log_odds, tag_threshold, model, overriding_rule)
-    if config.policy.dry_run:
-        return Verdict("spam", "tag", log_odds, tag_threshold, model, overriding_rule, action)
-    return Verdict("spam", action, log_odds, tag_threshold, model, overriding_rule)
+        action = "tag"
+    elif config.policy.dry_run:
+        action, withheld = "tag", action
+    return Verdict("spam", action, log_odds, tag_threshold, model, rule, withheld, matches)
 
 
 def failed(config: Config, model: str) -> Verdict:
@@ -101,9 +155,17 @@ def failed(config: Config, model: str) -> Verdict:
 
 
 def _may_reject(config: Config, envelope: Envelope, recipient: str) -> bool:
-    if envelope.is_queued or thresholds_for(config, recipient).reject is None:
+    if envelope.is_queued:
         return False
     return not (config.policy.protect_postmaster and is_postmaster(config, recipient))
+
+
+def _ordered(match: Match, may_reject: bool) -> Action:
+    """What must not be rejected is still withheld."""
+    if not match.rule.withholds:
+        return "tag"
+    is_rejected = match.rule.then == "reject" and may_reject and not match.is_feared
+    return "reject" if is_rejected else "quarantine"
 
 
 def _reaches(probability: float, threshold: float | None) -> bool:

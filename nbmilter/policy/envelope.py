@@ -23,6 +23,11 @@ class Envelope:
     is_queued: bool = False
     """Postfix has accepted the message already, so a rejection would become a bounce."""
 
+    @property
+    def is_from_smtp(self) -> bool:
+        """False for spamc and the commands, where the header must do."""
+        return bool(self.sender or self.client or self.queue_id)
+
 
 def is_outbound(config: Config, envelope: Envelope) -> bool:
     """Whether one of the site's own users sent it: with SASL, or from `own_networks`."""

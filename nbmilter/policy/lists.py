@@ -1,18 +1,25 @@
 """What the configuration says of each recipient: traps, thresholds, allow and block lists."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from nbmilter.config.keys import Networks
+from nbmilter.config.keys import Networks, Patterns
 from nbmilter.config.schema import AccessList, Config, RecipientSettings, SenderList, Thresholds
 from nbmilter.config.values import in_ascii
-from nbmilter.message.addresses import domain_of, organisation, organisations, with_parents
+from nbmilter.message.addresses import (
+    domain_of,
+    organisation,
+    organisations,
+    spellings,
+    with_parents,
+)
 from nbmilter.message.route import original_sender
 from nbmilter.policy.envelope import Envelope, is_left_alone, is_outbound
-from nbmilter.policy.users import without_extension
+from nbmilter.policy.users import user_key, without_extension
 
 # Other sites' addresses do not follow our `recipient_delimiter`.
 _USUAL_DELIMITER = "+"
+_NOBODY = Patterns()
 
 
 class FromAddress(NamedTuple):
@@ -34,12 +41,12 @@ def is_postmaster(config: Config, recipient: str) -> bool:
 
 
 def thresholds_for(config: Config, recipient: str) -> Thresholds:
-    entries = _entries_for(config, recipient)
+    entries = entries_for(config, recipient)
     return entries[0].thresholds if entries else config.thresholds
 
 
-def has_rules(config: Config, envelope: Envelope) -> bool:
-    """False if the score alone decides, as it does for most mail."""
+def has_lists(config: Config, envelope: Envelope) -> bool:
+    """False if no list and no exemption can have a say, as for most mail."""
     policy = config.policy
     if envelope.passed_as or config.recipients or policy.has_lists:
         return True
@@ -51,7 +58,7 @@ def rules_by_recipient(
 ) -> list[tuple[str, str | None]]:
     """The first with a say decides: outbound, the recipient, their lists, then the site's."""
     policy = config.policy
-    if not has_rules(config, envelope):
+    if not has_lists(config, envelope):
         return [(recipient, None) for recipient in recipients]
     if is_left_alone(config, envelope):
         return [(recipient, "outbound") for recipient in recipients]
@@ -59,23 +66,51 @@ def rules_by_recipient(
         return [(recipient, envelope.passed_as) for recipient in recipients]
     if policy.skip_authenticated and is_outbound(config, envelope):
         return [(recipient, "authenticated") for recipient in recipients]
-    authors, senders = _author_patterns(author.address), _patterns(_true_sender(config, envelope))
+    authors, senders = (
+        _author_patterns(author.address),
+        _patterns(true_sender(config, envelope, envelope.sender)),
+    )
 
     def sender_rule(allow: AccessList | SenderList, block: AccessList | SenderList) -> str | None:
-        allowed_authors = allow.from_ if author.is_authenticated else ()
+        allowed_authors = allow.from_ if author.is_authenticated else _NOBODY
         return _rule(authors, allowed_authors, block.from_) or _rule(
             senders, allow.senders, block.senders
         )
 
     def recipient_rule(recipient: str) -> str | None:
-        patterns = _patterns(recipient, policy.recipient_delimiter)
-        own = (sender_rule(each.allow, each.block) for each in _entries_for(config, recipient))
-        return _rule(patterns, allow.recipients, block.recipients) or next(filter(None, own), None)
+        own = (sender_rule(each.allow, each.block) for each in entries_for(config, recipient))
+        return _recipient_rule(config, recipient) or next(filter(None, own), None)
 
     allow, block = policy.allow, policy.block
     by_client = _client_rule(envelope.client, allow.clients, block.clients)
     by_origin = by_client or sender_rule(allow, block)
     return [(recipient, recipient_rule(recipient) or by_origin) for recipient in recipients]
+
+
+def is_subject_to_rules(config: Config, envelope: Envelope, recipient: str | None = None) -> bool:
+    """Rules come before the lists of senders, but after every other exemption."""
+    policy = config.policy
+    if not config.rule_fields or envelope.passed_as:
+        return False
+    if (policy.leave_outbound or policy.skip_authenticated) and is_outbound(config, envelope):
+        return False
+    return not (recipient and _recipient_rule(config, recipient))
+
+
+def recipient_spellings(config: Config, recipient: str) -> list[str]:
+    """As written, without its extension, and as the user's address."""
+    if not recipient:
+        return []
+    written = _patterns(recipient, config.policy.recipient_delimiter)[:2]
+    names = {*filter(None, written), user_key(config, recipient)}
+    return [each for name in names for each in spellings(name)]
+
+
+def _recipient_rule(config: Config, recipient: str) -> str | None:
+    allowed, blocked = config.policy.allow.recipients, config.policy.block.recipients
+    if not (allowed or blocked):
+        return None
+    return _rule(_patterns(recipient, config.policy.recipient_delimiter), allowed, blocked)
 
 
 def _patterns(address: str, delimiters: str | None = _USUAL_DELIMITER) -> tuple[str, str, str]:
@@ -86,10 +121,10 @@ def _patterns(address: str, delimiters: str | None = _USUAL_DELIMITER) -> tuple[
     return f"{local}@{domain}", f"{without_extension(local, delimiters)}@{domain}", domain
 
 
-def _true_sender(config: Config, envelope: Envelope) -> str:
+def true_sender(config: Config, envelope: Envelope, sender: str) -> str:
     own = organisations((*config.authentication.own_domains, *config.own_hosts))
     theirs = [organisation(domain_of(each)) for each in envelope.recipients[:1]]
-    return original_sender(envelope.sender, own.union(theirs))
+    return original_sender(sender, own.union(theirs))
 
 
 def _author_patterns(address: str) -> list[str]:
@@ -97,7 +132,7 @@ def _author_patterns(address: str) -> list[str]:
     return [*addresses, *with_parents(domain)]
 
 
-def _entries_for(config: Config, recipient: str) -> list[RecipientSettings]:
+def entries_for(config: Config, recipient: str) -> list[RecipientSettings]:
     """The most specific first."""
     patterns = _patterns(recipient, config.policy.recipient_delimiter) if config.recipients else ()
     return [config.recipients[pattern] for pattern in patterns if pattern in config.recipients]
@@ -110,17 +145,29 @@ def _is_trap(config: Config, recipient: str) -> bool:
     for address in addresses:
         if address in traps or address in allowed:
             return address in traps
-    return domain in traps and not is_postmaster(config, recipient)
+    is_spared = _specificity(addresses, allowed) or is_postmaster(config, recipient)
+    return domain in traps and not is_spared
 
 
-def _rule(patterns: Iterable[str], allowed: Sequence[str], blocked: Sequence[str]) -> str | None:
+def _rule(patterns: Sequence[str], allowed: Patterns, blocked: Patterns) -> str | None:
     """The more specific entry wins, and `allowed` wins a tie."""
-    for pattern in patterns if allowed or blocked else ():
-        if pattern in allowed:
-            return "allowed"
-        if pattern in blocked:
-            return "blocked"
-    return None
+    allowing, blocking = _specificity(patterns, allowed), _specificity(patterns, blocked)
+    if blocking > allowing:
+        return "blocked"
+    return "allowed" if allowing else None
+
+
+def _specificity(patterns: Sequence[str], entries: Patterns) -> int:
+    """The most characters that a matching entry spells out; 0 if none matches."""
+    if not entries:
+        return 0
+    matched = [each for each in patterns if each in entries]
+    if entries.wildcards:
+        # One without `@` is for the whole domain, and neither for an address nor for a parent.
+        for name in filter(None, {*patterns[:3]}):
+            found = entries.wildcards.matching(spellings(name))
+            matched += [each for each in found if ("@" in each) == ("@" in name)]
+    return max((len(each) - each.count("*") - each.count("?") for each in matched), default=0)
 
 
 def _client_rule(client: str | None, allowed: Networks, blocked: Networks) -> str | None:

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from nbmilter.policy.rules import Match
+
 Action = Literal["pass", "tag", "quarantine", "reject"]
 Category = Literal["ham", "unsure", "spam", "skipped", "error"]
 
@@ -26,10 +28,16 @@ class Verdict:
     model: str
     """A version number, or `starter`."""
     rule: str | None = None
-    """What overrode the score, if anything: `gtube`, `allowed`, `blocked`, `authenticated`,
-    `outbound`, `released`."""
+    """What overrode the score, if anything: one of `OWN_RULES`, or the names of the admin's rules
+    with commas between them."""
     withheld: Action | None = None
     """What a dry run would have done."""
+    matches: tuple[Match, ...] = ()
+    """The admin's rules behind `rule`. One that decided comes last."""
+
+    @property
+    def is_decided_by_rule(self) -> bool:
+        return bool(self.matches and self.matches[-1].rule.then)
 
     @property
     def probability(self) -> float:

@@ -67,7 +67,7 @@ def list_addresses(addresses: Iterable[str], limit: int) -> str:
     outer = list(dict.fromkeys(addresses))
     if len(outer) > _MAX_ADDRESSES:
         outer = first_and_last(_one_for_each_host(outer), _MAX_ADDRESSES)
-    found = _wrapped_in(outer) + outer
+    found = wrapped_in(outer) + outer
     distinct = [each if len(each) <= _MAX_ADDRESS else _shortened(each) for each in found]
     listed = " ".join(dict.fromkeys(distinct))
     if len(listed) > limit:
@@ -88,7 +88,7 @@ def _shortened(address: str) -> str:
     return start if "/" in start or "?" in start else host_of(address)[-_MAX_HOST:]
 
 
-def _wrapped_in(addresses: list[str]) -> list[str]:
+def wrapped_in(addresses: list[str]) -> list[str]:
     """Redirectors and link checkers carry the real address in their path or query."""
     joined = "\n".join(addresses)
     wrappers = [each for hint in _MAY_WRAP if hint in joined for each in addresses if hint in each]

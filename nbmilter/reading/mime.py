@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from nbmilter.message.decoding import decode_header, decode_labelled
-from nbmilter.message.header import Header, message_header
+from nbmilter.message.header import MAX_HEADER_BYTES, Header, message_header
 
 MAX_PARTS = 4000
 """What follows this many parts is read as one plain text."""
@@ -61,6 +61,9 @@ class Part(NamedTuple):
     start: int = 0
     end: int = 0
     """The content is raw[start:end]. A container has none of its own."""
+    header: Header | None = None
+    is_cut: bool = False
+    """A bound was met here, so there may be parts that were not found."""
 
 
 def find_parts(
@@ -97,12 +100,36 @@ def find_parts(
         if is_multipart and following and following.depth > depth:
             end = start  # No reader sees the preamble, unless no part follows it.
         content_id = header.get(b"content-id").strip() if depth else b""
-        parts.append(described._replace(content_id=content_id, depth=depth, start=start, end=end))
+        is_cut = boundaries.has_skipped or _is_overlong(header, is_first=not parts)
+        parts.append(Part(*described[:7], content_id, depth, start, end, header, is_cut))
         if following is None:
             return parts
         header = Header(raw, following.start, _MAX_PART_HEADER)
         default_type, depth = following.default_type, following.depth
-    return [*parts, Part(b"text/plain", start=header.body_start, end=len(raw))]
+    return [*parts, Part(b"text/plain", start=header.body_start, end=len(raw), is_cut=True)]
+
+
+def file_names(field: bytes) -> list[bytes]:
+    """Each name that a Content-Type or Content-Disposition gives. Readers choose differently."""
+    field = field.replace(b"\n", b"")
+    parameters = _parameters(field)
+    names = [parameters[key] for key in (b"filename", b"name") if key in parameters]
+    if field.lower().count(b"name") > 1:
+        given = _PARAMETER.findall(field)
+        names += [
+            quoted or bare
+            for key, star, quoted, bare in given
+            if not star and key.lower() in (b"filename", b"name")
+        ]
+    return names
+
+
+def _is_overlong(header: Header, is_first: bool) -> bool:
+    if len(header.block) <= _MAX_FIELD:
+        return False
+    fields = map(header.get, (b"content-type", b"content-transfer-encoding"))
+    most = MAX_HEADER_BYTES if is_first else _MAX_PART_HEADER
+    return len(header.block) > most // 2 or any(len(each) > _MAX_FIELD for each in fields)
 
 
 def forwarded(part: Part, header: Header) -> Part:
@@ -150,6 +177,7 @@ class _Boundaries:
         self._lines_left = parts * _BOUNDARY_LIKE_LINES
         self._bytes_left = parts * _SEARCHED_BYTES
         self._last_stretch = len(raw) - _SEARCHED_AT_THE_END * parts // MAX_PARTS
+        self.has_skipped = False
 
     def open(self, part: Part, depth: int) -> None:
         if boundary := part.parameters.get(b"boundary", b"").rstrip()[:_MAX_BOUNDARY]:
@@ -198,6 +226,7 @@ class _Boundaries:
                 return found
             self._bytes_left -= _SEARCHED_AT_ONCE
             position = dash + _SEARCHED_AT_ONCE - 2
+        self.has_skipped |= position < self._last_stretch
         return raw.find(b"\n--", max(position, self._last_stretch))
 
 
