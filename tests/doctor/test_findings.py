@@ -61,8 +61,19 @@ class Site:
         )
         self.ports = self.filter.ports
         self.listeners = {
-            name: socket.create_server(("127.0.0.1", port)) for name, port in self.ports.items()
+            name: socket.create_server(("127.0.0.1", port))
+            for name, port in self.ports.items()
+            if name != "proxy"
         }
+        # doctor waits for the proxy's greeting.
+        self.proxy = Controller(
+            object(),
+            "127.0.0.1",
+            self.ports["proxy"],
+            ident="nbmilter",
+            server_hostname="localhost",
+        )
+        self.proxy.start()
 
     def postconf(self, *arguments):
         subprocess.run([need_program("postconf"), "-c", self.etc, *arguments], check=True)
@@ -129,6 +140,7 @@ def site(trained_state, relay_port):
         site = Site(Path(folder), trained_state, relay_port)
         site.backdate()
         yield site
+        site.proxy.stop()
         for listener in site.listeners.values():
             listener.close()
 
