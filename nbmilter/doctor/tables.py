@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nbmilter.doctor.postfix import Postfix
@@ -10,6 +10,7 @@ from nbmilter.doctor.programs import attempt
 
 _MADE_FROM_TEXT = "(?:btree|cdb|cidr|dbm|hash|inline|lmdb|pcre|regexp|static|texthash):"
 _FROM_TEXT = re.compile(rf"(?s)(?:proxy:)?{_MADE_FROM_TEXT}(.*)")
+_TABLE = re.compile(r"(?!inet:|unix:|local:)[a-z]+:")
 _FILE = re.compile(rf"\b{_MADE_FROM_TEXT}(/[^\s,}}]+)")
 # Comments, the inside of patterns, and what a refusal tells the client.
 _NO_ACTIONS = re.compile(
@@ -37,20 +38,24 @@ def lines_of_tables(value: str) -> dict[str, str]:
 
 
 def table_with(actions: str, tables: Iterable[str]) -> str | None:
-    """Words that name a table with one of these actions. One in a database cannot be searched."""
+    """Words that name a table with one of these actions. It finds none in an unreadable one."""
     for table in tables:
         # An action follows its key, or is all of a static table.
         action = rf"(?im)(?:\S[ \t]+|^[ \t]+|=|\A\{{?)({actions})(?:[\s,}}]|$)"
-        if found := re.search(action, _results_in(table)):
+        if found := re.search(action, _NO_ACTIONS.sub("", _text_of(table) or "")):
             return f"{table} has the action {found[1].upper()}"
     return None
 
 
-def _results_in(table: str) -> str:
+def unreadable_tables(items: Iterable[str]) -> Iterator[str]:
+    """Those among a setting's items that are in a database, or whose source file is gone."""
+    return (item for item in items if _TABLE.match(item) and _text_of(item) is None)
+
+
+def _text_of(table: str) -> str | None:
     if not (found := _FROM_TEXT.fullmatch(table)):
-        return ""
-    text = found[1]
-    if text.startswith("/"):
-        with contextlib.suppress(OSError):
-            text = Path(text).read_text(errors="replace")
-    return _NO_ACTIONS.sub("", text)
+        return None
+    try:
+        return Path(found[1]).read_text(errors="replace") if found[1][:1] == "/" else found[1]
+    except OSError:
+        return None

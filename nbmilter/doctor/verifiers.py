@@ -4,11 +4,12 @@ import contextlib
 import itertools
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nbmilter.doctor.postfix import Postfix, Service, list_items, socket_path
+from nbmilter.config import values
+from nbmilter.doctor.postfix import Postfix, Service, is_this_machine, list_items, socket_path
 from nbmilter.doctor.routes import Route, milter_endpoint, routes_from
 
 _USUAL_ENDPOINTS = {"opendkim": r"dkim|:(8891|12301)$", "opendmarc": r"dmarc|:(8893|54321)$"}
@@ -19,10 +20,10 @@ _POLICYD_SPF_EXCEPTION = re.compile(
     r"(?im)^\s*((\w*Whitelist\w*|\w+_pass_restriction|Per_User)[ \t]*=[ \t]*\S"
     r"|Mail_From_reject\s*=\s*No_Check)"
 )
+_POLICYD_SPF_SKIPS = re.compile(r"(?m)^\s*skip_addresses[ \t]*=([^\n#]*)")
 _REFUSES_BY_A_LIST = re.compile(r"reject_(rbl|rhsbl)\w*")
 _PERMITS_NO_STRANGER = re.compile(
-    r"(reject|defer)\w*|warn_if_reject"
-    r"|permit_(mynetworks|inet_interfaces|sasl_authenticated|tls_clientcerts)"
+    r"(reject|defer)\w*|warn_if_reject|permit_(inet_interfaces|sasl_authenticated)"
 )
 RESULTS, RECEIVED_SPF = "Authentication-Results", "Received-SPF"
 
@@ -122,9 +123,24 @@ def _is_always_asked(endpoint: str, service: Service) -> bool:
                 return True
             if _REFUSES_BY_A_LIST.fullmatch(item):
                 next(items, None)
+            elif item == "permit_mynetworks" and _are_this_machine(service.items("mynetworks")):
+                continue
             elif not _PERMITS_NO_STRANGER.fullmatch(item):
                 break
     return False
+
+
+def _are_this_machine(networks: Iterable[str]) -> bool:
+    """Any other machine may pass on a stranger's mail, as a backup MX does."""
+    for text in networks:
+        try:
+            network = values.network(text)
+        except ValueError:
+            return False  # A host name or a lookup table.
+        first = getattr(network[0], "ipv4_mapped", None) or network[0]
+        if not (first.is_loopback or (network.num_addresses == 1 and is_this_machine(str(first)))):
+            return False
+    return True
 
 
 def _policy_service(endpoint: str, spawned: Service | None, is_always_asked: bool) -> PolicyService:
@@ -135,7 +151,9 @@ def _policy_service(endpoint: str, spawned: Service | None, is_always_asked: boo
             text = Path(found[1] or _POLICYD_SPF_CONFIG).read_text(errors="replace")
             kind = ["SPF", *re.findall(r"(?m)^\s*Header_Type\s*=\s*(\w+)", text)][-1]
             fields = {"SPF": (RECEIVED_SPF,), "AR": (RESULTS,)}.get(kind, ())
-            misses_none = is_always_asked and not _POLICYD_SPF_EXCEPTION.search(text)
+            skipped = list_items(",".join(_POLICYD_SPF_SKIPS.findall(text)))
+            is_exempting = _POLICYD_SPF_EXCEPTION.search(text) or not _are_this_machine(skipped)
+            misses_none = is_always_asked and not is_exempting
             return PolicyService(endpoint, fields, is_known=True, misses_no_stranger=misses_none)
     return PolicyService(endpoint)
 

@@ -4,6 +4,7 @@ All instances of Postfix on this machine share one nbmilter, and so its settings
 """
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from nbmilter.config.schema import Config
@@ -12,6 +13,7 @@ from nbmilter.doctor.examination import examine_settings
 from nbmilter.doctor.postfix import Postfix, default_folder, is_running, list_items, read_postfix
 from nbmilter.doctor.programs import answers, attempt, find_program, run
 from nbmilter.doctor.routes import Route, our_routes
+from nbmilter.doctor.tables import unreadable_tables
 from nbmilter.doctor.wiring import missing_own_hosts
 from nbmilter.errors import UserError
 from nbmilter.setup.daemon import Settings
@@ -22,6 +24,10 @@ from nbmilter.setup.record import records_of
 from nbmilter.setup.trust import plan_trust
 
 _RELOAD_SECONDS = 5
+_BYPASSING_TABLES = {
+    "milter": ("smtpd_milter_maps",),
+    "lmtp": ("transport_maps", "mailbox_transport_maps"),
+}
 
 
 def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
@@ -43,7 +49,18 @@ def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
         if finding.severity == "problem":
             raise UserError(f"nothing was changed. {finding.message} Fix: {finding.fix}")
     steps = [settings.step([listener]), _reload_step(edits, folder, settings.config)]
-    return Plan(steps, trust.notes)
+    return Plan(steps, [*trust.notes, *dict.fromkeys(_unseen_bypasses(settings.config, postfix))])
+
+
+def _unseen_bypasses(config: Config, postfix: Postfix) -> Iterator[str]:
+    """doctor names those in the tables that it can read."""
+    for route in our_routes(config, postfix):
+        for setting in _BYPASSING_TABLES.get(route.mode, ()):
+            for table in unreadable_tables(route.service.items(setting)):
+                yield (
+                    f"{setting} has {table}, which setup cannot search. Mail that it sends "
+                    "another way goes on as before, and does not pass nbmilter."
+                )
 
 
 def _match_postfix(settings: Settings, postfix: Postfix, ours: list[Route]) -> None:
@@ -85,9 +102,11 @@ def instance_folders(config_path: Path, given: Path | None) -> list[Path]:
     if not find_program("postconf"):
         return []
     first = given or default_folder()
-    others = attempt("postconf", "-c", first, "-xh", "multi_instance_directories").stdout
+    folders = [first]
+    if (first / "main.cf").exists():
+        others = attempt("postconf", "-c", first, "-xh", "multi_instance_directories").stdout
+        folders += map(Path, list_items(others))
     edits = (edit for record in records_of(config_path) for edit in record.edits())
-    folders = [first, *map(Path, list_items(others))]
     folders += (edit.path.parent for edit in edits if edit.path.name in FILES)
     return list(dict.fromkeys(each.resolve() for each in folders if (each / "main.cf").exists()))
 

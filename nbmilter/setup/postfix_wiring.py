@@ -1,5 +1,6 @@
 """Fits the blueprint of one mode into a site's Postfix, and keeps what the site has."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -34,7 +35,8 @@ from nbmilter.doctor.routes import (
     our_routes,
     routes_from,
 )
-from nbmilter.doctor.tables import table_with
+from nbmilter.doctor.tables import table_with, unreadable_tables
+from nbmilter.doctor.verifiers import policy_services_of
 from nbmilter.errors import UserError
 from nbmilter.setup.daemon import Settings, is_free
 from nbmilter.setup.postconf import Copies
@@ -44,6 +46,9 @@ _USE_THE_MILTER = "`--mode milter` works beside it"
 # Before the queue there is no queue file to note these in. After it, FILTER takes the place of the
 # proxy, and then nothing expands the aliases.
 _LOST_ACTIONS = {"before-queue": "BCC|DISCARD|FILTER|HOLD|REDIRECT", "after-queue": "FILTER"}
+_CONTENT_CHECKS = ("header", "mime_header", "nested_header", "milter_header", "body")
+# Greylisting and Dovecot's quota check only defer or refuse. These are their usual endpoints.
+_ONLY_REFUSES = re.compile(r"postgrey|sqlgrey|quota-status|:10023$")
 
 
 class Wiring:
@@ -199,13 +204,27 @@ class Wiring:
                 f"the service {service.name} has no_address_mappings, and the way back from the "
                 f"proxy would apply them; {_USE_THE_MILTER}"
             )
+        self._check_actions(mode, service)
+
+    def _check_actions(self, mode: str, service: Service) -> None:
+        """What cannot be searched for an action is taken to have it."""
+        cleanup, actions = self.postfix.cleanup_of(service), _LOST_ACTIONS[mode]
         lists = [name for name in service.settings if name.endswith("_restrictions")]
         lists += service.items("smtpd_restriction_classes")
         tables = [item for name in lists for item in service.items(name)]
         if mode == "after-queue":
-            tables += cleanup.items("header_checks") + cleanup.items("body_checks")
-        if found := table_with(_LOST_ACTIONS[mode], tables):
+            tables += (item for kind in _CONTENT_CHECKS for item in cleanup.items(f"{kind}_checks"))
+        if found := table_with(actions, tables):
             raise UserError(f"{found}, which does not work with the proxy; {_USE_THE_MILTER}")
+        unseen = [f"the table {table}" for table in unreadable_tables(tables)]
+        for policy in policy_services_of(service, self.postfix):
+            if not (policy.is_known or _ONLY_REFUSES.search(policy.endpoint)):
+                unseen.append(f"the policy service {policy.endpoint}")
+        if unseen:
+            raise UserError(
+                f"setup cannot tell whether {unseen[0]} answers {actions.replace('|', ' or ')}, "
+                f"which does not work with the proxy; {_USE_THE_MILTER}"
+            )
 
     def _set_on_border(self, service: Service, setting: Setting, proxy: TcpAddress) -> None:
         key = f"{service.key}/{setting.name}"

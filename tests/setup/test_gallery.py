@@ -192,6 +192,8 @@ def test_a_policy_service_with_opendmarc(site, strict_verifiers, program, field,
         assert site.config.authentication.trusted == (trusted,)
 
     refusals = {"before-queue": "no longer see the content"}
+    if program != "policyd-spf":
+        refusals["after-queue"] = "cannot tell whether the policy service"
     replies, _ = keeps_the_promise(site, refusals, [(STRANGER, SENDER, [USER], signed)], is_trusted)
     assert (replies["only SPF"], replies["signed"]) == ("accepted", "accepted")
     assert replies["no SPF"].startswith("550 5.7.1 rejected by DMARC")

@@ -159,6 +159,10 @@ def test_undo_strands_no_mail_that_waits_for_the_filter(site):
         ("before-queue", "receive_override_options=no_address_mappings", "would apply them"),
         ("before-queue", "smtpd_data_restrictions=check_client_access static:HOLD", "action HOLD"),
         ("after-queue", "header_checks=regexp:{ {/^X-Scan/ FILTER smtp:[::1]} }", "action FILTER"),
+        ("after-queue", "milter_header_checks=static:{FILTER smtp:[::1]}", "action FILTER"),
+        ("after-queue", "smtpd_helo_restrictions=proxy:mysql:/dev/null", "the table proxy:mysql"),
+        ("before-queue", "smtpd_helo_restrictions=hash:/no/source", "the table hash:/no/source"),
+        ("after-queue", "smtpd_helo_restrictions=check_policy_service inet:a:1", "service inet:a"),
         ("lmtp", "mailbox_command=procmail", "does not deliver by LMTP"),
     ],
 )
@@ -178,6 +182,18 @@ def test_only_an_action_in_a_table_is_taken_for_one(site):
     assert f"{table} has the action DISCARD" in site.setup(
         "postfix", "--mode=before-queue", status=1
     )
+
+
+def test_greylisting_is_no_obstacle_to_the_proxy(site):
+    restrictions = "reject_rbl_client list.example, check_policy_service { inet:127.0.0.1:10023 }"
+    site.postconf(f"smtpd_recipient_restrictions={restrictions}")
+    assert "smtpd_proxy_filter" in site.setup("postfix", "--mode", "before-queue", "--dry-run")
+
+
+def test_a_database_that_may_send_mail_past_us_is_named(site):
+    site.postconf("smtpd_milter_maps=static:DISABLE, tcp:127.0.0.1:1")
+    preview = site.setup("postfix", "--dry-run")
+    assert preview.count("cannot search") == 1 and "smtpd_milter_maps has tcp:" in preview
 
 
 def test_a_spelling_that_setup_cannot_read_is_refused(site):

@@ -143,9 +143,16 @@ def test_opendmarc_is_not_trusted_if_a_stranger_can_get_past_policyd_spf(site):
         site.postconf(f"smtpd_milters={verifiers.milters}")
         assert trusted_with("permit_dnswl_client list.example") == ("mx.example.org/dkim",)
         assert trusted_with("reject_rbl_client list.example") == ("mx.example.org",)
-        with (site.postfix.folder / "policyd-spf.conf").open("a") as config:
-            config.write("Domain_Whitelist = forwarder.example\n")
-        assert "problem forged-results" in findings(site)
+        site.postconf("mynetworks=127.0.0.0/8 198.51.100.25")  # A backup MX.
+        assert trusted_with("permit_mynetworks") == ("mx.example.org/dkim",)
+        site.postconf("mynetworks=127.0.0.0/8 [::ffff:127.0.0.0]/104 [::1]/128")
+        config = site.postfix.folder / "policyd-spf.conf"
+        stock = config.read_text() + "skip_addresses = 127.0.0.0/8,::ffff:127.0.0.0/104,::1"
+        config.write_text(stock)
+        assert trusted_with("permit_mynetworks") == ("mx.example.org",)
+        for exemption in (",198.51.100.25", "\nDomain_Whitelist = forwarder.example"):
+            config.write_text(stock + exemption)
+            assert "problem forged-results" in findings(site)
         assert trusted_with("permit_mynetworks") == ("mx.example.org/dkim",)
 
 
