@@ -21,7 +21,7 @@ from nbmilter.errors import UserError
 CLASSIFIERS = ("weighted", "multinomial", "bernoulli", "gaussian", "svm")
 FEATURE_SETS = ("words", "ngrams", "adaptation", "conditional", "measurements")
 SUBSTRING_SETS = ("adaptation", "conditional")
-LISTENERS = ("proxy", "milter", "spamd", "lmtp", "metrics")
+LISTENERS = ("proxy", "milter", "spamd", "lmtp", "metrics", "console")
 THRESHOLD_NAMES = ("unsure", "tag", "quarantine", "reject")
 
 _LOOPBACK = Networks(map(values.network, ("127.0.0.0/8", "::1")))
@@ -144,6 +144,18 @@ class MetricsSettings(ListenerSettings):
 
 
 @dataclass(frozen=True)
+class ConsoleSettings(ListenerSettings):
+    url: str | None = key(
+        None, or_off(values.web_address), "Where people reach the console. Notices link to it."
+    )
+    imap: TcpAddress | None = key(
+        None,
+        or_off(values.imap_address),
+        "Where users' passwords are checked: `HOST:PORT`. With `off`, only the admin signs in.",
+    )
+
+
+@dataclass(frozen=True)
 class Thresholds:
     """Spam probabilities. A message at or above one gets that treatment; None is off."""
 
@@ -180,6 +192,15 @@ class SenderList:
     senders: Patterns = _patterns_key("Envelope senders or their domains.")
 
 
+def _notices_key(help: str) -> Any:
+    return key("auto", or_off(values.one_of("auto", "hourly", "daily", "weekly")), help)
+
+
+@dataclass(frozen=True)
+class NoticeSettings:
+    notices: str | None = _notices_key("`auto` follows the domain, and then the site.")
+
+
 @dataclass(frozen=True)
 class RecipientSettings:
     """Thresholds left out are inherited: an address from its domain, a domain from the site.
@@ -191,6 +212,8 @@ class RecipientSettings:
     allow: SenderList = field(default_factory=SenderList)
     block: SenderList = field(default_factory=SenderList)
     rules: Rules = field(default_factory=Rules)
+    quarantine: NoticeSettings = field(default_factory=NoticeSettings)
+    notices: str | None = _notices_key("Short for `quarantine.notices`.")
 
 
 @dataclass(frozen=True)
@@ -277,6 +300,13 @@ class QuarantineSettings:
     )
     release_to: RelayAddress | None = key(
         None, or_off(values.relay_address), "Another next hop for released mail."
+    )
+    notices: str | None = _notices_key(
+        "How often users are told of held mail: `off`, `hourly`, `daily` or `weekly`. "
+        "`auto` is daily once `console.url` is set."
+    )
+    notices_from: str | None = key(
+        None, or_auto(values.address), "The notices' sender. `auto`: your postmaster."
     )
 
 
@@ -494,6 +524,7 @@ class Config:
     authentication: AuthenticationSettings = field(default_factory=AuthenticationSettings)
     users: UserSettings = field(default_factory=UserSettings)
     lmtp: LmtpSettings = field(default_factory=LmtpSettings)
+    console: ConsoleSettings = field(default_factory=ConsoleSettings)
     doubts: tuple[str, ...] = field(default=(), kw_only=True)
     """Faults of the file that do not stop mail. While there is one, nothing is deleted by age."""
 
@@ -519,6 +550,12 @@ class Config:
             )
         if not self.allowed_clients:
             raise Conflict(("allowed_clients",), "Postfix could not connect; list its address")
+        has_links = self.console.listen and self.console.url
+        if self.quarantine.notices not in (None, "auto") and not has_links:
+            raise Conflict(
+                ("quarantine", "console"),
+                "notices link to the console; set console.listen and console.url",
+            )
         bound = [(name, address) for name in LISTENERS for address in getattr(self, name).listen]
         for (first, one), (second, other) in combinations(bound, 2):
             if _clash(one, other):

@@ -326,6 +326,18 @@ def relay_address(text: str) -> RelayAddress:
     return _tcp_address(text, "maildir:PATH")
 
 
+def imap_address(text: str) -> TcpAddress:
+    return _tcp_address(text, "off")
+
+
+def web_address(text: str) -> str:
+    """Without a slash at the end."""
+    form = r"(https?)://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d{1,5})?((?:/[\w.~-]+)*)/*"
+    if not (match := re.fullmatch(form, text, re.IGNORECASE | re.ASCII)):
+        raise ValueError(f"{text!r} is not a web address; write https://spam.example.org, say")
+    return f"{match[1]}://{match[2]}{match[3] or ''}".lower() + match[4]
+
+
 def redis_url(text: str) -> str:
     # The error never quotes the URL, which may hold a password.
     try:

@@ -22,18 +22,21 @@ _SHORT_SILENCE_SECONDS = 2
 _PATIENCE_WITH_STARVED = 6
 """How many times the limit a process may be silent if it is waiting for a CPU."""
 
-Role = Literal["worker", "trainer"]
+Role = Literal["worker", "trainer", "console"]
 
-_RESPONSIVE_SECONDS = 4
+RESPONSIVE_SECONDS = 4
 # The trainer may be waiting for a command that holds the model's lock.
-_HUNG_SECONDS = {"worker": 10, "trainer": 600}
+_HUNG_SECONDS = {"worker": 10, "trainer": 600, "console": 120}
 _STARTUP_SECONDS = 60
 _RESTART_PAUSE_SECONDS = 1
 _OFFER_AGAIN_SECONDS = 1
-# Left to itself, glibc keeps the trainer's freed buffers of up to 32 MB, and its memory creeps up.
-_ENVIRONMENT = {
-    "worker": {},
-    "trainer": {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(2**22)},
+# Left to itself, glibc keeps freed buffers of up to 32 MB, and the memory of a learner creeps up.
+_THRIFTY = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(2**22)}
+_ENVIRONMENT = {"worker": {}, "trainer": _THRIFTY, "console": _THRIFTY}
+_MODULES = {
+    "worker": "nbmilter.daemon.worker",
+    "trainer": "nbmilter.daemon.trainer",
+    "console": "nbmilter.console.server",
 }
 
 
@@ -100,7 +103,7 @@ class Child:
     @property
     def is_responsive(self) -> bool:
         beat = self.row[HEARTBEAT]
-        return self.is_running and beat > 0 and time.monotonic() - beat < _RESPONSIVE_SECONDS
+        return self.is_running and beat > 0 and time.monotonic() - beat < RESPONSIVE_SECONDS
 
     @property
     def may_start(self) -> bool:
@@ -117,13 +120,7 @@ class Child:
             theirs.fileno(), self._table.descriptor, self._row_number, listeners
         )
         # -P keeps the working directory out of the module path.
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            f"nbmilter.daemon.{self.role}",
-            json.dumps(inherited),
-        ]
+        command = [sys.executable, "-P", "-m", _MODULES[self.role], json.dumps(inherited)]
         with theirs:
             self._process = subprocess.Popen(
                 command,

@@ -104,6 +104,16 @@ SCANNING = ("scanning",)
 CLUSTER_CONNECTED = ("cluster_connected",)
 CLUSTER_SYNCED_AT = ("cluster_synced_at",)
 CLUSTER_PENDING = ("cluster_pending",)
+NOTICES_RAN_AT = ("notices_ran_at",)
+"""On the wall clock."""
+RELEASE_REQUESTS = ("release_requests",)
+
+# What the supervisor tells the console. Each is 0 or 1.
+CONFIG_REFUSED = ("config_refused",)
+MODEL_REFUSED = ("model_refused",)
+RESTART_NEEDED = ("restart_needed",)
+
+SUPERVISOR_ROW, TRAINER_ROW, CONSOLE_ROW, FIRST_WORKER_ROW = range(4)
 
 _SERIES: list[Series] = [
     HEARTBEAT,
@@ -112,6 +122,11 @@ _SERIES: list[Series] = [
     CLUSTER_CONNECTED,
     CLUSTER_SYNCED_AT,
     CLUSTER_PENDING,
+    NOTICES_RAN_AT,
+    RELEASE_REQUESTS,
+    CONFIG_REFUSED,
+    MODEL_REFUSED,
+    RESTART_NEEDED,
     *((counter.name, *values) for counter in COUNTERS for values in counter.values),
     *(
         (histogram.name, part)

@@ -122,7 +122,8 @@ class Parent:
         inherited = Inheritance(*json.loads(sys.argv[1]))
         self.link = socket.socket(fileno=inherited.link)
         self.listeners = inherited.listeners
-        self.row = CounterTable(inherited.table).rows[inherited.row]
+        self.table = CounterTable(inherited.table)
+        self.row = self.table.rows[inherited.row]
         self.config = Config()
         self.models: dict[str, LiveModel] = {}
         self.harmful_messages: frozenset[int] = frozenset()

@@ -94,6 +94,8 @@ class Metrics(Collector):
         yield from self._state()
         if self._condition.config.cluster.url:
             yield from self._cluster()
+        if self._condition.config.console.url and self._condition.config.console.listen:
+            yield from self._notices()
 
     def _counters(self) -> Iterator[Metric]:
         for counter in counters.COUNTERS:
@@ -122,6 +124,12 @@ class Metrics(Collector):
         yield gauge("workers", "Workers that respond.", condition.live_workers)
         yield gauge("workers_configured", "Workers wanted.", len(condition.workers))
         yield gauge("restart_needed", "1 if an edit awaits a restart.", condition.needs_restart)
+
+    def _notices(self) -> Iterator[Metric]:
+        ran_at = self._table.total(*counters.NOTICES_RAN_AT)
+        yield gauge("notices_last_run_timestamp_seconds", "When all due notices were out.", ran_at)
+        requests = self._table.total(*counters.RELEASE_REQUESTS)
+        yield gauge("release_requests", "Held copies that users have asked for.", requests)
 
     def _cluster(self) -> Iterator[Metric]:
         total = self._table.total

@@ -93,9 +93,9 @@ class _Awaited(NamedTuple):
 class Rollout:
     """The updates that children should have. Each is offered until every child has taken it."""
 
-    def __init__(self, workers: Sequence[Child], trainer: Child) -> None:
+    def __init__(self, workers: Sequence[Child], others: Sequence[Child]) -> None:
         self._workers = workers
-        self._trainer = trainer
+        self._others = others
         self._numbers = itertools.count(1)
         self._wanted: dict[Subject, Update] = {}
         self._awaited: dict[Subject, deque[_Awaited]] = defaultdict(
@@ -126,7 +126,7 @@ class Rollout:
 
     def advance(self) -> bool:
         """True once every worker has everything."""
-        for child in (*self._workers, self._trainer):
+        for child in (*self._workers, *self._others):
             for update in self.updates_for(child):
                 child.offer(update)
         for awaited in self._awaited.values():

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import LISTENERS, Config, ListenerSettings, LogSettings
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
+from nbmilter.daemon import counters
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher
 from nbmilter.daemon.counters import CounterTable
@@ -49,20 +50,24 @@ class Supervisor:
         self._next_watchdog = 0.0
         watcher = ConfigWatcher(config_path)
         config, _ = watcher.read(is_requested=True, is_start=True)
-        self._table = CounterTable.create(rows=config.workers + 2)
-        self._row = self._table.rows[0]
+        self._table = CounterTable.create(rows=counters.FIRST_WORKER_ROW + config.workers)
+        self._row = self._table.rows[counters.SUPERVISOR_ROW]
         self._log = Log(config.log, self._row)
         self._listeners: dict[str, socket.socket] = {}
+        self._console_listeners: dict[str, socket.socket] = {}
         self._suspects = Suspects(config.state_dir, partial(self._log.fault, "store"))
         self._harmful_as_sent: frozenset[int] = frozenset()
-        self._trainer = Child("trainer", self._table, 1, {}, self._suspects)
+        self._trainer = Child("trainer", self._table, counters.TRAINER_ROW, {}, self._suspects)
+        self._console = Child(
+            "console", self._table, counters.CONSOLE_ROW, self._console_listeners, self._suspects
+        )
         self._workers = [
-            Child("worker", self._table, 2 + index, self._listeners, self._suspects)
-            for index in range(config.workers)
+            Child("worker", self._table, row, self._listeners, self._suspects)
+            for row in range(counters.FIRST_WORKER_ROW, len(self._table.rows))
         ]
         starter = starter_snapshot()
         self._condition = Condition(config, starter.info, self._workers)
-        self._rollout = Rollout(self._workers, self._trainer)
+        self._rollout = Rollout(self._workers, [self._trainer, self._console])
         self._rollout.put("config", config)
         self._reloader = Reloader(watcher, self._rollout, self._condition, self._row, self._log)
         self._reloader.serve(starter.for_scoring())
@@ -70,6 +75,11 @@ class Supervisor:
     @property
     def _config(self) -> Config:
         return self._condition.config
+
+    @property
+    def _children(self) -> list[Child]:
+        console = [self._console] if self._console_listeners else []
+        return [*self._workers, self._trainer, *console]
 
     def run(self) -> None:
         signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_must_reload", True))
@@ -92,9 +102,17 @@ class Supervisor:
         for name in LISTENERS:
             settings: ListenerSettings = getattr(self._config, name)
             for address in settings.listen:
-                listener = sockets.enter_context(listening(name, settings, address))
+                try:
+                    listener = sockets.enter_context(listening(name, settings, address))
+                except UserError as error:
+                    if name != "console":
+                        raise
+                    self._log.fault("console", f"{error}. Mail is filtered all the same")
+                    continue
                 if name == "metrics":
                     serve_monitoring(listener.dup(), self._table, self._condition)
+                elif name == "console":
+                    self._console_listeners[f"{name} {address}"] = listener
                 else:
                     self._listeners[f"{name} {address}"] = listener
 
@@ -146,7 +164,10 @@ class Supervisor:
             self._wait_for(self._rollout.advance, _RELOAD_SECONDS)
             _tell_systemd("READY=1")
         self._reloader.step()
-        for child in (*self._workers, self._trainer):
+        self._row[counters.CONFIG_REFUSED] = not self._condition.reload_is_good["config"]
+        self._row[counters.MODEL_REFUSED] = not self._condition.reload_is_good["model"]
+        self._row[counters.RESTART_NEEDED] = self._condition.needs_restart
+        for child in self._children:
             self._keep_alive(child)
         if time.monotonic() >= self._next_watchdog:
             self._next_watchdog = time.monotonic() + _WATCHDOG_SECONDS
@@ -154,7 +175,7 @@ class Supervisor:
 
     def _keep_alive(self, child: Child) -> None:
         if fate := child.reap_if_failed():
-            self._report(fate)
+            self._report(child, fate)
             with contextlib.suppress(OSError):  # It is tried again below.
                 self._warn_of_harmful_messages()
         try:
@@ -162,23 +183,23 @@ class Supervisor:
                 child.start(self._rollout.updates_for(child))
                 self._warn_of_harmful_messages()
         except OSError as error:
-            self._report(f"cannot start a {child.role}: {error}")
+            self._report(child, f"cannot start a {child.role}: {error}")
 
     def _warn_of_harmful_messages(self) -> None:
         if (harmful := self._suspects.harmful) != self._harmful_as_sent:
             self._rollout.put("suspects", harmful)
             self._harmful_as_sent = harmful
 
-    def _report(self, fate: str) -> None:
+    def _report(self, child: Child, fate: str) -> None:
         if not self._must_stop:
-            self._log.fault("worker", fate)
+            self._log.fault("console" if child is self._console else "worker", fate)
 
     def _stop(self) -> None:
         self._condition.is_serving = False
         _tell_systemd("STOPPING=1")
-        for listener in self._listeners.values():
+        for listener in (self._listeners | self._console_listeners).values():
             listener.close()
-        children = (*self._workers, self._trainer)
+        children = self._children
         for child in children:
             child.terminate()
         deadline = time.monotonic() + DRAIN_SECONDS + 5

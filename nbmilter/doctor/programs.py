@@ -61,6 +61,7 @@ _EXCHANGES = {
     "proxy": _Exchange(b"", b"220 "),
     "lmtp": _Exchange(b"", b"220 "),
     "metrics": _Exchange(b"GET /healthz HTTP/1.0\r\n\r\n", b" 200 "),
+    "console": _Exchange(b"GET /sign-in HTTP/1.0\r\n\r\n", b" 200 "),
 }
 
 

@@ -19,6 +19,8 @@ ErrorKind = Literal[
     "worker",
     "store",
     "cluster",
+    "console",
+    "notice",
 ]
 
 
