@@ -1,4 +1,4 @@
-"""`nbmilter quarantine list|show|release|purge`."""
+"""`nbmilter quarantine list|show|release|purge|notify`."""
 
 import dataclasses
 import sys
@@ -204,6 +204,24 @@ def purge_command(
             f"Kept {kept} more: the clock has jumped, or the machine was off, so they have not "
             "been held for that long. To delete them, give their IDs or --all."
         )
+
+
+@quarantine_command.command("notify")
+@click.option("--all", "lists_all", is_flag=True, help="List sure spam too.")
+@json_option
+@config_option
+def notify_command(lists_all: bool, as_json: bool, config: Config) -> None:
+    """Tell users of their newly held mail now, whatever their schedule."""
+    from nbmilter.console.notices import send_notices  # Slow to import.
+
+    sendings = list(send_notices(config, is_asked=True, lists_all=lists_all))
+    if as_json:
+        print_json([each._asdict() for each in sendings])
+    else:
+        for line in [each.describe() for each in sendings] or ["No notice has anything to say."]:
+            click.echo(printable(line))
+    if failures := sum(each.result in ("failed", "refused") for each in sendings):
+        raise UserError(f"{counted(failures, 'notice')} could not be sent")
 
 
 _Chosen = list[tuple[Held, Sequence[str]]]

@@ -21,6 +21,7 @@ from nbmilter.config.schema import Config
 from nbmilter.console.rendering import counted, templates
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
+from nbmilter.frontends.release import RecipientRefused, Unanswered
 from nbmilter.message.addresses import domain_of
 from nbmilter.operations.quarantine import held_mail, quarantine_of, send_sealed
 from nbmilter.policy import Envelope, is_own_address, trapped, user_key
@@ -48,10 +49,21 @@ class Item(NamedTuple):
 
 class Sending(NamedTuple):
     recipient: str
-    result: Literal["sent", "only_spam", "not_ours", "failed"]
+    result: Literal["sent", "only_spam", "not_ours", "refused", "failed"]
+    """Only one that has `failed` is tried again."""
     listed: int = 0
     counted: int = 0
     problem: str = ""
+
+    def describe(self) -> str:
+        what = {
+            "sent": f"listed {self.listed}, and counted {self.counted} as sure spam",
+            "only_spam": "no notice, as all is sure spam",
+            "not_ours": "no notice, as the domain is not in authentication.own_domains",
+            "refused": f"no notice, as the address was refused: {self.problem}",
+            "failed": f"not sent yet: {self.problem}",
+        }
+        return f"{self.recipient}: {what[self.result]}"
 
 
 def are_possible(config: Config) -> bool:
@@ -60,7 +72,8 @@ def are_possible(config: Config) -> bool:
 
 def sender_of(config: Config) -> str:
     domains = (config.users.default_domain, *config.authentication.own_domains, *config.own_hosts)
-    return config.quarantine.notices_from or f"postmaster@{next(filter(None, domains), 'localhost')}"
+    domain = next(filter(None, domains), "localhost")
+    return config.quarantine.notices_from or f"postmaster@{domain}"
 
 
 def schedule_of(config: Config, recipient: str) -> str | None:
@@ -165,7 +178,9 @@ def _notify(
         return Sending(recipient, "only_spam", counted=len(sure))
     token = secrets.token_urlsafe(24)
     store.add_link(token, recipient, listed_ids)  # First, so that no notice has a dead link.
-    address, is_for_mailbox = _address_of(config, recipient, listed[0].held.envelope)
+    # It goes the way that their mail came, which is known to work.
+    came = listed[0].held.envelope
+    address = next(each for each in came.recipients if user_key(config, each) == recipient)
     envelope = StoredEnvelope(
         sender_of(config),
         (address,),
@@ -173,23 +188,21 @@ def _notify(
         None,
         0.0,
         mail_options=() if (address + sender_of(config)).isascii() else ("SMTPUTF8",),
-        is_for_mailbox=is_for_mailbox,
+        is_for_mailbox=came.is_for_mailbox,
     )
     try:
         send_sealed(config, _compose(config, address, listed, len(sure), token), envelope)
     except (UserError, OSError, ValueError) as error:
         if not isinstance(error, Unanswered):
             store.drop_link(token)
-        return Sending(recipient, "failed", len(listed), len(sure), str(error))
+        is_unknown = isinstance(error, RecipientRefused) and error.code >= 500
+        if not (is_unknown or isinstance(error, ValueError)):
+            return Sending(recipient, "failed", problem=str(error))
+        store.note(recipient, dict.fromkeys([*sure, *listed_ids], "counted"))
+        return Sending(recipient, "refused", problem=str(error))
     mentions: dict[str, Mention] = dict.fromkeys(sure, "counted")
     store.note(recipient, mentions | dict.fromkeys(listed_ids, "listed"))
     return Sending(recipient, "sent", len(listed), len(sure))
-
-
-def _address_of(config: Config, user: str, envelope: StoredEnvelope) -> tuple[str, bool]:
-    """As mail reached them, which is known to work, and whether it did so over LMTP."""
-    theirs = (each for each in envelope.recipients if user_key(config, each) == user)
-    return min(theirs, key=len), envelope.is_for_mailbox
 
 
 def _compose(config: Config, address: str, listed: list[Item], sure: int, token: str) -> bytes:

@@ -14,9 +14,15 @@ from nbmilter.store.quarantine import StoredEnvelope
 _LASTING = ("BODY", "SMTPUTF8", "RET", "ENVID", "NOTIFY", "ORCPT")
 
 
-class RecipientRefused(UserError):
-    def __init__(self, problem: str, recipient: str) -> None:
+class Refusal(UserError):
+    def __init__(self, problem: str, code: int) -> None:
         super().__init__(problem)
+        self.code = code
+
+
+class RecipientRefused(Refusal):
+    def __init__(self, refusal: Refusal, recipient: str) -> None:
+        super().__init__(str(refusal), refusal.code)
         self.recipient = recipient
 
 
@@ -51,7 +57,7 @@ def hand_over(
         reply = await asyncio.wait_for(step, timeout)
         if reply.code >= 400:
             asked = f", in reply to {command.decode(errors='replace')}" if command else ""
-            raise UserError(f"{next_hop} answered {reply}{asked}")
+            raise Refusal(f"{next_hop} answered {reply}{asked}", reply.code)
         return reply
 
     async def send(message: bytes) -> str:
@@ -66,8 +72,8 @@ def hand_over(
                 command = _command(f"RCPT TO:<{recipient}>", options_of.get(recipient, ()))
                 try:
                     await accepted(hop.rcpt(command), command)
-                except UserError as error:
-                    raise RecipientRefused(str(error), recipient) from None
+                except Refusal as refusal:
+                    raise RecipientRefused(refusal, recipient) from None
             before_sending()
             has_gone_out = True
             if not isinstance(hop, LmtpDelivery):

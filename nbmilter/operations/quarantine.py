@@ -273,16 +273,13 @@ class _Release:
 
     def to(self, recipients: Sequence[str]) -> Iterator[Delivery]:
         # Dovecot answers for each recipient, and only after it has the message.
-        batches = [[each] for each in recipients] if self._is_for_dovecot else [list(recipients)]
+        is_lmtp = _is_for_dovecot(self.config, self.held.envelope)
+        batches = [[each] for each in recipients] if is_lmtp else [list(recipients)]
         for batch in batches:
             while batch:
                 for delivery in self._attempt(tuple(batch)):
                     batch = [each for each in batch if each not in delivery.recipients]
                     yield delivery
-
-    @property
-    def _is_for_dovecot(self) -> bool:
-        return self.held.envelope.is_for_mailbox and not self.config.quarantine.release_to
 
     def _attempt(self, recipients: tuple[str, ...]) -> list[Delivery]:
         before = self.held.envelope
@@ -321,19 +318,35 @@ class _Release:
                 raise
 
     def _send(self, recipients: tuple[str, ...]) -> str:
-        """The seal keeps the milter and LMTP from judging the message again."""
-        config, raw = self.config, self.held.read()
-        fields = verdict_headers(decide(config, Envelope(passed_as="released"), None, "none"))
-        settings = config.lmtp if self._is_for_dovecot else config.proxy
-        if not self._is_for_dovecot:
-            with contextlib.suppress(OSError):
-                make_seal_key(config)
-            fields += seal_fields(config, raw, "released", recipients)
-        return hand_over(
-            replace_verdict(raw, fields),
-            dataclasses.replace(self.held.envelope, recipients=recipients),
-            config.quarantine.release_to or settings.relay,
-            settings.relay_timeout,
-            is_lmtp=self._is_for_dovecot,
-            before_sending=lambda: self._note_doubt(recipients),
+        envelope = dataclasses.replace(self.held.envelope, recipients=recipients)
+        return send_sealed(
+            self.config, self.held.read(), envelope, lambda: self._note_doubt(recipients)
         )
+
+
+def send_sealed(
+    config: Config,
+    raw: bytes,
+    envelope: StoredEnvelope,
+    before_sending: Callable[[], None] = lambda: None,
+) -> str:
+    """The seal keeps the milter and LMTP from judging the message. Returns the hop's receipt."""
+    fields = verdict_headers(decide(config, Envelope(passed_as="released"), None, "none"))
+    is_lmtp = _is_for_dovecot(config, envelope)
+    settings = config.lmtp if is_lmtp else config.proxy
+    if not is_lmtp:
+        with contextlib.suppress(OSError):
+            make_seal_key(config)
+        fields += seal_fields(config, raw, "released", envelope.recipients)
+    return hand_over(
+        replace_verdict(raw, fields),
+        envelope,
+        config.quarantine.release_to or settings.relay,
+        settings.relay_timeout,
+        is_lmtp=is_lmtp,
+        before_sending=before_sending,
+    )
+
+
+def _is_for_dovecot(config: Config, envelope: StoredEnvelope) -> bool:
+    return envelope.is_for_mailbox and not config.quarantine.release_to

@@ -54,6 +54,10 @@ class Notices(Database):
                 "INSERT INTO links VALUES (?, ?, ?, ?)", [*row, time.time() + LINK_DAYS * 86400]
             )
 
+    def drop_link(self, token: str) -> None:
+        with self.writing():
+            self.sql.execute("DELETE FROM links WHERE digest = ?", [_digest(token)])
+
     def notice(self, token: str) -> Notice | None:
         query = "SELECT recipient, held_ids, expires FROM links WHERE digest = ? AND expires > ?"
         with self.reading():
