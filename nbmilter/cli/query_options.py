@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from nbmilter.config import values
-from nbmilter.store.message_log.query import ACTIONS, VERDICTS, Query
+from nbmilter.store.message_log import Query
+from nbmilter.store.message_log.record import ACTIONS, VERDICTS
 
 _Command = Callable[..., None]
 

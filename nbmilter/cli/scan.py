@@ -24,7 +24,9 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
 from nbmilter.learning.choices import latest_move
-from nbmilter.policy import Envelope, Verdict
+from nbmilter.operations import messages
+from nbmilter.policy import Envelope, Verdict, user_key
+from nbmilter.policy.verdict import probability_of
 from nbmilter.reading.links import hosts
 from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import Scan, Scanner, adding_up
@@ -32,7 +34,7 @@ from nbmilter.scoring.taste import MOVE
 from nbmilter.sources.files import StoredMessage, read_source, unwrap_report
 from nbmilter.store.files import file_state
 from nbmilter.store.journal import Journal
-from nbmilter.store.lookback import Lookback
+from nbmilter.store.message_log import Query
 
 _EVIDENCE_SHOWN = 20
 _TEXT_SHOWN = 300
@@ -102,16 +104,17 @@ def _line(source: str, verdict: Verdict, as_json: bool) -> str:
 
 
 @click.command("explain")
-@click.argument("target", metavar="FILE|QUEUE_ID|MESSAGE_ID")
+@click.argument("target", metavar="FILE|ID")
 @_user_option
 @json_option
 @config_option
 def explain_command(target: str, as_json: bool, config: Config, user: str | None) -> None:
-    """Show a verdict and its evidence: of a file now, or of delivered mail as it was then."""
+    """Show a verdict and its evidence: of a file now, or of delivered mail as it was then.
+
+    An ID is one that `search` shows, a queue id or a Message-ID.
+    """
     is_file = target == "-" or file_state(Path(target)) is not None
-    if user and not is_file:
-        raise UserError(f"{target} is not a file; --user needs the message itself")
-    result = _explain_file(target, user, config) if is_file else _look_back(target, config)
+    result = (_explain_file if is_file else _look_back)(target, user, config)
     if as_json:
         print_json(result | {"evidence": [each._asdict() for each in result["evidence"]]})
     else:
@@ -119,11 +122,11 @@ def explain_command(target: str, as_json: bool, config: Config, user: str | None
 
 
 def _explain_file(source: str, user: str | None, config: Config) -> dict[str, Any]:
-    messages = list(itertools.islice(read_source(source), 2))
-    if len(messages) != 1:
-        raise UserError(f"{source} holds {'several messages' if messages else 'no message'}")
+    found = list(itertools.islice(read_source(source), 2))
+    if len(found) != 1:
+        raise UserError(f"{source} holds {'several messages' if found else 'no message'}")
     with _scanner(config) as scanner:
-        scan = scanner.scan(unwrap_report(messages[0].raw), Envelope(user=user))
+        scan = scanner.scan(unwrap_report(found[0].raw), Envelope(user=user))
         move = _deciding_move(config, scan, user) if user else None
     assert scan.message is not None
     return _result(source, scan.verdict) | {
@@ -148,17 +151,32 @@ def _deciding_move(config: Config, scan: Scan, user: str) -> dict[str, Any] | No
     return move._asdict() if move else None
 
 
-def _look_back(identifier: str, config: Config) -> dict[str, Any]:
-    found = []
-    if config.lookback.messages and (config.state_dir / Lookback.FILE_NAME).exists():
-        with Lookback(config.state_dir) as store:
-            found = store.find(identifier)
+def _look_back(identifier: str, user: str | None, config: Config) -> dict[str, Any]:
+    query = Query(id=identifier, viewer=user and user_key(config, user))
+    kept = config.lookback.messages
+    found = list(messages.search(config, query)) if kept and identifier else []
     if not found:
-        kept = config.lookback.messages
         where = f"among the last {kept} verdicts" if kept else "on record, as lookback is off"
-        raise UserError(f"{identifier} is not a file, nor a queue id or Message-ID {where}")
-    evidence = adding_up([Evidence(*each) for each in found[0]["evidence"]], found[0]["log_odds"])
-    return {"source": identifier, **found[0], "evidence": evidence, "matches": len(found)}
+        whose = f" of mail to {user}" if user else ""
+        raise UserError(
+            f"{identifier} is not a file, nor a queue id or Message-ID{whose} {where}; "
+            "see `nbmilter search`"
+        )
+    record, judgement = found[0], found[0].judgement
+    evidence = [Evidence(*each) for each in record.evidence(judgement)]
+    return messages.as_json(record, messages.votes_on(config, record, query.viewer)) | {
+        "source": identifier,
+        "queue_id": record.queue_id or record.next_queue_id or "-",
+        "message_id": record.message_id or "-",
+        "verdict": judgement.verdict,
+        "action": judgement.action,
+        "rule": judgement.rule,
+        "dry_run": judgement.dry_run,
+        "log_odds": judgement.log_odds,
+        "probability": probability_of(judgement.log_odds),
+        "evidence": adding_up(evidence, judgement.log_odds),
+        "matches": len(found),
+    }
 
 
 def _print_explanation(result: dict[str, Any]) -> None:
@@ -169,16 +187,25 @@ def _print_explanation(result: dict[str, Any]) -> None:
         "Note": result.get("matches", 1) > 1 and f"the latest of {result['matches']} matches",
         "From": result.get("from"),
         "Identity": _PROOFS.get(result.get("authentication", "")),
+        "To": ", ".join(
+            f"{each['recipient'] or '-'} ({each['verdict']}, {each['fate']})"
+            for each in result.get("recipients", ())
+        ),
         "Route": ", ".join(result.get("route", ())),
         "Subject": result.get("subject"),
         "Text": result.get("text", "")[:_TEXT_SHOWN].replace("\n", " "),
         "Links": " ".join(result.get("links", ())),
+        "Attached": ", ".join(result.get("attachments", ())),
         "Verdict": f"{result['verdict']} (probability {result['probability']:.4f}, "
         f"log-odds {result['log_odds']:+.2f})",
         "Action": result["action"],
         "Rule": result.get("rule"),
         "Move": (move := result.get("move"))
         and f"{local_time(move['time'])}, as {move['verdict']}: {move['subject']}",
+        "Taught": ", ".join(
+            f"as {each['label']} by {each['user'] or each['teacher']}"
+            for each in result.get("votes", ())
+        ),
         "Model": result["model"],
     }
     print_fields(lines)

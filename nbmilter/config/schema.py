@@ -438,7 +438,15 @@ class LookbackSettings:
     messages: int | None = key(
         100_000,
         or_off(values.whole_number(1, 10**8)),
-        "Past verdicts kept for `explain`.",
+        "The most records in the message log.",
+    )
+    keep: float | None = key(
+        30 * _DAY, or_off(values.age), "Records are deleted at this age. With `off`, only by count."
+    )
+    text: str | None = key(
+        None,
+        or_off(values.one_of("doubtful", "all")),
+        "Whose text is kept, to teach from: `off`, `doubtful` or `all`.",
     )
 
 

@@ -3,15 +3,17 @@
 import asyncio
 import random
 import time
+from collections.abc import Sequence
 
 from nbmilter import policy
 from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
+from nbmilter.daemon.sightings import Sighting
 from nbmilter.daemon.suspects import fingerprint
-from nbmilter.daemon.writers import CorrespondentWriter, LookbackWriter, VoteWriter
+from nbmilter.daemon.writers import CorrespondentWriter, RecordWriter, VoteWriter
 from nbmilter.errors import UserError
-from nbmilter.frontends.service import ErrorKind, FrontendName
+from nbmilter.frontends.service import ErrorKind, FrontendName, Treatment
 from nbmilter.learning import teaching
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scan, Scanner
@@ -25,7 +27,7 @@ class WorkerService:
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
         self._row = parent.row
-        self._lookback = LookbackWriter(parent)
+        self._records = RecordWriter(parent)
         self._correspondents = CorrespondentWriter(parent)
         self._votes = VoteWriter(parent)
         self._scanner = Scanner(self.config, parent.models["model"])
@@ -37,10 +39,10 @@ class WorkerService:
         if self._scanner.config is not self.config or self._scanner.model is not model:
             self._scanner = Scanner(self.config, model)
         self._shadow = self._parent.models.get("shadow")
-        self._lookback.refresh()
+        self._records.refresh()
 
     async def close(self) -> None:
-        await self._lookback.close()
+        await self._records.close()
         await self._correspondents.close()
         await self._votes.close()
 
@@ -94,7 +96,6 @@ class WorkerService:
             config = self.config
             facts = _facts(config, frontend, scan, envelope, next_queue_id)
             self._parent.log.info("message", **facts)
-            self._lookback.remember(scan, facts)
             # These wait until the reply has gone, so that they add no delay.
             if config.authentication.own_domains:
                 asyncio.get_running_loop().call_soon(self._correspondents.notice, scan, envelope)
@@ -114,6 +115,28 @@ class WorkerService:
                 **_verdict_facts(scan, verdict),
                 to=recipient,
             )
+        except Exception as error:
+            self.report_error("internal", repr(error))
+
+    def remember(
+        self,
+        frontend: FrontendName,
+        scan: Scan,
+        envelope: Envelope,
+        treatments: Sequence[Treatment],
+        is_continuation: bool,
+    ) -> None:
+        if not self.config.lookback.messages:
+            return
+        try:
+            is_personal = bool(scan.assessment and scan.assessment.is_personal)
+            own_scores = {
+                recipient: self._scanner.for_recipient(scan, envelope, recipient).assessment
+                for recipient, verdict, _, _ in (treatments if frontend == "lmtp" else ())
+                if is_personal or verdict.log_odds != scan.verdict.log_odds
+            }
+            seen = frontend, scan, envelope, treatments, time.time()
+            self._records.notice(Sighting(*seen, own_scores, is_continuation))
         except Exception as error:
             self.report_error("internal", repr(error))
 

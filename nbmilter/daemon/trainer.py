@@ -23,7 +23,7 @@ from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.files import file_state
 from nbmilter.store.journal import Journal
-from nbmilter.store.lookback import Lookback
+from nbmilter.store.message_log import MessageLog
 from nbmilter.store.model_info import Health, stored_health
 from nbmilter.store.quarantine import Quarantine
 from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, SnapshotFile
@@ -233,13 +233,11 @@ class Housekeeper:
         if config.quarantine.keep:
             self._purge(Quarantine(config.state_dir), clock, config.quarantine.keep)
         self._purge(Quarantine.of_traps(config.state_dir), clock, _SECONDS_TO_NOTICE_A_SLIP)
-        if not config.lookback.messages and (config.state_dir / Lookback.FILE_NAME).exists():
-            Lookback.delete(config.state_dir)
-            self._parent.log.info("deleted", what="lookback")
-        try:
-            self._expire_correspondents(clock)
-        except UserError as error:  # A fault in their file does not hold up the lessons.
-            self._parent.log.fault("store", str(error))
+        for expire in (self._expire_records, self._expire_correspondents):
+            try:
+                expire(clock)
+            except UserError as error:  # A fault in their files does not hold up the lessons.
+                self._parent.log.fault("store", str(error))
         if builder.journal.head().version:
             apply_retention(builder, report=self._report)
             if waiting := stored_health(builder.journal).expiry_waiting:
@@ -248,6 +246,20 @@ class Housekeeper:
     def _purge(self, quarantine: Quarantine, clock: Clock, age: float) -> None:
         for name in quarantine.purge(clock, age):
             self._parent.log.info("deleted", what=quarantine.folder.name, id=name)
+
+    def _expire_records(self, clock: Clock) -> None:
+        state_dir, settings = self._parent.config.state_dir, self._parent.config.lookback
+        if not MessageLog.exists(state_dir):
+            return
+        if not settings.messages:
+            MessageLog.delete(state_dir)
+            self._parent.log.info("deleted", what="lookback")
+            return
+        with MessageLog(state_dir) as log:
+            if settings.keep and (count := log.expire(clock.due(settings.keep))):
+                self._report("records", count)
+            if count := log.drop_texts(settings.text):
+                self._report("texts", count)
 
     def _expire_correspondents(self, clock: Clock) -> None:
         state_dir, settings = self._parent.config.state_dir, self._parent.config.authentication

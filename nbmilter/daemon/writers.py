@@ -1,4 +1,4 @@
-"""What a worker stores: verdicts, correspondents and votes. Mail never waits for the disk."""
+"""What a worker stores: records, correspondents and votes. Mail never waits for the disk."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from nbmilter.daemon.link import Parent
+from nbmilter.daemon.sightings import Recorder, Sighting, phrases
 from nbmilter.errors import UserError
 from nbmilter.learning.automatic import AutomaticVote, automatic_vote, record_automatic
 from nbmilter.policy import Envelope
@@ -16,17 +17,16 @@ from nbmilter.scoring.correspondence import outbound_facts
 from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
 from nbmilter.store.journal import Journal
-from nbmilter.store.lookback import Lookback, PastVerdict
+from nbmilter.store.message_log import MessageLog, Record
 
 T = TypeVar("T")
 
 _PAUSE_AFTER_FAULT_SECONDS = 30
 
-_EVIDENCE_KEPT = 8
-_ADDRESSES = ("client", "from", "to", "trapped")
-_VERDICTS_DELAY_SECONDS = 0.25
-_MOST_VERDICTS_WAITING = 10_000
-_EXPLAINED_AT_ONCE = 24
+_BATCH_DELAY_SECONDS = 0.05
+_RECORDS_DELAY_SECONDS = 0.2
+_MOST_RECORDS_WAITING = 10_000
+_RECORDED_AT_ONCE = 24
 """Mail waits a few milliseconds for so many."""
 
 _CORRESPONDENTS_DELAY_SECONDS = 0.1
@@ -49,8 +49,6 @@ class DeferredWriter(Generic[T]):
     delay: float
     most_waiting: int
     thread: Executor | None = None
-    before_writing: Callable[[], None] = field(default=lambda: None, kw_only=True)
-    """Runs on the event loop."""
     _waiting: list[T] = field(default_factory=list)
     _flusher: asyncio.Task[None] | None = None
     _paused_until: float = 0.0
@@ -71,7 +69,6 @@ class DeferredWriter(Generic[T]):
     async def _flush(self) -> None:
         while self._waiting:
             await asyncio.sleep(self.delay)
-            self.before_writing()
             batch, self._waiting = self._waiting, []
             try:
                 await asyncio.get_running_loop().run_in_executor(self.thread, self.write, batch)
@@ -80,63 +77,69 @@ class DeferredWriter(Generic[T]):
                 self.on_fault(error)
 
 
-class LookbackWriter:
-    """Keeps verdicts for `explain`.
+class RecordWriter:
+    """Keeps the message log.
 
-    Evidence is worked out in batches too, which keeps its code in the CPU's cache. It cannot wait
-    until it is asked for: that would take the text of the message, and the model as it was.
+    Records are made in batches too, which keeps their code in the CPU's cache. Phrases cannot wait
+    until they are asked for: that would take the text of the message, and the model as it was.
     """
 
     def __init__(self, parent: Parent) -> None:
         self._parent = parent
-        self._unexplained: list[tuple[Scan, PastVerdict]] = []
-        self._store = KeptOpen(Lookback, parent.config.state_dir)
+        self._recorder = Recorder(parent.config)
+        self._unrecorded: list[Sighting] = []
+        self._next_batch: asyncio.Handle | None = None
+        self._store = KeptOpen(MessageLog, parent.config.state_dir)
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._writer = DeferredWriter(
-            self._write,
-            self._report,
-            _VERDICTS_DELAY_SECONDS,
-            _MOST_VERDICTS_WAITING,
-            self._thread,
-            before_writing=self._explain,
+            self._write, self._report, _RECORDS_DELAY_SECONDS, _MOST_RECORDS_WAITING, self._thread
         )
         self._has_written = False
 
-    def remember(self, scan: Scan, facts: dict[str, object]) -> None:
-        if not self._parent.config.lookback.messages:
-            return
-        past = _past_verdict(scan, facts)
-        if self._writer.add([past]):
-            self._unexplained.append((scan, past))
-            if len(self._unexplained) == _EXPLAINED_AT_ONCE:
-                asyncio.get_running_loop().call_soon(self._explain)  # Once the reply has gone.
+    def notice(self, sighting: Sighting) -> None:
+        self._unrecorded.append(sighting)
+        loop = asyncio.get_running_loop()
+        if len(self._unrecorded) == 1:
+            self._next_batch = loop.call_later(_BATCH_DELAY_SECONDS, self._record)
+        elif len(self._unrecorded) == _RECORDED_AT_ONCE:
+            loop.call_soon(self._record)  # Once the reply has gone.
 
     def refresh(self) -> None:
-        """Let go of the store if the config has turned it off."""
+        """Follow the config, and let go of the store if that has turned it off."""
+        if self._recorder.config is not self._parent.config:
+            self._recorder = Recorder(self._parent.config)
         if self._has_written and not self._parent.config.lookback.messages:
             self._thread.submit(self._write, [])
 
     async def close(self) -> None:
+        self._record()
         await self._writer.finish()
         self._thread.shutdown()
         self._store.close()
 
-    def _explain(self) -> None:
-        batch, self._unexplained = self._unexplained, []
-        for scan, past in batch:
+    def _record(self) -> None:
+        if self._next_batch:
+            self._next_batch.cancel()
+        batch, self._unrecorded = self._unrecorded, []
+        for sighting in batch:
             try:
-                past.details["evidence"] = [
-                    (field, feature, round(weight, 3))
-                    for field, feature, weight in scan.evidence(_EVIDENCE_KEPT)
-                ]
+                record = self._with_phrases(self._recorder.record(sighting), sighting.scan)
+                self._writer.add([(record, self._recorder.text(record, sighting.scan.message))])
             except Exception as error:
-                self._parent.log.fault("internal", f"evidence is not kept: {error!r}")
+                self._parent.log.fault("internal", f"a message is not logged: {error!r}")
         self._parent.beat()
+
+    def _with_phrases(self, record: Record, scan: Scan) -> Record:
+        try:
+            return record._replace(phrases=phrases(scan)) if record.is_suspect else record
+        except Exception as error:
+            self._parent.log.fault("internal", f"evidence is not kept: {error!r}")
+            return record
 
     def _report(self, error: Exception) -> None:
         self._parent.log.fault("store", f"verdicts are not being kept: {error}")
 
-    def _write(self, batch: list[PastVerdict]) -> None:
+    def _write(self, batch: list[tuple[Record, bytes | None]]) -> None:
         self._has_written = True
         if keep := self._parent.config.lookback.messages:
             with self._store as store:
@@ -145,24 +148,7 @@ class LookbackWriter:
             self._has_written = False
             self._store.close()
             # The trainer deletes it too, but our last write may have made it anew.
-            Lookback.delete(self._parent.config.state_dir)
-
-
-def _past_verdict(scan: Scan, facts: dict[str, object]) -> PastVerdict:
-    details = {"time": time.time(), **facts, "evidence": []}
-    details["log_odds"], details["probability"] = scan.verdict.log_odds, scan.verdict.probability
-    for name in _ADDRESSES:
-        details.pop(name, None)
-    return PastVerdict(
-        _known(facts["queue_id"]),
-        _known(facts["next_queue_id"]),
-        _known(facts["message_id"]),
-        details,
-    )
-
-
-def _known(identifier: object) -> str | None:
-    return None if identifier in (None, "-") else str(identifier)
+            MessageLog.delete(self._parent.config.state_dir)
 
 
 class CorrespondentWriter:

@@ -15,10 +15,11 @@ from typing import Literal, NamedTuple
 from nbmilter.config.schema import Config
 from nbmilter.frontends.aliases import mailbox_verdicts
 from nbmilter.frontends.disk import write_message
-from nbmilter.frontends.service import FilterService, FrontendName
+from nbmilter.frontends.service import FilterService, FrontendName, Treatment
 from nbmilter.message.editing import replace_verdict
 from nbmilter.policy import Envelope, Verdict, is_outbound, trapped, verdict_headers
 from nbmilter.scanner import Scan
+from nbmilter.store.message_log.record import Fate
 from nbmilter.store.quarantine import Quarantine, StoredEnvelope
 
 TRY_AGAIN = b"451 4.3.0 Temporary failure in the filter, try again later"
@@ -112,20 +113,42 @@ async def outcomes(
             async for each in deliver(copy.verdict, copy.places):
                 yield each
 
-    for copy in copies:
-        async for places, outcome in carry_out(copy):
-            if outcome.fate != "failed":
-                if not is_recorded:
-                    service.record(frontend, scan, envelope, outcome.queue_id)
-                    is_recorded = True
-                if arrival.is_for_mailboxes and not copy.is_for_traps:
-                    for place in places:
-                        service.record_copy(
-                            scan, envelope, envelope.recipients[place], copy.verdict
-                        )
-            yield places, outcome
-        if not arrival.is_for_mailboxes and outcome.fate in ("failed", "rejected"):
-            return  # The one reply refuses it for the traps too.
+    treatments: list[Treatment] = []
+    try:
+        for copy in copies:
+            async for places, outcome in carry_out(copy):
+                if outcome.fate != "failed":
+                    if not is_recorded:
+                        service.record(frontend, scan, envelope, outcome.queue_id)
+                        is_recorded = True
+                    treated = _treatments(arrival, copy, places, outcome, client_acts)
+                    treatments += treated
+                    if arrival.is_for_mailboxes and not copy.is_for_traps:
+                        for each in treated:
+                            service.record_copy(scan, envelope, each.recipient, copy.verdict)
+                yield places, outcome
+            if not arrival.is_for_mailboxes and outcome.fate in ("failed", "rejected"):
+                return  # The one reply refuses it for the traps too.
+    finally:
+        if treatments:
+            service.remember(frontend, scan, envelope, treatments, arrival.is_recorded)
+
+
+def _treatments(
+    arrival: Arrival, copy: _Copy, places: Places, outcome: Outcome, client_acts: bool
+) -> list[Treatment]:
+    envelope = arrival.envelope
+    recipients = [envelope.recipients[place] for place in places] or [envelope.user or ""]
+    fate: Fate = "delivered" if arrival.is_for_mailboxes else "passed"
+    if client_acts:
+        fate = "scanned"
+    elif outcome.fate == "rejected":
+        fate, recipients = "rejected", list(envelope.recipients) or recipients
+    elif copy.is_for_traps:
+        fate = "trapped"
+    elif copy.verdict.action == "quarantine":
+        fate = "held"
+    return [Treatment(each, copy.verdict, fate, outcome.queue_id) for each in recipients]
 
 
 async def filter_message(

@@ -1,10 +1,12 @@
 """The contract between a front end and the worker process that runs it."""
 
-from typing import Literal, Protocol
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
 
 from nbmilter.config.schema import Config
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scan
+from nbmilter.store.message_log.record import Fate
 
 FrontendName = Literal["proxy", "milter", "spamd", "lmtp"]
 ErrorKind = Literal[
@@ -24,6 +26,16 @@ ErrorKind = Literal[
 ]
 
 
+class Treatment(NamedTuple):
+    """What was done for one recipient."""
+
+    recipient: str
+    verdict: Verdict
+    fate: Fate
+    stored_as: str | None = None
+    """The id under which the next hop, or the quarantine, has the message."""
+
+
 class FilterService(Protocol):
     @property
     def config(self) -> Config:
@@ -39,13 +51,23 @@ class FilterService(Protocol):
         envelope: Envelope,
         next_queue_id: str | None = None,
     ) -> None:
-        """Log, count and remember a message, once its action is carried out. Never raises."""
+        """Log and count a message, once its action is carried out. Never raises."""
 
     def verdict_for(self, scan: Scan, envelope: Envelope, recipient: str) -> Verdict:
         """One recipient's own verdict, from a scan of the whole envelope. Never raises."""
 
     def record_copy(self, scan: Scan, envelope: Envelope, recipient: str, verdict: Verdict) -> None:
         """Log and count what LMTP has done for one recipient. Never raises."""
+
+    def remember(
+        self,
+        frontend: FrontendName,
+        scan: Scan,
+        envelope: Envelope,
+        treatments: Sequence[Treatment],
+        is_continuation: bool,
+    ) -> None:
+        """Put it in the message log, once all recipients are dealt with. Never raises."""
 
     def report_error(self, kind: ErrorKind, detail: str) -> None:
         """Log and count a fault. `detail` may hold untrusted text."""

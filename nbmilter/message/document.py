@@ -83,6 +83,10 @@ class Message:
     sender: Sender = _NOBODY
     is_mail: bool = True
     """Anything can be scored, but only mail is learned."""
+    attachments: tuple[str, ...] = ()
+    """Their names."""
+    is_read_whole: bool = True
+    """False if the scan budget may have hidden links or attachments."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,8 @@ class Envelope:
     """`released`, or the rule under which our milter or proxy has let the message pass."""
     is_queued: bool = False
     """Postfix has accepted the message already, so a rejection would become a bounce."""
+    login: str | None = None
+    """The SASL login that sent it, where the front end is told."""
 
     @property
     def is_from_smtp(self) -> bool:

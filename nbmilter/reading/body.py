@@ -13,7 +13,7 @@ from nbmilter.reading.disguise import MARKUP, as_seen
 from nbmilter.reading.formats import Format, shown_parts
 from nbmilter.reading.html import Page, read_html
 from nbmilter.reading.links import find_addresses, find_addresses_in_markup, list_addresses
-from nbmilter.reading.mime import Part, find_parts, forwarded
+from nbmilter.reading.mime import MESSAGE_TYPES, Part, find_parts, forwarded
 from nbmilter.reading.visibility import Budget
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
@@ -45,6 +45,8 @@ class Body(NamedTuple):
     links: str
     parts: str
     has_gtube: bool
+    attachments: tuple[str, ...]
+    is_read_whole: bool
 
 
 class _Source(NamedTuple):
@@ -74,12 +76,18 @@ def read_body(raw: bytes, parts: list[Part], disguises: Iterable[str] = ()) -> B
     if len(sources) > 1 or parts[0].name:
         for _, part, _ in first_and_last(sources, MAX_READ_PARTS):
             names.append(f"{part.media_type.decode()} {part.name}")
+    named = [part for _, part, _ in sources if part.name]
+    # A forwarded message is named by its subject, and only some of its parts are looked for.
+    attachments = tuple([part.name for part in named if part.media_type not in MESSAGE_TYPES])
+    is_large = len(raw) > MAX_DECODED_BYTES or len(sources) > MAX_READ_PARTS
     return Body(
         seen.text,
         normalise(f"{normalise(hidden, MAX_HIDDEN_TEXT)} {markup}", MAX_MARKUP) if markup else "",
         list_addresses(addresses, MAX_LINKS) if addresses else "",
         normalise(" ".join(names), MAX_PART_NAMES) if names else "",
         any(GTUBE in text for text in texts),
+        attachments,
+        not is_large and len(attachments) == len(named),
     )
 
 

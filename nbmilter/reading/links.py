@@ -78,6 +78,11 @@ def list_addresses(addresses: Iterable[str], limit: int) -> str:
     return normalise(listed, limit)
 
 
+def may_lack_hosts(listed: list[str], limit: int) -> bool:
+    """Whether `list_addresses` may have had no room for a host besides these."""
+    return len(" ".join(listed)) + _MAX_HOST >= limit
+
+
 def _one_for_each_host(addresses: list[str]) -> list[str]:
     return list({address.partition("/")[0]: address for address in addresses}.values())
 

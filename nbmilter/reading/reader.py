@@ -76,6 +76,8 @@ def _message(
         body.has_gtube or raw.find(_GTUBE, start, start + _SEARCHED_FOR_GTUBE) >= 0,
         sender,
         header.is_of_mail(),
+        body.attachments,
+        body.is_read_whole,
     )
 
 

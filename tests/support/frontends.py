@@ -77,6 +77,7 @@ class Frontends:
         self.folder = folder
         self.scanned, self.records, self.errors, self.lessons = [], [], [], []
         self.copies = []
+        self.treatments = []
         self.scans_fail = False
         self._settings = {"state_dir": "state", "proxy": {"relay": relay}}
         self.configure()
@@ -112,6 +113,9 @@ class Frontends:
 
     def record_copy(self, scan, envelope, recipient, verdict):
         self.copies.append((recipient, verdict.action))
+
+    def remember(self, frontend, scan, envelope, treatments, is_continuation):
+        self.treatments += [(each.recipient, each.fate) for each in treatments]
 
     def report_error(self, kind, detail):
         self.errors.append((kind, detail))

@@ -25,7 +25,7 @@ _FORMAT_2 = """
         number INTEGER PRIMARY KEY AUTOINCREMENT, identity INTEGER, record TEXT NOT NULL
     );
     CREATE INDEX records_by_identity ON records (identity) WHERE identity IS NOT NULL;
-    CREATE TABLE texts (number INTEGER PRIMARY KEY, content BLOB NOT NULL);
+    CREATE TABLE texts (number INTEGER PRIMARY KEY, is_doubtful INTEGER, content BLOB NOT NULL);
     CREATE TABLE blocks (block INTEGER PRIMARY KEY, earliest REAL, latest REAL);
     CREATE TABLE columns (block INTEGER, name TEXT, content BLOB, PRIMARY KEY (block, name))
 """
@@ -81,7 +81,8 @@ class MessageLog(Database):
                 last = max(last, record.number)
                 changed.add(self._put(record))
                 if text is not None:
-                    self.sql.execute("REPLACE INTO texts VALUES (?, ?)", [record.number, text])
+                    row = record.number, record.keeps_text("doubtful"), text
+                    self.sql.execute("REPLACE INTO texts VALUES (?, ?, ?)", row)
             _index(self.sql, changed)
             if (dropped := last - keep) > 0:
                 for table in ("records", "texts"):
@@ -120,6 +121,11 @@ class MessageLog(Database):
             if rows := narrowed.rows(columns):
                 yield columns, rows
 
+    def record(self, number: int) -> Record:
+        """Inside `reading`, by a number that `matching_rows` gave."""
+        found = self.sql.execute("SELECT record FROM records WHERE number = ?", [number])
+        return decode(found.fetchone()[0])
+
     def text(self, record: Record) -> bytes | None:
         """As `pack_text` made it."""
         with self.reading():
@@ -150,14 +156,17 @@ class MessageLog(Database):
             for block in old
         )
 
-    def drop_texts(self, is_kept: Callable[[Record], bool]) -> int:
-        """Returns how many went."""
+    def drop_texts(self, setting: str | None) -> int:
+        """Those that this value of `lookback.text` does not keep. Returns how many went."""
 
         def edit(record: Record) -> Record:
-            return record._replace(has_text=record.has_text and is_kept(record))
+            return record._replace(has_text=record.has_text and record.keeps_text(setting))
 
+        if setting == "all":
+            return 0
+        query = f"SELECT DISTINCT number / {_BLOCK} FROM texts WHERE ? IS NULL OR NOT is_doubtful"
         with self.reading():
-            blocks = self.sql.execute(f"SELECT DISTINCT number / {_BLOCK} FROM texts").fetchall()
+            blocks = self.sql.execute(query, [setting]).fetchall()
         return sum(self._edit(block, edit) for (block,) in blocks)
 
     def erase(self, is_theirs: Callable[[str], bool]) -> int:
@@ -182,6 +191,7 @@ class MessageLog(Database):
                 return None
             if copies == record.copies:
                 return record
+            copies = tuple(map(Copy.without_others, copies))
             judgement = copies[0].judgement
             return record._replace(judgement=judgement, copies=copies, phrases=(), has_text=False)
 
@@ -199,12 +209,9 @@ class MessageLog(Database):
         for columns, rows in self.matching_rows(query):
             numbers = numbers_in(columns("figures"))
             for number in dict.fromkeys(numbers[row] for row in reversed(rows)):
-                if query.before is None or number < query.before:
-                    found = self.sql.execute(
-                        "SELECT record FROM records WHERE number = ?", [number]
-                    )
-                    if seen := query.shown(decode(found.fetchone()[0])):
-                        yield seen
+                is_due = query.before is None or number < query.before
+                if is_due and (seen := query.shown(self.record(number))):
+                    yield seen
 
     def _blocks(self, before: int | None = None) -> range:
         (first,) = self.sql.execute("SELECT min(number) FROM records").fetchone()

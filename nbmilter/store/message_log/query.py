@@ -12,14 +12,8 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import get_args
 
-from nbmilter.store.message_log.record import Copy, Fate, Record
-
-# Each from the mildest to the most severe. Places in these are stored.
-VERDICTS = ("skipped", "error", "ham", "unsure", "spam")
-ACTIONS = ("pass", "tag", "quarantine", "reject")
-FATES: tuple[Fate, ...] = get_args(Fate)
+from nbmilter.store.message_log.record import ACTIONS, FATES, VERDICTS, Copy, Record
 
 FIGURES = {
     "number": "q",
@@ -74,6 +68,8 @@ class Query:
         own = tuple(each for each in record.copies if self.viewer in each.users)
         if not own:
             return None
+        if len(own) < len(record.copies):
+            own = tuple(map(Copy.without_others, own))
         return record._replace(
             judgement=own[0].judgement, copies=own, login=None, next_queue_id=None
         )

@@ -4,7 +4,7 @@ The tuples are stored as JSON lists, so fields are only added, at the end and wi
 """
 
 import json
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from nbmilter.message.authentication import Proof
 
@@ -12,8 +12,17 @@ Fate = Literal["scanned", "passed", "delivered", "released", "trapped", "held", 
 """`passed` mail went back to Postfix, and `delivered` mail is with Dovecot. What became of
 `scanned` mail is not known, as spamc's caller acts for itself."""
 
+# Each from the mildest to the most severe. Places in these are stored.
+VERDICTS = ("skipped", "error", "ham", "unsure", "spam")
+ACTIONS = ("pass", "tag", "quarantine", "reject")
+FATES: tuple[Fate, ...] = get_args(Fate)
+
 Piece = tuple[str, str, float]
 """Of evidence: its field, its phrase or sentence, and its weight."""
+
+_SURE_HAM = -2.2
+_SURE_SPAM = 6.9
+"""In log-odds: the probabilities 0.1 and 0.999."""
 
 
 class Judgement(NamedTuple):
@@ -38,6 +47,13 @@ class Judgement(NamedTuple):
     def is_suspect(self) -> bool:
         return self.verdict in ("unsure", "spam")
 
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether the score leaves room for the verdict to be wrong."""
+        if self.score is None:
+            return False
+        return self.score < _SURE_SPAM if self.is_suspect else self.score > _SURE_HAM
+
 
 class Copy(NamedTuple):
     """What happened for one recipient. Before LMTP, all share the message's judgement."""
@@ -46,7 +62,7 @@ class Copy(NamedTuple):
     recipient: str
     """Empty if the client named none."""
     users: tuple[str, ...]
-    """The `user_keys` of those who read that mailbox."""
+    """The `user_keys` of those who read that mailbox. None if it is not one of the site's."""
     fate: Fate
     held_as: str | None = None
     """Its id in the quarantine."""
@@ -56,6 +72,12 @@ class Copy(NamedTuple):
     """LMTP judged it, for this recipient alone."""
     released: float | None = None
     released_by: str | None = None
+
+    def without_others(self) -> "Copy":
+        """The findings of a shared judgement can tell what another recipient did."""
+        if self.is_mailbox:
+            return self
+        return self._replace(judgement=self.judgement._replace(findings=()))
 
 
 class Record(NamedTuple):
@@ -114,6 +136,28 @@ class Record(NamedTuple):
     @property
     def is_suspect(self) -> bool:
         return self.judgement.is_suspect or any(each.judgement.is_suspect for each in self.copies)
+
+    def evidence(self, judgement: Judgement) -> list[Piece]:
+        """What is kept of the reasons for one of its judgements, strongest first."""
+        content = self.phrases
+        if judgement.content is not None and not content:
+            content = (("content", "as a whole; phrases of ham are not kept", judgement.content),)
+        return sorted((*judgement.findings, *content), key=lambda piece: -abs(piece[2]))
+
+    @property
+    def gravest(self) -> Judgement:
+        """Of the recipients' judgements, the one that stands for the message in a list."""
+        return max((each.judgement for each in self.copies), key=_gravity)
+
+    def keeps_text(self, setting: str | None) -> bool:
+        """Under that value of `lookback.text`."""
+        if setting == "doubtful":
+            return any(each.judgement.is_doubtful for each in self.copies)
+        return setting == "all"
+
+
+def _gravity(judgement: Judgement) -> tuple[int, int, float]:
+    return VERDICTS.index(judgement.verdict), ACTIONS.index(judgement.action), judgement.log_odds
 
 
 def encode(record: Record) -> str:
