@@ -29,6 +29,13 @@ from nbmilter.store.records import PEOPLE, Vote, pack_text, voter_name
 _DOCUMENTS_PER_COMMIT = 100
 
 
+class KeptMessage(NamedTuple):
+    """One whose bytes are gone, as it was read when it arrived."""
+
+    message: Message
+    arrived: float
+
+
 @dataclass(frozen=True, slots=True)
 class Submission:
     """A message with a label, as a teacher hands it in. Raises NotMail if it is no message."""
@@ -41,9 +48,11 @@ class Submission:
     """Whether `user` filed it there. What a user hands in themselves is always a move."""
     is_corpus_text: bool = False
     """A corpus may hold texts without a header. Everything else must be mail."""
+    kept: KeptMessage | None = None
+    """It stands in for `raw`, which is then empty."""
 
     def __post_init__(self) -> None:
-        if not self.is_corpus_text and (reason := why_not_mail(self.raw)):
+        if not (self.is_corpus_text or self.kept) and (reason := why_not_mail(self.raw)):
             raise NotMail(f"nothing was learned, because this is {reason}")
 
 
@@ -84,6 +93,8 @@ class Summary:
     """Messages on which teachers disagree, or that were given under both labels."""
     spam_lessons: Account = field(default_factory=Account)
     ham_lessons: Account = field(default_factory=Account)
+    version: int | None = None
+    """The one in which votes were cast, and which can be undone. None if nothing was news."""
 
     @property
     def changed(self) -> int:
@@ -182,6 +193,7 @@ def _accounting(journal: Journal, votes: Sequence[Vote], summary: Summary) -> It
 
     labels = {vote.identity: label(vote.identity) for vote in votes}
     yield
+    summary.version = next((each.version for each in journal.votes.past(votes[0].key)), None)
     accounts = {True: summary.spam_lessons, False: summary.ham_lessons}
     for identity, before in labels.items():
         after = label(identity)
@@ -216,21 +228,24 @@ def _read(
     submissions: Sequence[Submission], config: Config, author: Author
 ) -> list[tuple[Message, _ReadSubmission]]:
     raws = [unwrap_report(each.raw) for each in submissions]
-    read = zip(submissions, raws, read_messages(raws, site_of(config)), strict=True)
+    pairs = zip(submissions, read_messages(raws, site_of(config)), strict=True)
+    messages = [each.kept.message if each.kept else message for each, message in pairs]
+    read = zip(submissions, raws, messages, strict=True)
     return [(message, _reading(each, raw, message, config, author)) for each, raw, message in read]
 
 
 def _reading(
     given: Submission, raw: bytes, message: Message, config: Config, author: Author
 ) -> _ReadSubmission:
-    arrived = arrival_time(raw)
+    arrived = given.kept.arrived if given.kept else arrival_time(raw)
     if arrived is None or arrived > time.time() + 86400:
         arrived = 0.0  # Unknown. The time of teaching would differ from server to server.
     is_move = author.teacher == "user" and bool(author.user)
     if given.user is not None:
         author, is_move = Author(author.origin, given.user, is_user=True), given.is_move
     text, voter = pack_text(message), as_voter(config, author)
-    return _ReadSubmission(_identities(raw, message), text, given.is_spam, arrived, voter, is_move)
+    identities = [message.identity] if given.kept else _identities(raw, message)
+    return _ReadSubmission(identities, text, given.is_spam, arrived, voter, is_move)
 
 
 def _identities(raw: bytes, message: Message) -> Identities:

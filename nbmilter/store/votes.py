@@ -102,6 +102,15 @@ class Votes:
         query = f"SELECT identity, name, is_spam FROM votes WHERE {_STANDING} AND teacher = 'user'"
         return self._sql.execute(query)
 
+    def labels_since(self, time: float, user: str | None) -> Iterator[tuple[bytes, bool]]:
+        """What people, or this user, have said of messages. Mail that lies in a folder is not."""
+        query = (
+            f"SELECT identity, is_spam FROM votes WHERE taught >= ?1 AND {_BY_PEOPLE}"
+            f" AND +is_spam IS NOT NULL AND NOT {_IS_CHOICE}"
+            " AND (is_single OR is_move OR teacher = 'admin') AND (?2 IS NULL OR name = ?2)"
+        )
+        return self._sql.execute(query, [time, user and voter_name("user", user)])
+
     def moves_and_choices_of(self, names: Sequence[str]) -> list[Vote]:
         """Those of these users that stand, the latest first."""
         theirs = f"(is_move OR {_IS_CHOICE}) AND name IN ({placeholders(names)})"
