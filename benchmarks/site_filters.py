@@ -19,9 +19,11 @@ from benchmarks.peers.bogofilter import Bogofilter
 from nbmilter import Filter
 from nbmilter.cli import nbmilter
 from nbmilter.learning.automatic import OverruledSenders, automatic_vote, record_automatic
+from nbmilter.learning.teaching import Submission, record_corrections
 from nbmilter.policy import Envelope
-from nbmilter.scanner import Scan
-from nbmilter.store.journal import Journal
+from nbmilter.scanner import Scan, Scanner
+from nbmilter.scoring.model import ServedModel
+from nbmilter.store.journal import Author, Journal
 from tests.support.daemon import Daemon, wait_until
 from tests.support.smtp import connect
 
@@ -123,7 +125,13 @@ class OurLibrary:
         """For a benchmark that wants more than the verdict."""
 
     def report(self, entry: Entry, user: str) -> None:
-        self._site.learn(entry.path.read_bytes(), entry.is_spam, user)
+        """As in the daemon, the vote is recorded at once, and the model catches up later."""
+        given = [Submission(entry.path.read_bytes(), entry.is_spam)]
+        with self._site.builder() as builder:
+            scanner = Scanner(builder.config, ServedModel(builder.held()))
+            record_corrections(
+                builder.journal, scanner, given, Author("python", user, is_user=True)
+            )
 
     def learn_mailboxes(self, pattern: str) -> None:
         self._learn("--mailboxes", pattern)
