@@ -40,9 +40,19 @@ def ways_asked_by(sender: Sender) -> list[list[str]]:
 
 
 def names_of(sender: Sender) -> list[str]:
-    """The address, and then its organisation, unless strangers share that."""
-    names = dict.fromkeys([plain_address(sender.address), sender.party]) if sender.address else ()
-    return [f"{name} on {sender.list_id}" if sender.list_address else name for name in names]
+    """The address, and then its organisation, unless strangers share that.
+
+    On a discussion list they are that list's member, and the organisation's members.
+    """
+    if not sender.address:
+        return []
+    address = plain_address(sender.address)
+    if not sender.list_address:
+        return list(dict.fromkeys([address, sender.party]))
+    # Some lists put their own address in From, and keep only the member's name.
+    is_rewritten = address == sender.list_address or " via " in sender.name
+    names = [f"{sender.name} <{address}>"] if is_rewritten else [address, sender.party]
+    return [f"{name} on {sender.list_id}" for name in dict.fromkeys(names)]
 
 
 def facts_of(sender: Sender, is_spam: bool, *, may_be_a_slip: bool = False) -> Iterator[Fact]:

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from nbmilter.message.addresses import domain_of, is_mailbox_provider, organisation, plain_address
 from nbmilter.message.document import Document, Sender
+from nbmilter.scoring import history
 from nbmilter.scoring.case import Case, Finding, label, proof, sign
 from nbmilter.scoring.facts import Fact
-from nbmilter.scoring.history import ways_asked_by, ways_of
 from nbmilter.scoring.parameters import PARAMETERS
 from nbmilter.store.filings import Filing, pile_of
 
@@ -47,13 +47,7 @@ def is_newsletter(sender: Sender, document: Document) -> bool:
 
 def own_name(sender: Sender) -> str:
     """The address, or on a discussion list that one member."""
-    address = plain_address(sender.address)
-    if not (address and sender.list_address):
-        return address
-    # Some lists put their own address in every From, and keep only the member's name.
-    is_rewritten = address == sender.list_address or " via " in sender.name
-    member = f"{sender.name} <{address}>" if is_rewritten else address
-    return f"{member} on {sender.list_id}"
+    return "".join(history.names_of(sender)[:1])
 
 
 def names_of(sender: Sender, document: Document) -> list[Name]:
@@ -90,7 +84,7 @@ def conclusions(moves: Sequence[Filing], kept: Sequence[Filing]) -> Iterator[str
                 by_name[name].append(move)
     for name, own in by_name.items():
         # In reverse, so that each way is left with its latest move.
-        for way, latest in {w: m for m in reversed(own) for w in ways_of(m.sender)}.items():
+        for way, latest in {w: m for m in reversed(own) for w in history.ways_of(m.sender)}.items():
             labels = (each.is_spam for each in own if _speaks_for(each.sender, latest.sender))
             is_spam, run = next(itertools.groupby(labels))
             for _ in itertools.islice(run, name.moves_needed):
@@ -140,7 +134,7 @@ class _RunOfMoves(NamedTuple):
 
 def _runs(case: Case, pile: str) -> Iterator[_RunOfMoves]:
     """For each name of the sender that has moves, the consistent ones by the closest way."""
-    ways = list(itertools.chain.from_iterable(ways_asked_by(case.sender)))
+    ways = list(itertools.chain.from_iterable(history.ways_asked_by(case.sender)))
     for name in names_of(case.sender, case.message.document):
         for way, is_spam in itertools.product(ways, (False, True)):
             if length := case.facts.times(pile, f"{name.text} {way} {label(is_spam)}"):
@@ -149,8 +143,8 @@ def _runs(case: Case, pile: str) -> Iterator[_RunOfMoves]:
 
 
 def _speaks_for(moved: Sender, later: Sender) -> bool:
-    asked = itertools.chain.from_iterable(ways_asked_by(later))
-    return not set(ways_of(moved)).isdisjoint(asked)
+    asked = itertools.chain.from_iterable(history.ways_asked_by(later))
+    return not set(history.ways_of(moved)).isdisjoint(asked)
 
 
 def _outdates(kept: Filing, junked: Filing) -> bool:
