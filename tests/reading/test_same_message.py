@@ -5,6 +5,7 @@ import hashlib
 import pytest
 
 from nbmilter.message.document import Site
+from nbmilter.message.route import SmtpFacts
 from nbmilter.reading.reader import read_message
 
 SITE = Site(own_hosts=("mx.example.org",), subject_tag="[SPAM]")
@@ -67,7 +68,10 @@ COPIES = {
 @pytest.mark.parametrize("copy", COPIES)
 def test_copy_reads_like_the_original(copy):
     assert COPIES[copy] != SENT
-    assert read_message(COPIES[copy], SITE) == read_message(SENT, SITE)
+    # The milter is told the client's address. A stored copy has it in our Postfix's field.
+    on_the_wire = SmtpFacts("dana@example.net", ("robin@example.org",), "192.0.2.1")
+    connection = on_the_wire if b"[192.0.2.1]" in COPIES[copy] else None
+    assert read_message(COPIES[copy], SITE) == read_message(SENT, SITE, connection)
 
 
 def test_hops_before_the_site_are_kept():

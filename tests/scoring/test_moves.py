@@ -80,6 +80,7 @@ def test_a_newsletter_is_known_though_its_address_changes(office, authors, field
 
 
 def test_one_rescue_passes_later_issues_but_no_forgery_or_lookalike(office):
+    office.learn([Submission(deals(), True) for _ in range(10)])
     office.vote(ANN, deals(), False)
     assert [office.verdict(deals(), each) for each in (ANN, BOB)] == ["ham", "spam"]
     for imitation in (
