@@ -22,6 +22,7 @@ from nbmilter.doctor.routes import Route, our_routes
 _CHECKS_OF_SETTINGS = (
     wiring.check_wired,
     wiring.check_chroot,
+    wiring.check_protocols,
     wiring.check_milter_maps,
     wiring.check_transport,
     wiring.check_other_filters,

@@ -10,7 +10,15 @@ from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
 from nbmilter.doctor import Finding, problem, warning
 from nbmilter.doctor.delivery import is_delivering
-from nbmilter.doctor.postfix import Postfix, Service, default_of, endpoint_of, socket_path
+from nbmilter.doctor.postfix import (
+    Postfix,
+    Service,
+    default_of,
+    endpoint_of,
+    host_and_port,
+    ip_addresses,
+    socket_path,
+)
 from nbmilter.doctor.routes import Route, all_routes, milter_endpoint, routes_from
 from nbmilter.doctor.tables import lines_of_tables
 
@@ -83,6 +91,24 @@ def check_chroot(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
                 f"under {queue} and does not find it.",
                 f"Use TCP. Or set {route.section}.listen to unix:{queue}/{name}, and write "
                 f"unix:{name} in {route.setting}.",
+            )
+
+
+def check_protocols(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+    """Postfix neither connects nor listens outside inet_protocols. Its master exits if told to."""
+    uses = [(route.service, route.endpoint) for route in ours if route.mode != "spamc"]
+    if way_back := postfix.smtpd_at(config.proxy.relay):
+        uses.append((way_back, way_back.name))
+    for service, endpoint in uses:
+        host = "" if socket_path(endpoint) else host_and_port(endpoint)[0]
+        needed = {"ipv6" if ":" in address else "ipv4" for address in ip_addresses(host)}
+        protocols = service.settings["inet_protocols"].lower()
+        if needed and not any(each in protocols for each in ("all", *needed)):
+            yield problem(
+                "not-wired",
+                f"Postfix has inet_protocols = {protocols}, and so cannot use {endpoint}.",
+                f"Add {min(needed)} to inet_protocols and restart Postfix, or give nbmilter "
+                "addresses that Postfix can use.",
             )
 
 

@@ -43,9 +43,12 @@ from nbmilter.setup.postconf import Copies
 from nbmilter.setup.unwiring import keep_the_next_filter, take_out_proxy
 
 _USE_THE_MILTER = "`--mode milter` works beside it"
-# Before the queue there is no queue file to note these in. After it, FILTER takes the place of the
-# proxy, and then nothing expands the aliases.
-_LOST_ACTIONS = {"before-queue": "BCC|DISCARD|FILTER|HOLD|REDIRECT", "after-queue": "FILTER"}
+# Before the queue there is no queue file to note these in. After it, FILTER and REDIRECT skip the
+# proxy, and then nothing expands the aliases or rewrites the sender.
+_LOST_ACTIONS = {
+    "before-queue": "BCC|DISCARD|FILTER|HOLD|REDIRECT",
+    "after-queue": "FILTER|REDIRECT",
+}
 _CONTENT_CHECKS = ("header", "mime_header", "nested_header", "milter_header", "body")
 # Greylisting and Dovecot's quota check only defer or refuse. These are their usual endpoints.
 _ONLY_REFUSES = re.compile(r"postgrey|sqlgrey|quota-status|:10023$")
