@@ -16,16 +16,57 @@ from nbmilter.errors import UserError
 from nbmilter.learning import nightly, teaching
 from nbmilter.learning.status import Status, read_status
 from nbmilter.learning.teaching import Submission, Summary
+from nbmilter.operations import labels
 from nbmilter.progress import tracked
 from nbmilter.sources.corpus import read_corpus
 from nbmilter.sources.mailboxes.votes import MailboxRequest
 from nbmilter.sources.selection import FolderTally, Forgettable, Paths, Taken, Tally, select
 from nbmilter.store.journal import Author
 
+_LABELS = ("--spam", "--ham")
 
-@click.command("learn", cls=mail_options.TakesManyPaths)
+
+class _TakesIds(mail_options.TakesManyPaths):
+    """With --id, a label stands alone. Each ID gets the label before it, or else the first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = [part for each in args for part in _split_id(each)]
+        if "--id" not in words:
+            return super().parse_args(ctx, args)
+        label = next((each for each in words if each in _LABELS), None)
+        if label is None:
+            raise click.UsageError("--id needs --spam or --ham", ctx)
+        if words.index("--id") < words.index(label) and {*_LABELS} <= {*words}:
+            raise click.UsageError("with both labels, put each before its --id", ctx)
+        rewritten, option = [], ""
+        for word in words:
+            if word.startswith("-"):
+                option, label = word, word if word in _LABELS else label
+                rewritten += [word] * (word not in (*_LABELS, "--id"))
+            elif option in _LABELS:
+                raise click.UsageError(f"{word} is a SOURCE, which cannot go with --id", ctx)
+            else:
+                rewritten += [f"--id={label}={word}" if option == "--id" else word]
+        return super().parse_args(ctx, rewritten)
+
+
+def _split_id(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("--id=") else [word]
+
+
+@click.command("learn", cls=_TakesIds)
 @mail_options.paths_option("--spam", "Mail to learn as spam.")
 @mail_options.paths_option("--ham", "Mail to learn as ham.")
+@click.option(
+    "--id",
+    "ids",
+    multiple=True,
+    metavar="ID...",
+    help="With --spam or --ham and no SOURCE: messages of the log or the quarantine.",
+    callback=lambda _context, _option, given: [
+        (each.partition("=")[2], each.startswith("--spam=")) for each in given
+    ],
+)
 @mail_options.attached_option
 @click.option(
     "--corpus", multiple=True, type=click.Path(path_type=Path), help="A TREC index or a table."
@@ -42,6 +83,7 @@ from nbmilter.store.journal import Author
 def learn_command(
     spam: list[Paths],
     ham: list[Paths],
+    ids: list[tuple[str, bool]],
     corpus: tuple[Path, ...],
     force: bool,
     author: Author,
@@ -57,10 +99,16 @@ def learn_command(
     A SOURCE is a message file, an mbox, a Maildir, a folder of messages, or - for standard input.
     With --mailboxes or --doveadm, Junk is spam and read mail is ham, each as its user's vote.
     """
+    if ids:
+        if corpus or server or attached or dry_run:
+            raise click.UsageError("--id cannot go with other mail, --attached or --dry-run")
+        summary = labels.teach(config, ids, author, force=force)
+        _report(summary, _describe_learning(summary), Tally().total(), config, as_json)
+        return
     if not (spam or ham or corpus or server):
         raise click.UsageError(
             "say what to learn: --spam SOURCE, --ham SOURCE, --corpus FILE, "
-            "--mailboxes PATTERN or --doveadm"
+            "--mailboxes PATTERN or --doveadm; or --spam or --ham with --id ID"
         )
     mail_options.check_sources(spam, ham, attached)
     tally = Tally()

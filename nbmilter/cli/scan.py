@@ -26,7 +26,6 @@ from nbmilter.filter import Filter
 from nbmilter.learning.choices import latest_move
 from nbmilter.operations import messages
 from nbmilter.policy import Envelope, Verdict, user_key
-from nbmilter.policy.verdict import probability_of
 from nbmilter.reading.links import hosts
 from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import Scan, Scanner, adding_up
@@ -164,16 +163,11 @@ def _look_back(identifier: str, user: str | None, config: Config) -> dict[str, A
         )
     record, judgement = found[0], found[0].judgement
     evidence = [Evidence(*each) for each in record.evidence(judgement)]
-    return messages.as_json(record, messages.votes_on(config, record, query.viewer)) | {
+    votes = messages.votes_on(config, record, query.viewer)
+    return messages.as_json(record, votes, judgement) | {
         "source": identifier,
         "queue_id": record.queue_id or record.next_queue_id or "-",
         "message_id": record.message_id or "-",
-        "verdict": judgement.verdict,
-        "action": judgement.action,
-        "rule": judgement.rule,
-        "dry_run": judgement.dry_run,
-        "log_odds": judgement.log_odds,
-        "probability": probability_of(judgement.log_odds),
         "evidence": adding_up(evidence, judgement.log_odds),
         "matches": len(found),
     }

@@ -107,7 +107,10 @@ def standing_votes(
         ]
 
 
-def as_json(record: Record, votes: "list[Vote]") -> dict[str, Any]:
+def as_json(
+    record: Record, votes: "list[Vote]", judgement: Judgement | None = None
+) -> dict[str, Any]:
+    """The judgement stands for the whole message, and is by default the gravest."""
     plain = "time frontend queue_id next_queue_id queue_ids message_id size client login sender"
     content = "list_id subject links attachments cut_short model has_text"
     return {
@@ -117,7 +120,7 @@ def as_json(record: Record, votes: "list[Vote]") -> dict[str, Any]:
         "from_name": record.author_name,
         "authentication": record.proof,
         **{name: getattr(record, name) for name in content.split()},
-        **_judgement_as_json(record.gravest),
+        **_judgement_as_json(judgement or record.gravest),
         "recipients": [
             {
                 "recipient": each.recipient,
