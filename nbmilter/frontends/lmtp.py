@@ -134,7 +134,7 @@ class _Session(RelaySession[LmtpTransaction]):
         """Each reply goes as soon as those before it have, so that a crash repeats few copies."""
         self._owes_replies = True
         try:
-            raw = await self.read_message(is_queued=transaction.comes_from_a_queue)
+            raw = await self.read_message()
         except LimitReached as limit:
             self.send_now([self.refusal(limit)] * len(transaction.recipients))
         else:

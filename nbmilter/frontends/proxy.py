@@ -59,9 +59,8 @@ class ProxyTransaction(RelayedTransaction):
     async def rcpt(self, command: bytes, recipient: SmtpPath) -> Reply:
         return self._softened(await super().rcpt(command, recipient))
 
-    async def data(self, raw: bytes) -> bytes:
+    async def data(self, raw: bytes, *, is_queued: bool) -> bytes:
         service = self._service
-        is_queued = self.comes_from_a_queue or not self._is_sender_waiting(raw)
         envelope = dataclasses.replace(self._envelope(raw), is_queued=is_queued)
         envelope = handoff.at_the_door(service.config, raw, envelope)
         if trap_recipients(service.config, envelope) != self._traps:
@@ -82,6 +81,9 @@ class ProxyTransaction(RelayedTransaction):
         if self._origin.client or self._origin.queue_id:
             return self._origin.queue_id is not None
         return self._said_helo or any(each.startswith("SIZE=") for each in self._sender.parameters)
+
+    def is_queued(self, raw: bytes) -> bool:
+        return self.comes_from_a_queue or not self._is_sender_waiting(raw)
 
     def _is_sender_waiting(self, raw: bytes) -> bool:
         """Only two cases show that. All else counts as queued, which at worst costs a rejection."""
@@ -140,8 +142,10 @@ class _Session(RelaySession[ProxyTransaction]):
 
     async def _data(self, transaction: ProxyTransaction) -> bytes:
         try:
-            raw = await self.read_message(is_queued=transaction.comes_from_a_queue)
+            raw = await self.read_message()
+            is_queued = transaction.is_queued(raw)
+            self._frontend.capacity.check_size(len(raw), is_queued=is_queued)
         except LimitReached as limit:
             return self.refusal(limit)
         self.connection.expect_silence(math.inf)
-        return await transaction.data(raw)
+        return await transaction.data(raw, is_queued=is_queued)

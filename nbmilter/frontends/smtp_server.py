@@ -81,7 +81,7 @@ class SmtpSession(SMTP):
         self.send_now([reply])
         self.connection.transport.close()
 
-    async def read_message(self, *, is_queued: bool) -> bytes:
+    async def read_message(self) -> bytes:
         """Invites the content. Raises LimitReached only once it has ended, as SMTP requires."""
         await self.push(b"354 End data with <CR><LF>.<CR><LF>")
         self.flush()
@@ -91,7 +91,8 @@ class SmtpSession(SMTP):
             while rest is None:
                 chunk = await self._read_chunk()
                 rest = reader.feed(chunk)
-                self._listener.capacity.check_size(reader.size, is_queued=is_queued)
+                # Perhaps only its header will show that it was queued.
+                self._listener.capacity.check_size(reader.size, is_queued=True)
                 self.connection.hold(len(chunk))
         except LimitReached:
             reader.discard()

@@ -98,6 +98,13 @@ def test_message_size_is_exact_and_its_refusal_temporary(frontends, sink):
     assert frontends.error_kinds == ["limit"] * 5
 
 
+def test_queued_mail_may_be_larger_even_if_only_its_received_line_says_so(frontends):
+    frontends.configure(limits={"message_size": "10K"})
+    received = b"Received: from a (a [192.0.2.1])\r\n\tby mx (Postfix) with ESMTP id 4F2A1\r\n"
+    assert send(frontends.ports["proxy"], sized(20_000)).startswith(b"452 4.3.4")
+    assert send(frontends.ports["proxy"], received + sized(20_000)).startswith(b"250")
+
+
 def test_recipients_past_the_limit_are_deferred(frontends, sink):
     frontends.configure(limits={"recipients": 2})
     three = ["<a@x>", "<b@x>", "<c@x>"]
