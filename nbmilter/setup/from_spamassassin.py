@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nbmilter.config import values
+from nbmilter.config import rules, values
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.config.values import Network
 from nbmilter.policy import user_key
+from nbmilter.setup import spamassassin_rules
 from nbmilter.setup import spamassassin_values as translated
 from nbmilter.setup.spamassassin_files import Line, is_user_prefs, owner_of, read_lines
 
@@ -26,6 +27,7 @@ _LISTS = {
     "blocklist_to": ("block", "recipients"),
 }
 _NETWORKS = ("trusted_networks", "internal_networks", "msa_networks")
+_LISTED_POINTS = 100
 _IF_ONLY_USERS = "if only your own users send from there, add it to authentication.own_networks"
 _STRONGER_HERE = {
     "more_spam_to": "it took off 20 points; now their mail is not scored at all",
@@ -36,8 +38,9 @@ _REASONS = {
     "welcomelist_from_rcvd": "a sender cannot be tied to a relay; if its mail passes DMARC, "
     "add it to allow.from",
     "def_welcomelist.*": "it only lowers a score, and allowed mail is not scored at all",
-    "(body|rawbody|header|uri|full|meta|mimeheader|score|describe|tflags|priority|shortcircuit)"
-    "|.*list_(subject|uri_host)": "nbmilter has no rules or rule scores; teach it such mail",
+    "(body|rawbody|full|meta|mimeheader|tflags|priority|shortcircuit)|.*list_(subject|uri_host)": (
+        "only simple header and URI rules are carried over; teach nbmilter such mail"
+    ),
     "bayes_auto_learn.*": "see learning.auto",
     "(use_)?bayes.*": "nbmilter keeps a model of its own; fill it with `nbmilter learn`",
     ".*(dns|rbl|razor|pyzor|dcc).*": "nbmilter asks no DNS list or other service",
@@ -111,8 +114,12 @@ class _Scope:
         self._recipient = recipient
         self._conversion = conversion
         self._single: dict[str, tuple[Line, Any]] = {}
-        self._lists: dict[str, dict[str, str]] = defaultdict(dict)
-        """By setting: our pattern for each of its globs."""
+        self._lists: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        """By setting: our patterns for each of its globs."""
+        self._rules: dict[str, tuple[Line, spamassassin_rules.Translation]] = {}
+        self._scores: dict[str, float] = {}
+        self._about_rules: list[tuple[str, Line]] = []
+        """Each `score` and `describe`, with the name of its rule."""
         self._networks: dict[str, dict[Network, bool]] = defaultdict(dict)
         self._trusting: dict[Network, tuple[Line, str]] = {}
         """Where each of trusted_networks was written."""
@@ -134,6 +141,12 @@ class _Scope:
             self._rewrite_header(line)
         elif setting.removeprefix("un") in _LISTS:
             self._take_list(line)
+        elif setting in ("header", "uri", "score", "describe"):
+            self._take_rule(line, *[*line.value.split(maxsplit=1), "", ""][:2])
+        elif setting in ("blocklist_subject", "blocklist_uri_host"):
+            name = f"{setting}_{len(self._rules) + 1}"
+            self._rules[name] = line, spamassassin_rules.listed_rule(setting, line.value)
+            self._scores[name] = _LISTED_POINTS
         elif setting in _NETWORKS:
             self._require_site()
             self._each_item(line, line.value, self._add_network)
@@ -163,6 +176,44 @@ class _Scope:
         if tag and tag != template:
             self._conversion.changed.append(Remark(line, f"the tag is the fixed text {tag}"))
 
+    def _take_rule(self, line: Line, name: str, rest: str) -> None:
+        if line.setting == "score":
+            # Of four scores, the last is for a site with Bayes and network tests.
+            if not re.fullmatch(r"([+-]?\d*\.?\d+(\s+|$)){1,4}", rest):
+                raise ValueError("only plain numbers are carried over")
+            self._scores[name] = min(max(float(rest.split()[-1]), -_LISTED_POINTS), _LISTED_POINTS)
+        if line.setting in ("score", "describe"):
+            self._about_rules.append((name, line))
+            return
+        if earlier := self._rules.pop(name, None):
+            self._conversion.left_out.append(Remark(earlier[0], f"{line.place} replaces it"))
+        if name.startswith("__"):
+            raise ValueError("it only serves a meta rule")
+        if any(name.lower() == each.lower() for each in self._rules):
+            raise ValueError("another rule has this name in other letter case")
+        is_uri = line.setting == "uri"
+        translate = spamassassin_rules.uri_rule if is_uri else spamassassin_rules.header_rule
+        self._rules[rules.name(name)] = line, translate(rest)
+
+    def _written_rules(self) -> list[dict[str, Any]]:
+        written, conversion = [], self._conversion
+        for name, (line, (conditions, differences)) in self._rules.items():
+            points = round(self._scores.get(name, 0.01 if name.startswith("T_") else 1), 3)
+            if not points:
+                conversion.left_out.append(Remark(line, "its score of 0 turns it off"))
+                continue
+            written.append({"name": name, **conditions, "then": f"{points:+g}"})
+            reasons = [*differences, *["it now needs authentication"] * (points < 0)]
+            if self._recipient:
+                reasons.append("SpamAssassin ignored it, unless allow_user_rules was on")
+            conversion.changed += [Remark(line, each) for each in reasons]
+        conversion.left_out += [
+            Remark(line, "no rule of this name is carried over")
+            for name, line in self._about_rules
+            if name not in self._rules
+        ]
+        return written
+
     def _each_item(self, line: Line, text: str, take: Callable[[Line, str], None]) -> None:
         items = re.findall(r"[^\s,;]+", text.lower())
         if not items:
@@ -183,13 +234,10 @@ class _Scope:
 
     def _add(self, line: Line, glob: str) -> None:
         is_from = _LISTS[line.setting][1] == "from"
-        pattern = translated.pattern(glob, has_subdomains=is_from)
-        if not is_from and self._recipient not in (None, pattern):
+        patterns = translated.patterns(glob, has_subdomains=is_from)
+        if not is_from and self._recipient and patterns != [self._recipient]:
             raise ValueError(f"the file of {self._recipient} cannot speak for other recipients")
-        self._lists[line.setting][glob] = pattern
-        if line.setting == "blocklist_from" and "*." in glob:
-            narrower = "a subdomain is blocked in From, but as the envelope sender only if listed"
-            self._conversion.changed.append(Remark(line, narrower, glob))
+        self._lists[line.setting][glob] = patterns
         if reason := _STRONGER_HERE.get(line.setting):
             self._conversion.changed.append(Remark(line, reason))
 
@@ -242,12 +290,18 @@ class _Scope:
         if "subject_tag" in self._single and (tag := self._single["subject_tag"][1]):
             self._section("policy")["subject_tag"] = tag
         for setting, (kind, name) in _LISTS.items():
-            if patterns := self._lists[setting].values():
+            if patterns := [each for some in self._lists[setting].values() for each in some]:
                 section = self._section(*(own if own and name == "from" else ["policy"]), kind)
                 section[name] = sorted({*section.get(name, ()), *patterns})
                 if setting == "blocklist_from":
                     # So does welcomelist_from cover the envelope sender, but anyone can forge that.
-                    section["senders"] = sorted(set(patterns))
+                    exact = (
+                        translated.patterns(glob, has_subdomains=False)
+                        for glob in self._lists[setting]
+                    )
+                    section["senders"] = sorted({each for some in exact for each in some})
+        if written := self._written_rules():
+            self._section(*own)["rules"] = written
         if networks := self._own_networks():
             self._section("authentication")["own_networks"] = list(map(str, networks))
 

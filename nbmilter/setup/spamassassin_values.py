@@ -35,21 +35,20 @@ def subject_tag(template: str) -> str:
     return values.one_line(tag)
 
 
-def pattern(glob: str, *, has_subdomains: bool) -> str:
+def patterns(glob: str, *, has_subdomains: bool) -> list[str]:
     """`has_subdomains` says whether a domain in our list covers its subdomains."""
-    if found := re.fullmatch(r"(?:\*@)?\*\.([^*?@]+)", glob):
-        if not has_subdomains:
-            raise ValueError("list each subdomain of a recipient's domain by name")
-        if "." not in found[1]:
-            raise ValueError("a whole top-level domain cannot be listed")
-        return values.domain(found[1])
-    if re.search(r"[*?]", glob.removeprefix("*@")):
-        raise ValueError("a wildcard can only stand for a whole domain's addresses")
-    if "@" not in glob[1:]:
-        raise ValueError("it matches no address in SpamAssassin; a domain is *@example.org")
     if not glob.isprintable() or "\N{REPLACEMENT CHARACTER}" in glob:
         raise ValueError("it holds a character that no address has")
-    return values.address_or_domain(glob.strip("\"'"))
+    glob = glob.strip("\"'")
+    if has_subdomains and (found := re.fullmatch(r"(?:\*@)?\*\.([^*?@]+\.[^*?@]+)", glob)):
+        return [values.domain(found[1])]
+    if "@" in glob[1:]:
+        return [values.list_entry(glob)]
+    if "*" not in glob or "@" in glob:
+        raise ValueError("it matches no address in SpamAssassin; a domain is *@example.org")
+    # Theirs is for the whole address, and ours without an `@` for the domain.
+    sides = [glob] * glob.startswith("*") + [f"{glob}@*"] * glob.endswith("*")
+    return list(map(values.list_entry, sides or [glob.replace("*", "*@*", 1)]))
 
 
 def networks(text: str) -> list[Network]:

@@ -46,7 +46,7 @@ def test_a_lived_in_site():
     bob = SAMPLES / "vmail/example.com/bob/user_prefs"
     output = run(ALICE, SAMPLES / "local.cf", bob, "--domain", "example.org")
     allowed = "bank.example billing@partner.example news.example shop.example signed.example"
-    blocked = ["nuisance@example.net", "pest.example"]
+    blocked = ["nuisance@example.net", "offers-*@bulk.example", "pest.example"]
     assert yaml.safe_load(output) == {
         "thresholds": {"tag": 0.946},
         "policy": {
@@ -68,7 +68,7 @@ def test_a_lived_in_site():
         },
     }
     places = [line.split(": ")[0].removeprefix("# ") for line in left_out(output)]
-    site = [f"{SAMPLES}/local.cf:{number}" for number in (4, 8, 14, 15, 20, 21, 22, 28)]
+    site = [f"{SAMPLES}/local.cf:{number}" for number in (4, 8, 14, 20, 21, 22, 28)]
     assert places == [f"{ALICE}:4", *site, f"{bob}:2"]
     assert "authentication.trusted" in output and "backup MX" in output
 
@@ -144,12 +144,21 @@ def test_a_blocked_address_is_blocked_as_the_envelope_sender_too():
     ("line", "reason"),
     [
         ("required_score 4,5", "write a number"),
-        ("blacklist_from *@*.ru", "top-level domain"),
-        ("blacklist_from a?c@pest.example", "wildcard"),
-        ("whitelist_from *@*", "wildcard"),
+        ("whitelist_from *@*", "every address"),
+        (r"header A Subject =~ /\d{5}/", "says more than"),
+        ("header A Subject =~ /(a|b/", "says more than"),
+        ("header A Subject =~ /.*/", "says more than"),
+        ("header A Subject =~ /" + "(a|b)" * 30 + "/", "says more than"),
+        ("header A Subject =~ /" + "(" * 2000 + "/", "says more than"),
+        ("header A Subject =~ /URGENT/", "capitals"),
+        ("header A Subject !~ /a/", "only `HEADER"),
+        ("header A ALL =~ /a/", "cannot test ALL"),
+        ("header __A Subject =~ /a/", "meta rule"),
+        (r"uri A /evil\.example\/login/", "not its path"),
+        (r"uri A /\.exe$/", "not its path"),
+        ("score BAYES_99 4", "no rule of this name"),
         ("blacklist_from pest.example", "matches no address"),
         ("whitelist_from", "lists nothing"),
-        ("all_spam_to *@*.example.org", "each subdomain"),
         ("whitelist_from_dkim *@shop.example mailer.example", "own signature"),
         ("trusted_networks 0/0", "all mail"),
         ("trusted_networks 127.0.0.1", "loopback"),
@@ -167,6 +176,38 @@ def test_a_line_that_cannot_be_carried_over_is_named(line, reason):
     assert yaml.safe_load(output) is None
     (remark,) = left_out(output)
     assert remark.startswith("# local.cf:1: ") and reason in remark
+
+
+@pytest.mark.parametrize(
+    ("line", "condition"),
+    [
+        (
+            r"header A Subject =~ /^Your (parcel|order)\s+is.*held/i",
+            {"subject": ["Your parcel is*held*", "Your order is*held*"]},
+        ),
+        (r"header A Subject =~ /\bwhy\?$/i", {"subject": [r"why\?", r"* why\?"]}),
+        (r"header A From:addr =~ /\@pest\.example$/i", {"from": ["*@pest.example"]}),
+        (
+            "header A X-Mailer =~ m{bulk ?mail}i",
+            {"header": {"X-Mailer": ["*bulkmail*", "*bulk mail*"]}},
+        ),
+        ("header A exists:X-Ad", {"header": {"X-Ad": ["*"]}}),
+        (r"uri A /^https?:\/\/[^\/]*\.top\//", {"link": ["*.top"]}),
+        (r"uri A /bit\.ly\//i", {"link": ["*bit.ly"]}),
+    ],
+)
+def test_simple_rules_are_carried_over(line, condition):
+    output = converted(f"score A 1 2 3 2.5\n{line}\ndescribe A Unwanted")
+    assert yaml.safe_load(output) == {"rules": [{"name": "A", **condition, "then": "+2.5"}]}
+    assert not left_out(output)
+
+
+def test_wildcards_are_carried_over():
+    output = converted("blocklist_from *@*.ru a?c@pest.example *@*.ads.example")
+    assert yaml.safe_load(output)["policy"]["block"] == {
+        "from": ["*.ru", "a?c@pest.example", "ads.example"],
+        "senders": ["*.ads.example", "*.ru", "a?c@pest.example"],
+    }
 
 
 def test_a_password_is_not_repeated():
