@@ -20,6 +20,7 @@ _MODULE_OF = {
     "learn": "learn",
     "model": "model",
     "quarantine": "quarantine",
+    "replay": "replay",
     "report": "report",
     "review": "review",
     "scan": "scan",

@@ -10,10 +10,11 @@ from nbmilter.frontends.service import FrontendName, Treatment
 from nbmilter.message.document import Message
 from nbmilter.message.identity import MAX_SUBJECT
 from nbmilter.policy import Envelope, Verdict, is_outbound
+from nbmilter.policy.rules import Traits
 from nbmilter.policy.users import is_own_address, user_keys
 from nbmilter.reading.body import MAX_LINKS
 from nbmilter.reading.links import hosts, may_lack_hosts
-from nbmilter.scanner import Scan
+from nbmilter.scanner import Scan, rule_evidence
 from nbmilter.scoring.score import Score
 from nbmilter.store.message_log import Copy, Judgement, Record
 from nbmilter.store.message_log.record import Piece
@@ -21,6 +22,7 @@ from nbmilter.store.records import pack_text
 
 _PHRASES_KEPT = 8
 _MOST_ATTACHMENTS = 20
+_MOST_LINKS = 50
 _LONGEST_NAME = 255
 _RECIPIENTS_CACHED = 1000
 
@@ -80,8 +82,9 @@ class Recorder:
             on_starter=scan.own_log_odds is None and scan.assessment is not None,
             passed_as=envelope.passed_as,
             is_continuation=is_continuation,
+            is_queued=envelope.is_queued,
         )
-        return _with_message(record, scan.message) if scan.message else record
+        return _with_message(record, scan.message, scan.traits) if scan.message else record
 
     def text(self, record: Record, message: Message | None) -> bytes | None:
         is_kept = message and message.is_mail and record.keeps_text(self.config.lookback.text)
@@ -95,25 +98,40 @@ def phrases(scan: Scan) -> tuple[Piece, ...]:
 
 def _judgement(verdict: Verdict, score: Score | None) -> Judgement:
     decided = verdict.category, verdict.action, verdict.log_odds, verdict.rule, verdict.withheld
+    ruled = rule_evidence(verdict, score.log_odds if score else 0.0)
     if score is None:
-        return Judgement(*decided)
+        return Judgement(*decided, findings=_pieces(ruled))
     parts = score.log_odds, score.content.log_odds, score.to_withhold
-    return Judgement(*decided, *parts, _pieces(score.shifts))
+    is_pinned = any(each.strength != "sign" or each.is_warning for each in score.findings)
+    weighed = [(each.name, *each[2:]) for each in score.findings] if is_pinned else []
+    return Judgement(*decided, *parts, _pieces(ruled + score.shifts), tuple(weighed))
 
 
 def _pieces(evidence: list[Evidence]) -> tuple[Piece, ...]:
     return tuple([(field, feature, round(weight, 3)) for field, feature, weight in evidence])
 
 
-def _with_message(record: Record, message: Message) -> Record:
+def _with_message(record: Record, message: Message, traits: Traits | None) -> Record:
     sender, document = message.sender, message.document
-    links = hosts(document.links) if document.links else []
-    names = tuple([each[:_LONGEST_NAME] for each in message.attachments[:_MOST_ATTACHMENTS]])
+    links, attachments = hosts(document.links) if document.links else [], message.attachments
+    lacks_names = not message.is_read_whole
+    lacks_links = lacks_names or may_lack_hosts(links, MAX_LINKS)
+    # Where rules have read the whole message, a replay should see what they saw.
+    if traits and "attachment" in traits.values:
+        attachments = tuple(traits.values["attachment"])
+        lacks_names = "attachment" in traits.incomplete
+    if traits and "link" in traits.values:
+        every = traits.values["link"]
+        links = [each for each in every if each.isascii() and len(each) <= _LONGEST_NAME][
+            :_MOST_LINKS
+        ]
+        lacks_links = "link" in traits.incomplete or len(links) < sum(map(str.isascii, every))
+    names = tuple([each[:_LONGEST_NAME] for each in attachments[:_MOST_ATTACHMENTS]])
     is_cut_short = {
         # It is cut before its disguises come off, which shortens it further.
         "subject": len(document.subject) >= MAX_SUBJECT // 2,
-        "links": not message.is_read_whole or may_lack_hosts(links, MAX_LINKS),
-        "attachments": not message.is_read_whole or names != message.attachments,
+        "links": lacks_links,
+        "attachments": lacks_names or names != attachments,
     }
     return record._replace(
         identity=message.identity.hex(),
@@ -121,6 +139,7 @@ def _with_message(record: Record, message: Message) -> Record:
         author=sender.address,
         author_name=sender.name,
         proof=sender.proof,
+        signers=sender.signers,
         list_id=sender.list_id,
         subject=document.subject,
         links=tuple(links),

@@ -7,28 +7,33 @@ was not addressed itself may be behind any of them, and gets the mildest verdict
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from nbmilter.frontends.service import FilterService
-from nbmilter.policy import Envelope, Verdict, user_key
-from nbmilter.scanner import Scan
+from nbmilter.config.schema import Config
+from nbmilter.policy import Verdict, user_key
 
 _MILDEST_FIRST = ("pass", "tag", "quarantine", "reject")
 
 
+def minds_aliases(config: Config) -> bool:
+    """Whether any policy depends on the recipient, so that LMTP needs an alias's name."""
+    listed = config.policy.allow.recipients or config.policy.block.recipients
+    return bool(config.recipients or listed) or "recipient" in config.rule_fields
+
+
 def mailbox_verdicts(
-    service: FilterService,
-    scan: Scan,
-    envelope: Envelope,
+    config: Config,
+    judge: Callable[[str], Verdict],
+    recipients: Iterable[str],
     mailboxes: Iterable[str],
     addressed_to: tuple[str, ...],
 ) -> dict[str, Verdict]:
-    config = service.config
-    verdict_of = functools.cache(functools.partial(service.verdict_for, scan, envelope))
+    """`judge` gives the verdict for one address alone. `recipients` are all that LMTP was given."""
+    verdict_of = functools.cache(judge)
     if not addressed_to:
         return {mailbox: verdict_of(mailbox) for mailbox in mailboxes}
     addressed = {user_key(config, each): each for each in addressed_to}
-    here = {user_key(config, each) for each in envelope.recipients}
+    here = {user_key(config, each) for each in recipients}
     # If each is a mailbox too, then one of them also passes its mail on.
     aliases = [each for key, each in addressed.items() if key not in here] or addressed_to
 

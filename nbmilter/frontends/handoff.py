@@ -9,6 +9,7 @@ import secrets
 from pathlib import Path
 
 from nbmilter.config.schema import Config
+from nbmilter.frontends.aliases import minds_aliases
 from nbmilter.frontends.pipeline import Arrival, subject_tag
 from nbmilter.message import editing
 from nbmilter.message.seal import Seal
@@ -31,14 +32,8 @@ def seal_for_lmtp(
     rule = verdict.rule if verdict.category == "skipped" else None
     tag = subject_tag(config, verdict)
     is_tagged = tag is not None and not editing.has_subject_tag(raw, tag)
-    policy = config.policy
-    # LMTP sees the mailboxes behind an alias, and needs its name to apply its policy.
-    names_aliases = "recipient" in config.rule_fields or bool(
-        config.recipients or policy.allow.recipients or policy.block.recipients
-    )
-    return seal_fields(
-        config, raw, rule or _SCORED, envelope.recipients, is_tagged, names_aliases and not rule
-    )
+    names_aliases = minds_aliases(config) and not rule
+    return seal_fields(config, raw, rule or _SCORED, envelope.recipients, is_tagged, names_aliases)
 
 
 def at_the_door(config: Config, raw: bytes, envelope: Envelope) -> Envelope:

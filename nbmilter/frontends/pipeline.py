@@ -7,6 +7,7 @@ A message is recorded once, and only when it is dealt with: never if the client 
 
 import asyncio
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -189,7 +190,8 @@ def _copies(service: FilterService, arrival: Arrival, scan: Scan) -> list[_Copy]
     if not arrival.is_for_mailboxes:
         return ([_Copy(scan.verdict, people)] if people or not others else []) + for_traps
     mailboxes = {recipients[place] for place in people}
-    verdicts = mailbox_verdicts(service, scan, arrival.envelope, mailboxes, arrival.addressed_to)
+    judge = functools.partial(service.verdict_for, scan, arrival.envelope)
+    verdicts = mailbox_verdicts(service.config, judge, recipients, mailboxes, arrival.addressed_to)
     groups: defaultdict[Verdict, list[int]] = defaultdict(list)
     for place in people:
         groups[verdicts[recipients[place]]].append(place)

@@ -41,6 +41,15 @@ def list_fields(header: Header, site: Site) -> Fields:
     return Fields(_within_budget(fields), _as_text(hops[-MAX_FIELDS:])[-MAX_RECEIVED:])
 
 
+def may_lack_fields(headers: str, name: str) -> bool:
+    """Whether the budget may have cut or dropped a field of this lower-case name."""
+    lines = headers.lower().split("\n")
+    is_full = len(headers) + 2 * len(lines) >= MAX_HEADERS
+    share = max(map(len, lines)) if is_full else MAX_FIELD
+    own = (line for line in lines if line.startswith(f"{name}:"[:share]))
+    return len(lines) >= MAX_FIELDS or any(len(line) >= share for line in own)
+
+
 @functools.lru_cache(maxsize=1024)
 def _kind(name: bytes) -> str:
     name = name.lower().rstrip()

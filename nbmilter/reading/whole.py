@@ -72,6 +72,7 @@ def read_whole(
     if not _OF_BODY.isdisjoint(fields):
         reading.read_parts(raw, header)
         values["attachment"] = list(dict.fromkeys(reading.names))
+    if "link" in fields:
         values["link"] = _hosts(list(reading.addresses))
     return values, frozenset(reading.incomplete)
 

@@ -41,7 +41,9 @@ class Judgement(NamedTuple):
     to_withhold: float | None = None
     """The second score that a quarantine or a rejection needs."""
     findings: tuple[Piece, ...] = ()
-    """The parts of the score besides the content."""
+    """The parts of the score besides the content, and the admin's rules."""
+    weighed: tuple[tuple[str, Any, float, bool], ...] = ()
+    """Each finding's name, strength, weight and warning, if thresholds had a say in the score."""
 
     @property
     def is_suspect(self) -> bool:
@@ -122,6 +124,8 @@ class Record(NamedTuple):
     has_text: bool = False
     number: int = 0
     """Its place in the log, once it is there."""
+    is_queued: bool = False
+    signers: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
