@@ -117,4 +117,4 @@ def test_the_readmes_commands_give_a_filter_that_lasts(site, has_filter):
         assert "tagged as spam, and not known to have been moved" in server.night()
         second_spam, second_ham = server.day()
     assert min(first_spam, second_spam) >= 0.7
-    assert (first_ham + second_ham) / 2 <= 0.02  # A day has too little ham to judge alone.
+    assert max(first_ham, second_ham) <= 0.02
