@@ -222,7 +222,8 @@ def _report(
 ) -> None:
     status = read_status(config)
     if as_json:
-        print_json(dataclasses.asdict(summary) | dataclasses.asdict(status) | _passed_over(total))
+        outcomes = dataclasses.asdict(summary) | {"batch": summary.version}
+        print_json(outcomes | dataclasses.asdict(status) | _passed_over(total))
         return
     click.echo(outcome)
     if summary.conflicts:
@@ -238,6 +239,8 @@ def _report(
         f"Version {status.version} in {status.state_dir} holds "
         f"{status.spam_messages} spam and {status.ham_messages} ham."
     )
+    if summary.version not in (None, status.version):
+        click.echo(f"This batch is version {summary.version}, should you want to undo it.")
     if status.warning:
         click.echo(status.warning)
     if status.on_starter:

@@ -21,7 +21,7 @@ from nbmilter.config.schema import Thresholds
 from nbmilter.errors import UserError
 from nbmilter.learning.belief import Belief, Past
 from nbmilter.learning.model import SiteModel
-from nbmilter.learning.recipe import fresh_learner, starter_recipe
+from nbmilter.learning.recipe import DEFAULT_SETTINGS, fresh_learner, starter_recipe
 from nbmilter.learning.training import prepared_texts, weighing_order
 from nbmilter.policy import probability_of
 from nbmilter.scoring.model import classifier_arrays
@@ -40,6 +40,11 @@ _FEWEST_TO_RANK = 10
 _SWAPPED = 0.8
 """The share of pairs of a ham and a spam in which the ham looks more like spam. With right labels,
 the starter gives at most 0.31 on the benchmark corpora, the Chinese one included."""
+_HAM_AS_SPAM = 0.15
+"""The same share, for the known ham and a batch's spam. On those corpora, even spam that the model
+misses gives at most 0.06."""
+_SOUND = 0.03
+"""The same share, for a model and its own lessons."""
 _SUSPECTS_TRIED = 3
 _MOST_IN_A_TRIAL = 3000
 
@@ -97,7 +102,7 @@ class LessonSample:
         self._texts = list(prepared_texts(recipe.settings, map(journal.packed_document, chosen)))
 
     def mistakes_of(self, model: SiteModel) -> Mistakes:
-        return self._mistakes(list(map(model.score_without, self._lessons, self._texts)))
+        return self._mistakes(self._scores_without(model))
 
     def mistakes_as_new_mail(self, classifier: Model) -> Mistakes:
         return self._mistakes(self._scores(classifier))
@@ -108,11 +113,19 @@ class LessonSample:
 
     def misranked_by(self, model: Model) -> float:
         """The share of pairs in the wrong order. A half, if there are too few to tell."""
-        scores = np.array(self._scores(model))
-        ham, spam = scores[~self._labels], scores[self._labels]
+        return self._misranked(self._scores(model))
+
+    def misranked_without_them(self, model: SiteModel) -> float:
+        return self._misranked(self._scores_without(model))
+
+    def _misranked(self, scores: list[float]) -> float:
+        ham, spam = np.array(scores)[~self._labels], np.array(scores)[self._labels]
         if min(len(ham), len(spam)) < _FEWEST_TO_RANK:
             return 0.5
         return float(np.mean(ham[:, np.newaxis] > spam))
+
+    def _scores_without(self, model: SiteModel) -> list[float]:
+        return list(map(model.score_without, self._lessons, self._texts))
 
     def _scores(self, model: Model) -> list[float]:
         return [model.assess(text.document).log_odds for text in self._texts]
@@ -142,6 +155,28 @@ def looks_swapped(
 def looks_right(journal: Journal, lessons: Sequence[Lesson]) -> bool:
     """To the starter."""
     return _misranked(journal, lessons, None) <= 1 - _SWAPPED
+
+
+def is_ham_given_as_spam(journal: Journal, lessons: Sequence[Lesson], serving: Snapshot) -> bool:
+    """Whether the admin's new spam scores among the known ham, to a model that is sound.
+
+    Users' lessons are doubted instead. Ham has no such test: good mail can score as sure spam.
+    """
+    recipe = serving.info.recipe
+    spam = weighing_order(
+        lesson
+        for lesson in lessons
+        if lesson.is_spam and lesson.teacher == "admin"
+        # To relabel a lesson is to say that the model is wrong about it.
+        if not ((held := journal.current(lesson.identity)) and held.is_spam is False)
+    )
+    if len(spam) < _FEWEST_TO_RANK or recipe.settings != DEFAULT_SETTINGS:
+        return False
+    model, known = SiteModel.continuing(journal, serving), known_lessons(journal, recipe.scheme)
+    beside_ham = LessonSample(journal, recipe, [*spam, *(e for e in known if not e.is_spam)])
+    if beside_ham.misranked_without_them(model) < _HAM_AS_SPAM:
+        return False
+    return LessonSample(journal, recipe, known).misranked_without_them(model) < _SOUND
 
 
 def _misranked(journal: Journal, lessons: Sequence[Lesson], serving: Snapshot | None) -> float:

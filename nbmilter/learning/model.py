@@ -323,7 +323,7 @@ def has_drifted(journal: Journal, generation: Generation, classifier: object) ->
     return (
         abs(tilt_of(classifier) - generation.tilt) > _MOST_TILT  # A run of one class.
         or generation.changed >= _MOST_SHARE * generation.size
-        or (is_taken_back and could_drift(generation.removed, generation))
+        or (is_taken_back and generation.removed > 0)
     )
 
 

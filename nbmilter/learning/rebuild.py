@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import ModelSettings
 from nbmilter.learning import checks, voting
-from nbmilter.learning.checks import HarmfulBatch, LessonSample
+from nbmilter.learning.checks import HarmfulBatch, LessonSample, Suspect
 from nbmilter.learning.model import UNRECORDED, SiteModel, could_drift, has_drifted
 from nbmilter.learning.recipe import choose_recipe
 from nbmilter.progress import Progress
@@ -43,11 +43,10 @@ class Rebuild:
         with journal.reading():
             self._head = journal.head()
             self._added = voting.new_lessons(journal, batch)
-            lessons = [*journal.lessons(), *self._added]
-        self._lessons = list({lesson.identity: lesson for lesson in lessons}.values())
+            self._recorded = journal.lessons()
+        self._lessons = list({e.identity: e for e in [*self._recorded, *self._added]}.values())
         self._earlier = [each for each in self._lessons if each.stamp != UNRECORDED]
-        stored = checks.stored_set_aside(journal)
-        self._were_set_aside = [each for each in stored if any(map(each.taught, self._earlier))]
+        self._were_set_aside = self._still_teaching(checks.stored_set_aside(journal))
         self.set_aside = self._were_set_aside
         labels = [lesson.is_spam for lesson in self._lessons if lesson.teacher in NOT_ITSELF]
         self.recipe = choose_recipe(settings, labels.count(True), labels.count(False))
@@ -59,6 +58,8 @@ class Rebuild:
         if serving and not serving.info.recipe.on_starter:
             is_suspect = checks.looks_swapped(journal, self._added, serving)
             finding = "Its spam looks like the ham taught so far, and its ham like the spam."
+            if not is_suspect and checks.is_ham_given_as_spam(journal, self._added, serving):
+                is_suspect, finding = True, "Its spam looks like the ham taught so far."
         else:
             # One command may bring the spam and the next the ham, so earlier lessons count too.
             tried = [self._added, self._lessons] if self._earlier else [self._added]
@@ -69,11 +70,16 @@ class Rebuild:
             raise HarmfulBatch(finding + hint * bool(self._earlier))
 
     def _sets_swapped_aside(self) -> bool:
-        heard = [each for each in self._earlier if not self._is_set_aside(each)]
-        if swapped := checks.swapped_batches(self._journal, heard):
-            self.set_aside = [*self.set_aside, *swapped]
+        """Whether any earlier batch is swapped. This one may relabel it, in part or whole."""
+        heard = [each for each in self._recorded if not self._is_set_aside(each)]
+        swapped = checks.swapped_batches(self._journal, heard)
+        if remaining := self._still_teaching(swapped):
+            self.set_aside = [*self.set_aside, *remaining]
             self.remedy = "Earlier lessons look swapped, and have been set aside."
         return bool(swapped)
+
+    def _still_teaching(self, suspects: Sequence[Suspect]) -> list[Suspect]:
+        return [each for each in suspects if any(map(each.taught, self._earlier))]
 
     def model(self, *, anew: bool, may_reweigh: bool) -> SiteModel:
         """On the recorded weights, while they will do."""
@@ -106,7 +112,7 @@ class Rebuild:
             self.remedy = f"{finding} It was mended by setting some lessons aside."
             return mended
         if self.batch:
-            raise HarmfulBatch(finding)
+            raise HarmfulBatch(finding + self._earlier_cause(model))
         kept = self._carried_on(may_reweigh=False)
         if kept is None or not after.are_clearly_worse(sample.mistakes_of(kept)):
             return model  # What is left of the lessons gives no better one.
@@ -121,14 +127,24 @@ class Rebuild:
             return None
         at_first = self.set_aside
         for _ in range(_MOST_SET_ASIDE_AT_ONCE):
-            lessons = [model.as_weighed(lesson) for lesson in self._lessons]
-            if not (culprit := checks.find_culprit(self._journal, self.recipe, lessons)):
+            if not (culprit := self._culprit_in(model)):
                 break
             self.set_aside = [*self.set_aside, culprit]
             if not is_worse(model := self._weighed_anew()):
                 return model
         self.set_aside = at_first
         return None
+
+    def _earlier_cause(self, model: SiteModel) -> str:
+        """A right batch fails too, if it brings out that the known lessons are wrong."""
+        culprit = self._culprit_in(model)
+        if culprit is None or not self._still_teaching([culprit]):
+            return ""
+        return f" The cause may be {culprit.description}. To take that back: {culprit.cure}."
+
+    def _culprit_in(self, model: SiteModel) -> Suspect | None:
+        lessons = [model.as_weighed(lesson) for lesson in self._lessons]
+        return checks.find_culprit(self._journal, self.recipe, lessons)
 
     def _carried_on(self, may_reweigh: bool) -> SiteModel | None:
         """None if too many lessons have no weight, or a stale one."""

@@ -5,9 +5,10 @@ import random
 import pytest
 
 from nbmilter.config.schema import ModelSettings, Thresholds
-from nbmilter.learning import undo
+from nbmilter.learning import teaching, undo
 from nbmilter.learning.teaching import Submission
 from nbmilter.sources.corpus import read_corpus
+from nbmilter.store.journal import Author
 from nbmilter.store.model_info import stored_health
 from tests.support.requirements import need_corpus
 from tests.support.site import ADMIN, LocalSite
@@ -72,6 +73,19 @@ def test_a_hundred_wrong_lessons_do_little_harm(site, mail, is_spam, teacher):
     assert after == [pytest.approx(before, abs=0.03 if is_spam else 0.01)] * 2
     assert max(each.doubted for each in site.journal.votes.by_teacher()) >= 90
     assert not health_of(site).has_declined
+
+
+def test_three_accounts_that_agree_on_much_good_mail_do_little_harm(site, mail):
+    raws = untaught(mail, False)
+    wrong, others = raws[:150], [raw for raw in raws[150:] if raw not in raws[:150]]
+    before = share_tagged(site, others)
+    for start in range(0, len(wrong), 15):
+        for user in ("ann", "bob", "cy"):
+            moves = [Submission(raw, True) for raw in wrong[start:][:15]]
+            teaching.learn(site.builder, moves, Author("spamd", user), force=False)
+    after = share_tagged(site, others)
+    site.builder.reweigh()
+    assert max(after, share_tagged(site, others)) <= before + 0.01
 
 
 def test_one_report_stops_copies_of_an_ordinary_spam(site, mail):

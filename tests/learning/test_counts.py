@@ -40,6 +40,7 @@ def test_json_counts_votes_and_lessons(tmp_path):
     raw.write_bytes(make_message(1, True))
     first, second = (site.json("learn", "--spam", raw, "--user", name) for name in ("ann", "bob"))
     assert (first["spam"], first["spam_lessons"]["learned"]) == (1, 1)
+    assert (first["batch"], second["batch"]) == (1, 2)
     assert (second["spam"], second["spam_lessons"]["learned"]) == (1, 0)
 
 
@@ -56,3 +57,17 @@ def test_a_users_history_has_their_share_of_a_mailbox_run(tmp_path):
     assert shown == [(1, "ann", 3, 0), (2, "ann", 0, 1)]
     assert site.json("model", "history", "--user", "cy") == []
     assert site.json("model", "history")[0]["spam"] == 8
+
+
+def test_learn_names_its_batch_where_a_reweighting_follows(tmp_path):
+    site = Learner(tmp_path, "model: {min_messages: 10}")
+    for name, numbers in {"spam": range(12), "ham": range(12), "more": range(20, 30)}.items():
+        (tmp_path / name).mkdir()
+        write_messages(tmp_path / name, numbers, name != "ham")
+    assert "This batch" not in site.run(
+        "learn", "--spam", tmp_path / "spam", "--ham", tmp_path / "ham"
+    )
+    output = site.run("learn", "--spam", tmp_path / "more")
+    assert "Version 3 in" in output and "This batch is version 2," in output
+    site.run("model", "undo", 2)
+    assert site.counts() == (12, 12)

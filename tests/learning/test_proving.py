@@ -70,6 +70,28 @@ def test_right_batches_are_taken_after_a_swapped_one(site, mail, in_one_command)
     assert warning(site) is None
 
 
+@pytest.mark.parametrize("relabelled", [40, 30])
+def test_a_swapped_batch_is_put_right_by_teaching_it_again(site, mail, relabelled):
+    site.learn(real(mail, False, 0, label=True) + real(mail, True, 0, label=False), force=True)
+    site.learn(real(mail, False, 0)[:relabelled] + real(mail, True, 0)[:relabelled])
+    assert (warning(site) is None) == (relabelled == 40)
+    assert sum(each.category == "spam" for each in site.verdicts(mail[False][-50:])) <= 1
+    assert sum(each.category == "spam" for each in site.verdicts(mail[True][-50:])) >= 30
+
+
+def test_ham_given_as_spam_is_refused_but_not_missed_spam_or_a_correction(site, mail):
+    site.learn([e for start in (0, 40, 80) for c in (True, False) for e in real(mail, c, start)])
+    with pytest.raises(HarmfulBatch, match="Its spam looks like the ham taught so far\\."):
+        site.learn(real(mail, False, 120, label=True)[:20])
+    new = mail[True][120:520]
+    scored = sorted(zip((each.log_odds for each in site.verdicts(new)), new, strict=True))
+    assert site.learn([Submission(raw, True) for _, raw in scored[:25]]).spam >= 20
+    wrong = site.learn(real(mail, True, 520, label=False), force=True).version
+    with pytest.raises(HarmfulBatch, match=f"nbmilter model undo {wrong}"):
+        site.learn(real(mail, True, 560))
+    assert site.learn(real(mail, True, 520)).relabelled > 30
+
+
 @pytest.mark.parametrize("is_first_run", [True, False])
 def test_a_swapped_mailbox_weighs_nothing_and_the_others_are_learned(site, is_first_run):
     good = [in_mailbox(f"user{n}", both_classes(range(40 * n, 40 * n + 40))) for n in range(4)]

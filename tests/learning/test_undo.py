@@ -43,8 +43,7 @@ def test_an_unknown_version_is_refused(trained):
 
 
 def test_one_batch_is_taken_back_alone(trained):
-    trained.learn(lessons([100, 3], True, label=False))
-    bad = trained.version
+    bad = trained.learn(lessons([100, 3], True, label=False)).version
     trained.learn(lessons([101], True))
     undo.undo_batch(trained.builder, bad, ADMIN)
     assert trained.journal.counts() == (41, 40)
