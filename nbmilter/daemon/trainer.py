@@ -259,7 +259,7 @@ class Housekeeper:
             if settings.keep and (count := log.expire(clock.due(settings.keep))):
                 self._report("records", count)
             if count := log.drop_texts(settings.text):
-                self._report("texts", count)
+                self._report("record_texts", count)
 
     def _expire_correspondents(self, clock: Clock) -> None:
         state_dir, settings = self._parent.config.state_dir, self._parent.config.authentication

@@ -1,6 +1,8 @@
 """Finding past messages. `viewer` is always a user's `user_key`, or None for the admin."""
 
 import contextlib
+import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,17 +55,24 @@ def search(config: Config, query: Query) -> Iterator[Record]:
 def find(config: Config, identifier: str, viewer: str | None = None) -> Record:
     """By any id that `Query.id` takes. Raises NotOnRecord, also if only others got the message."""
     with opened_log(config) as log:
-        query = Query(id=identifier, viewer=viewer)
-        found = list(log.each(query)) if log and identifier else []
+        found = _with_id(log, Query(id=identifier, viewer=viewer)) if log and identifier else []
     if not found:
         why = "see `nbmilter search`" if config.lookback.messages else "lookback is off"
         raise NotOnRecord(f"no message with the id {identifier} is on record; {why}")
     # Anyone can write another message's Message-ID, and Postfix uses queue ids again.
-    found = [each for each in found if each.id == identifier] or found
     if len({each.identity for each in found}) > 1:
         ids = ", ".join(each.id for each in found[:_MOST_NAMED])
         raise UserError(f"several messages have the id {identifier}; the latest are {ids}")
     return next((each for each in found if each.has_text), found[0])
+
+
+def _with_id(log: MessageLog, query: Query) -> list[Record]:
+    """The log's own id says where its record is."""
+    if own := re.fullmatch(r"([0-9]{1,15})-[0-9a-f]{4}", query.id):
+        latest = log.search(dataclasses.replace(query, before=int(own[1]) + 1, limit=1))
+        if latest and latest[0].id == query.id:
+            return latest
+    return list(log.each(query))
 
 
 def details(config: Config, identifier: str, viewer: str | None = None) -> Details:

@@ -7,13 +7,15 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
-from nbmilter.classifiers.protocol import Weight
 from nbmilter.message.document import Document, Message, Sender
 from nbmilter.message.header import message_header
 from nbmilter.message.sender import read_sender
 from nbmilter.store.migrations import format_2
+
+if TYPE_CHECKING:  # It loads NumPy, without which `search` starts much sooner.
+    from nbmilter.classifiers.protocol import Weight
 
 VersionKind = Literal["learn", "forget", "undo", "rollback", "rebuild", "import", "expire", "auto"]
 Teacher = Literal["admin", "user", "trap", "auto"]
@@ -31,7 +33,7 @@ class Weighing(NamedTuple):
     """What one model made of one lesson."""
 
     log_odds_before: float
-    weight: Weight
+    weight: "Weight"
     generation_size: int
     """How many people's lessons were re-weighted together, or 0 for one weighed on its own."""
     belief: float = 1.0

@@ -9,9 +9,10 @@ import contextlib
 import re
 import struct
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, compress, count, islice, repeat
 
 from nbmilter.store.message_log.record import ACTIONS, FATES, VERDICTS, Copy, Record
 
@@ -80,22 +81,13 @@ class Query:
 
     def rows(self, columns: Columns) -> Sequence[int]:
         """The rows of a block that match, in order."""
-        texts = []
-        for name, wanted in self._texts:
-            if wanted not in (column := columns(name)):
+        found_in_all: set[int] | None = None
+        for found in self._rows_of_each_filter(columns):
+            found_in_all = found if found_in_all is None else found_in_all & found
+            if not found_in_all:
                 return ()
-            texts.append((wanted, column))
         figures = columns("figures")
-        rows: Sequence[int] = range(len(figures) // _ROW.size)
-        choices = (self.verdicts, VERDICTS, _VERDICT_AT), (self.actions, ACTIONS, _ACTION_AT)
-        for chosen, names, at in choices:
-            if chosen:
-                found = figures[at :: _ROW.size]
-                codes = {code for code in map(names.index, chosen) if code in found}
-                rows = [row for row in rows if found[row] in codes] if codes else ()
-        for wanted, column in texts:
-            lines = column.split(b"\n") if rows else []
-            rows = [row for row in rows if lines[row].find(wanted) >= 0]
+        rows = sorted(found_in_all) if found_in_all else range(len(figures) // _ROW.size)
         times = memoryview(figures).cast("d")[1 :: _ROW.size // 8]
         if (since := self.since) is not None:
             rows = [row for row in rows if times[row] >= since]
@@ -103,20 +95,38 @@ class Query:
             rows = [row for row in rows if times[row] < until]
         return rows
 
+    def _rows_of_each_filter(self, columns: Columns) -> Iterator[set[int]]:
+        """A column is read only once it is needed."""
+        texts = (_lines_with(wanted, columns(name)) for name, wanted in self._texts)
+        yield from islice(texts, 1)
+        choices = (self.verdicts, VERDICTS, _VERDICT_AT), (self.actions, ACTIONS, _ACTION_AT)
+        for chosen, names, at in choices:
+            if chosen:
+                is_chosen = bytes(name in chosen for name in names).ljust(256, b"\0")
+                flags = columns("figures")[at :: _ROW.size].translate(is_chosen)
+                yield set(compress(count(), flags))
+        yield from texts
+
     @cached_property
     def at_any_time(self) -> "Query":
         return replace(self, since=None, until=None)
 
     @cached_property
     def _texts(self) -> list[tuple[str, bytes]]:
-        """What to look for in which column."""
+        """What to look for in which column. The longest is likely the rarest, and comes first."""
         parts = {"recipient": self.recipient, "sender": self.sender, "subject": self.subject}
         texts = [(name, _fold(part)) for name, part in parts.items() if part]
         if self.id:
-            texts.insert(0, ("ids", _whole([_bare(self.id)])))
+            texts.append(("ids", _whole([_bare(self.id)])))
         if self.viewer is not None:
-            texts.insert(0, ("users", _whole([self.viewer])))
-        return texts
+            texts.append(("users", _whole([self.viewer])))
+        return sorted(texts, key=lambda each: -len(each[1]))
+
+
+def _lines_with(wanted: bytes, column: bytes) -> set[int]:
+    """A text that folds to nothing, such as a lone accent, is found nowhere."""
+    *before_each, _ = column.split(wanted) if wanted else [column]
+    return set(accumulate(map(bytes.count, before_each, repeat(b"\n"))))
 
 
 def columns_of(records: Iterable[Record]) -> dict[str, bytes]:
