@@ -71,6 +71,12 @@ thresholds:
 #  default_domain: example.org
 #  logins: {asmith: alice@example.org}
 
+# See docs/rules.md. `nbmilter replay FILE` tries an edited copy of this file on the past week.
+#rules:
+#  - name: programs
+#    attachment: ["*.exe", "*.iso"]
+#    then: quarantine        # ham, spam, quarantine, reject, or points such as +3
+
 # See docs/policy.md.
 policy:
   dry_run: false            # true delivers what would be rejected or quarantined, and logs it

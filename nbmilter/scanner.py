@@ -20,7 +20,8 @@ from nbmilter.policy import Envelope, Verdict
 from nbmilter.policy.lists import has_lists, is_subject_to_rules, thresholds_for
 from nbmilter.policy.rules import Traits
 from nbmilter.policy.verdict import CERTAIN_LOG_ODDS
-from nbmilter.reading.reader import read_message, read_messages
+from nbmilter.reading.mime import Part
+from nbmilter.reading.reader import read_with_parts
 from nbmilter.reading.whole import read_whole
 from nbmilter.scoring import history
 from nbmilter.scoring.case import Case, Recipient, no_recall
@@ -93,17 +94,17 @@ class Scanner:
         )
 
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
-        message = read_message(raw, self.site, _connection(envelope))
+        (message,), (parts,) = read_with_parts([raw], self.site, _connection(envelope))
         content = None if self._is_exempt(envelope, message) else self.model.content(message)
         return self._judge(
-            len(raw), envelope, message, content, self._traits(raw, envelope, message)
+            len(raw), envelope, message, content, self._traits(raw, envelope, message, parts)
         )
 
     def scan_all(self, raws: Sequence[bytes], user: str | None = None) -> list[Scan]:
         """Stored mail, which has no envelope. Quicker than one at a time."""
-        messages, envelope = read_messages(raws, self.site), Envelope(user=user)
+        (messages, parts), envelope = read_with_parts(raws, self.site), Envelope(user=user)
         contents = self.model.contents(messages)
-        traits = map(self._traits, raws, repeat(envelope), messages)
+        traits = map(self._traits, raws, repeat(envelope), messages, parts)
         return list(map(self._judge, map(len, raws), repeat(envelope), messages, contents, traits))
 
     def for_recipient(self, scan: Scan, envelope: Envelope, recipient: str) -> Scan:
@@ -117,10 +118,14 @@ class Scanner:
         content = scored.content if scored else None
         return self._judge(scan.size, alone, scan.message, content, scan.traits)
 
-    def _traits(self, raw: bytes, envelope: Envelope, message: Message) -> Traits | None:
+    def _traits(
+        self, raw: bytes, envelope: Envelope, message: Message, parts: list[Part]
+    ) -> Traits | None:
         if not is_subject_to_rules(self.config, envelope):
             return None
-        return Traits(message.sender, *read_whole(raw, message, self.site, self.config.rule_fields))
+        return Traits(
+            message.sender, *read_whole(raw, message, parts, self.site, self.config.rule_fields)
+        )
 
     def _is_exempt(self, envelope: Envelope, message: Message) -> bool:
         if not has_lists(self.config, envelope):

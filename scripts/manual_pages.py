@@ -37,6 +37,11 @@ file's folder. Quote text that starts with `[`, `@`, `*` or `%`."""
 _ABOUT_RECIPIENTS = """\
 Each key under `recipients` is an address or a domain. It takes `thresholds`, and `allow` and
 `block` with `from` and `senders`. An address beats its domain, and a domain beats the site."""
+_ABOUT_RULES = """\
+A list, for the site or under an entry of `recipients`. Each rule has a `name`, conditions, and
+`then`: ham, spam, quarantine, reject, or points such as +3. The conditions are `from`, `sender`,
+`recipient`, `client`, `list`, `subject`, `link`, `attachment` and `header`. All must hold, and any
+entry of a list may. Patterns take * and ?, ignore letter case, and match the whole value."""
 
 
 def roff(text: str) -> str:
@@ -103,6 +108,7 @@ def keys() -> Iterator[str]:
             restart = " Needs a restart." if key.needs_restart else ""
             yield from item(name, f"{key.help}{default}{restart}")
     yield from (".SS recipients", *paragraphs(_ABOUT_RECIPIENTS))
+    yield from (".SS rules", *paragraphs(_ABOUT_RULES))
 
 
 def main() -> None:

@@ -46,13 +46,20 @@ def read_messages(
     raws: Sequence[bytes], site: Site, connection: SmtpFacts | None = None
 ) -> list[Message]:
     """A seventh quicker than one at a time, as each step's code stays in the CPU's cache."""
+    return read_with_parts(raws, site, connection)[0]
+
+
+def read_with_parts(
+    raws: Sequence[bytes], site: Site, connection: SmtpFacts | None = None
+) -> tuple[list[Message], list[list[Part]]]:
+    """With each message's parts, so that rules need not look for them again."""
     headers = list(map(message_header, raws))
     subjects = list(map(_subjects, headers, repeat(site)))
     fields = list(map(list_fields, headers, repeat(site)))
     senders = [read_sender(each, site.trusted, site.organisations, connection) for each in headers]
     parts = list(map(_parts, raws, headers))
     bodies = list(map(read_body, raws, parts, map(_DISGUISES, subjects)))
-    return list(map(_message, raws, headers, subjects, fields, senders, bodies))
+    return list(map(_message, raws, headers, subjects, fields, senders, bodies)), parts
 
 
 def load_tables() -> None:

@@ -5,13 +5,14 @@ lie far beyond ordinary mail, and a field that meets one is reported as incomple
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from itertools import islice
 
 from nbmilter.config.rules import HEADER
 from nbmilter.message import delivery
-from nbmilter.message.addresses import addresses_in, spellings
+from nbmilter.message.addresses import MAX_DOMAIN_LENGTH, addresses_in, spellings
 from nbmilter.message.decoding import (
+    decode_header,
     decode_labelled,
     decode_marked,
     decode_shown_header,
@@ -35,31 +36,42 @@ MAX_OPENED_BYTES = 32 * 2**20
 MAX_ADDRESSES = 50_000
 
 _MAX_NAME_BYTES = 2**21
+_MAX_DETECTIONS = 50
+"""Of a charset, which is slow. The ASCII in later values is still read."""
 _MAX_REFERENCES = 8000
+_MAX_ADDRESS = 2000
 _UNWRAPPED_AT_ONCE = 16
+"""So few that the bounds of `wrapped_in` leave none out."""
 _OF_BODY = frozenset({"link", "attachment"})
 
 _ADDRESS = re.compile("://[/\\\\]*+([^\0- \"'<>\xa0\u3000]++)")
 _WWW = re.compile(r"www\.(?<![\w./@-]....)[\w.-]++")
 # A browser also follows a target with references, line breaks or backslashes, or with no scheme.
 _ODD_TARGET = re.compile(
-    r"""=(?<=[fFnNcC\s]=)\s*+(?!["']?https?://[\w.-]++[/"'>])("[^"]*+|'[^']*+|[^\s>]++)"""
+    r"""=(?<=[fFnNcC\s]=)\s*+(?=["']?[\0- ]*+[hH&/\\])(?!["']?https?://[\w.-]++[/"'>])"""
+    r"""("[^"]*+|'[^']*+|[^\s>]++)"""
 )
+_AFTER_AUTHORITY = re.compile(r"[/?#\\]")
 _TARGET_HOST = re.compile(r"""["']?[\0- ]*+(?:https?:[/\\]*+|[/\\]{2,}+)(.+)""", re.IGNORECASE)
 _IGNORED_IN_TARGET = str.maketrans({"\t": None, "\n": None, "\r": None, "\u3002": "."})
 
 
 def read_whole(
-    raw: bytes, message: Message, site: Site, fields: Collection[str]
+    raw: bytes, message: Message, parts: list[Part], site: Site, fields: Collection[str]
 ) -> tuple[dict[str, list[str]], frozenset[str]]:
-    """The values of these fields of a rule's conditions, and which fields may have more."""
-    header, reading = message_header(raw), _Reading(fields)
+    """The values of these fields of a rule's conditions, and which fields may have more.
+
+    `parts` are those that were found within the scan budget, which are usually all.
+    """
+    header, reading = parts[0].header or message_header(raw), _Reading(fields)
     values = reading.values
     for field in fields:
         if field.startswith(HEADER):
-            values[field] = list(map(_shown, reading.written(header, field, field[len(HEADER) :])))
+            values[field] = list(
+                map(reading.shown, reading.written(header, field, field[len(HEADER) :]))
+            )
     if "subject" in fields:
-        whole = map(_shown, reading.written(header, "subject", "subject"))
+        whole = map(reading.shown, reading.written(header, "subject", "subject"))
         untagged = [delivery.remove_subject_tag(each, site) for each in whole]
         values["subject"] = list(dict.fromkeys([*untagged, message.document.subject]))
     if "from" in fields:
@@ -70,7 +82,8 @@ def read_whole(
     if "list" in fields and message.sender.list_id:
         values["list"] = [message.sender.list_id]
     if not _OF_BODY.isdisjoint(fields):
-        reading.read_parts(raw, header)
+        are_all = len(parts) < MAX_PARTS and all(each.header and not each.is_cut for each in parts)
+        reading.read_parts(raw, parts if are_all else reading.find_parts(raw, header))
         values["attachment"] = list(dict.fromkeys(reading.names))
     if "link" in fields:
         values["link"] = _hosts(list(reading.addresses))
@@ -90,16 +103,26 @@ class _Reading:
             "messages": MAX_OPENED_BYTES,
             "text": MAX_OPENED_BYTES,
             "addresses": MAX_ADDRESSES,
+            "detections": _MAX_DETECTIONS,
         }
 
     def written(self, header: Header, field: str, name: str) -> list[bytes]:
         found, is_whole = header.get_all(name.encode(), MAX_FIELD_BYTES)
-        if not is_whole or header.body_start >= MAX_HEADER_BYTES:
+        if not is_whole or len(header.block) > MAX_HEADER_BYTES // 2:
             self.incomplete.add(field)
         return found
 
-    def read_parts(self, raw: bytes, header: Header, depth: int = 0) -> None:
-        parts = find_parts(raw, header, self._left["parts"], opens_messages=False)
+    def shown(self, value: bytes) -> str:
+        text = decode_header(value)
+        if ("\ufffd" in text or "\x1b" in text) and self._left["detections"]:
+            self._left["detections"] -= 1
+            text = decode_shown_header(value)
+        return normalise(text, 18 * MAX_FIELD_BYTES)  # A character's normal form has at most 18.
+
+    def find_parts(self, raw: bytes, header: Header) -> list[Part]:
+        return find_parts(raw, header, self._left["parts"], opens_messages=False)
+
+    def read_parts(self, raw: bytes, parts: list[Part], depth: int = 0) -> None:
         self._left["parts"] -= len(parts)
         for part in parts:
             if part.is_cut:
@@ -111,7 +134,7 @@ class _Reading:
                 if depth == MAX_DEPTH or self._left["parts"] <= 0:
                     self.incomplete |= _OF_BODY
                 elif inner := self._content(raw, part, "messages", _OF_BODY):
-                    self.read_parts(inner, message_header(inner), depth + 1)
+                    self.read_parts(inner, self.find_parts(inner, message_header(inner)), depth + 1)
             elif format_ and self._wants_links:
                 self._read_links(self._content(raw, part, "text", {"link"}), part, format_)
 
@@ -120,7 +143,7 @@ class _Reading:
             for value in self.written(header, "attachment", described):
                 if b"name" in value.lower():
                     self._left["names"] -= len(value)
-                    for name in map(_shown, file_names(value)):
+                    for name in map(self.shown, file_names(value)):
                         # Windows drops the dots and spaces at the end of a name.
                         self.names += filter(None, (name, name.rstrip(". ")))
         if self._left["names"] <= 0:
@@ -164,11 +187,6 @@ class _Reading:
         return resolve_references(text.replace("&amp;", "&"))
 
 
-def _shown(value: bytes) -> str:
-    # One character can become 18 in its normal form.
-    return normalise(decode_shown_header(value), 18 * MAX_FIELD_BYTES)
-
-
 def _decoded(content: bytes, part: Part) -> bytes:
     return decode_transfer(delivery.restore_lines(content), part.encoding)
 
@@ -183,16 +201,18 @@ def _format_of(raw: bytes, part: Part) -> formats.Format | None:
 
 
 def _hosts(addresses: list[str]) -> list[str]:
-    hosts = []
-    for batch in _batches(addresses):
-        for address in batch + wrapped_in(batch):
-            if not address.isascii():
-                address = normalise(address, len(address) * 18).translate(_IGNORED_IN_TARGET)
-            hosts.append(host_of(address))
-    return [each for host in dict.fromkeys(hosts) if host for each in spellings(host)]
-
-
-def _batches(addresses: list[str]) -> Iterator[list[str]]:
-    """Each is small enough for all of it to be unwrapped."""
+    wrapped = []
     for at in range(0, len(addresses), _UNWRAPPED_AT_ONCE):
-        yield addresses[at : at + _UNWRAPPED_AT_ONCE]
+        batch = addresses[at : at + _UNWRAPPED_AT_ONCE]
+        wrapped += wrapped_in([each[:_MAX_ADDRESS] for each in batch])
+    authorities = dict.fromkeys(map(_authority, addresses + wrapped))
+    hosts = dict.fromkeys([host_of(each)[-MAX_DOMAIN_LENGTH:] for each in authorities])
+    return [each for host in hosts if host for each in spellings(host)]
+
+
+def _authority(address: str) -> str:
+    """The end of a long one has the host."""
+    authority = _AFTER_AUTHORITY.split(address, 1)[0][-_MAX_ADDRESS:]
+    if authority.isascii():
+        return authority
+    return normalise(authority, _MAX_ADDRESS).translate(_IGNORED_IN_TARGET)

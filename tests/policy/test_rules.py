@@ -194,6 +194,11 @@ def test_what_only_looks_like_a_program_passes(scan):
     assert outcome(scan(mail(*parts), PROGRAMS)) == ("pass", None)
 
 
+def test_large_attachments_are_not_too_large_to_check(scan):
+    picture = "Content-Type: image/png; name=a.png\n\n" + ("A" * 899 + "\n") * 10_000
+    assert outcome(scan(mail(picture, picture, picture), PROGRAMS, PARCELS)) == ("pass", None)
+
+
 OTHER_LINKS = "".join(f"http://h{number}.example/ {'word ' * 200}\n" for number in range(1000))
 HIDDEN_LINKS = {
     "in the middle of megabytes": in_base64(
@@ -228,7 +233,7 @@ def test_only_the_host_of_a_link_counts(scan):
     ("limit", "message", "rule"),
     [
         ("MAX_PARTS", mail(*FILLER[:200], EXE), PROGRAMS),
-        ("MAX_PARTS", mail("\n" + "--x\n" * 600, EXE, "\n" + "text\n" * 9000), PROGRAMS),
+        ("MAX_PARTS", mail("\n" + "--x\n" * 30_000, EXE, "\n" + "text\n" * 9000), PROGRAMS),
         (
             "MAX_OPENED_BYTES",
             mail("Content-Type: message/rfc822\n\n" + mail(*FILLER[:5], EXE, boundary="c")),
