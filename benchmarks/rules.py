@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import yaml
 
 from benchmarks import report
@@ -19,7 +20,7 @@ from nbmilter.scanner import Scanner
 from nbmilter.scoring.model import ServedModel
 
 RULES = 1000
-_MESSAGES = 400
+_MESSAGES = 200
 _ROUNDS = 5
 _ENVELOPE = Envelope("sender@example.net", ("user@example.org",), "192.0.2.1")
 _CONDITIONS: dict[str, Callable[[str], object]] = {
@@ -43,17 +44,16 @@ def scanner_with(fields: list[str], folder: Path) -> Scanner:
 
 
 def cpu_times(scanners: list[Scanner], raws: list[bytes]) -> list[float]:
-    """For a message, in each scanner's best round. They take turns, so that load hits all alike."""
-    rounds = []
-    for _ in range(_ROUNDS):
-        rounds.append([_cpu_time(scanner, raws) for scanner in scanners])
-    return [min(times) / len(raws) for times in zip(*rounds, strict=True)]
+    """The mean of each message's best time. Scanners take turns, so that load hits all alike."""
+    times = [
+        [[_cpu_time(scanner, raw) for raw in raws] for scanner in scanners] for _ in range(_ROUNDS)
+    ]
+    return list(np.min(times, axis=0).mean(axis=1))
 
 
-def _cpu_time(scanner: Scanner, raws: list[bytes]) -> float:
+def _cpu_time(scanner: Scanner, raw: bytes) -> float:
     started = time.process_time()
-    for raw in raws:
-        scanner.scan(raw, _ENVELOPE)
+    scanner.scan(raw, _ENVELOPE)
     return time.process_time() - started
 
 

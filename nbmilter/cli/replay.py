@@ -109,7 +109,7 @@ def _print(result: Replay) -> None:
         click.echo(f"{count:7}  {before} -> {after}")
     if result.changes:
         click.echo()
-        heads = "ID", "TIME", "FROM", "TO", "WAS", "WOULD BE", "RULE", "SUBJECT"
+        heads = "id", "time", "from", "to", "was", "would be", "rule", "subject"
         print_table([heads, *(row for change in result.changes for row in _rows(change))])
     if result.changes and (more := result.changed - len(result.changes)):
         click.echo(f"... and {more} more; see --limit.")

@@ -59,6 +59,7 @@ def _result(source: str, verdict: Verdict) -> dict[str, Any]:
         "action": verdict.action,
         "score": verdict.score,
         "model": verdict.model,
+        "rule": verdict.rule,
     }
 
 
@@ -129,7 +130,6 @@ def _explain_file(source: str, user: str | None, config: Config) -> dict[str, An
         move = _deciding_move(config, scan, user) if user else None
     assert scan.message is not None
     return _result(source, scan.verdict) | {
-        "rule": scan.verdict.rule,
         "from": scan.message.sender.address,
         "authentication": scan.message.sender.proof,
         "route": scan.message.sender.route,
