@@ -7,6 +7,9 @@ import subprocess
 
 import pytest
 
+from nbmilter.config.loader import load_config
+from nbmilter.operations import messages
+from nbmilter.store.message_log import Query
 from tests.support.daemon import Daemon, free_port, wait_until
 from tests.support.dovecot import Dovecot
 from tests.support.lmtp import postfix_with_lmtp
@@ -114,6 +117,17 @@ class Site:
             if message_id in (content := path.read_bytes()) and mark in content
         }
 
+    def wait_for_record(self, message, **fates):
+        """Until the log has one record of the message, with these fates by local part."""
+        query = Query(id=re.search(rb"Message-ID: (\S+)", message)[1].decode())
+        config = load_config(self.daemon.config_path)
+
+        def logged():
+            found = (record.copies for record in messages.search(config, query))
+            return [{each.recipient.split("@")[0]: each.fate for each in c} for c in found]
+
+        wait_until(lambda: logged() == [fates], f"one record with {fates}", 10)
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
@@ -141,6 +155,8 @@ def test_behind_an_alias_or_in_copy_each_has_their_own_verdict(site, route, spam
     assert copies["bob", "INBOX"].endswith(spam.replace(b"\r\n", b"\n"))
     assert all(copy.count(b"X-Spam-Status") == 1 for copy in copies.values())
     assert [site.daemon.metric(name) for name in names] == [before[0] + 1, before[1] + 3]
+    alias = {"team": "passed"} if route == "after the milter" else {}
+    site.wait_for_record(spam, **alias, **dict.fromkeys(["ann", "lax", "Bob+news"], "delivered"))
 
 
 def test_an_alias_keeps_its_block_list_and_its_lack_of_a_quarantine(site):
@@ -179,6 +195,7 @@ def test_released_mail_reaches_the_inbox(site, route, option):
     assert site.copies(message) == {}
     site.daemon.run("quarantine", "release", *option, held["id"])
     assert set(wait_until(lambda: site.copies(message))) == {("careful", "INBOX")}
+    site.wait_for_record(message, careful="released")
 
 
 def test_mail_for_several_is_stored_once_and_reaches_each_inbox_once(site):
