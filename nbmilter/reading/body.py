@@ -9,12 +9,12 @@ from nbmilter.message.decoding import decode_text, decode_transfer
 from nbmilter.message.header import message_header
 from nbmilter.message.text import fair_share, first_and_last, normalise
 from nbmilter.reading import formats
+from nbmilter.reading.css import Budget
 from nbmilter.reading.disguise import MARKUP, as_seen
 from nbmilter.reading.formats import Format, shown_parts
 from nbmilter.reading.html import Page, read_html
 from nbmilter.reading.links import find_addresses, find_addresses_in_markup, list_addresses
 from nbmilter.reading.mime import MESSAGE_TYPES, Part, find_parts, forwarded
-from nbmilter.reading.visibility import Budget
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 

@@ -4,9 +4,12 @@ tinycss2 takes a microsecond for each character, and a newsletter has tens of th
 first cut at its braces and semicolons, and only the declarations that matter are tokenized.
 """
 
+import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, SelectolaxError
@@ -14,10 +17,13 @@ from selectolax.lexbor import LexborHTMLParser, SelectolaxError
 from nbmilter.reading.style import PROPERTIES, UNKNOWN_VALUE
 
 MAX_DECLARATION = 300
+MAX_WORK = 180_000
+"""For the HTML of one message, in microseconds of the worst case."""
 
-_LONGEST_CACHED_BLOCK = 1000
+_LONGEST_CACHED_BLOCK, _LONGEST_CACHED_SHEETS = 1000, 30_000
 _MAX_SELECTOR = 300
 _MAX_FUNCTIONS = 12
+_EMPTY_PAGE = LexborHTMLParser("")
 _NEVER, _SOMETIMES, _ALWAYS = range(3)
 _NARROWEST_SCREEN, _WIDEST_SCREEN = 280, 2000
 
@@ -55,19 +61,68 @@ class Rule(NamedTuple):
     steps: tuple[SelectorStep, ...]
     """From the selected element outwards. None are given where the key says all that we know."""
     specificity: int
-    declarations: tuple[str, ...]
     is_sure: bool
     """False if it applies only on some screens, or in a state such as `:hover`."""
+    declarations: tuple[str, ...] = ()
 
 
-class _Selector(NamedTuple):
-    key: str
-    steps: tuple[SelectorStep, ...]
-    specificity: int
-    is_sure: bool
+class TooMuchWork(Exception):
+    pass
 
 
-_UNKNOWN = _Selector("*", (), 10**9, False)
+class Budget:
+    """The work that is left for a message's HTML, in microseconds.
+
+    A step is charged its worst case, cached or not, so that earlier mail changes no result.
+    """
+
+    def __init__(self, thrift: int = 1) -> None:
+        self.left: float = MAX_WORK / thrift
+        self.is_spent = False
+        self._declarations: set[str] = set()
+
+    def spend(self, work: float) -> None:
+        if work > self.left:
+            self.is_spent = True
+            raise TooMuchWork
+        self.left -= work
+
+    def spend_on_declarations(self, declarations: set[str]) -> None:
+        unseen = declarations - self._declarations
+        self.spend(3 * len(declarations) + 15 * len(unseen) + 3 * len("".join(unseen)))
+        self._declarations |= unseen
+
+
+class Sheets:
+    """A page's style sheets, each given as its text and its `media`."""
+
+    def __init__(self, sheets: tuple[tuple[str, str], ...]) -> None:
+        rules = [rule for sheet, media in sheets for rule in _rules(sheet, media)]
+        self.rules = sorted(rules, key=attrgetter("specificity"))
+        """The weakest first."""
+        self.by_key: dict[str, list[int]] = {}
+        self.by_declaration: dict[str, list[Rule]] = {}
+        """The rules that always apply, which alone may hide text."""
+        self.painted = {r.key for r in rules if "background" in "".join(r.declarations).lower()}
+        """The keys of the rules that set a background."""
+        for number, rule in enumerate(self.rules):
+            self.by_key.setdefault(rule.key, []).append(number)
+            for text in rule.declarations if rule.is_sure else ():
+                self.by_declaration.setdefault(text, []).append(rule)
+
+
+_cached_sheets = functools.lru_cache(maxsize=64)(Sheets)
+
+
+def read_sheets(sheets: Sequence[tuple[str, str]], budget: Budget) -> Sheets | None:
+    """None if they are too long to read. Any of them might show what a tag hides."""
+    written = "".join(chain.from_iterable(sheets))
+    try:
+        budget.spend(80 * len(sheets) + len(written) / 3 + 12 * sum(map(written.count, "{,")))
+        # Mail from one template has the same sheets.
+        return (_cached_sheets if len(written) <= _LONGEST_CACHED_SHEETS else Sheets)(tuple(sheets))
+    except TooMuchWork:
+        return None
 
 
 def split_declarations(block: str) -> tuple[str, ...]:
@@ -90,19 +145,13 @@ def _split(block: str) -> tuple[str, ...]:
     return tuple(relevant)
 
 
-def read_rules(sheet: str, media: str) -> Iterator[Rule]:
+def _rules(sheet: str, media: str) -> Iterator[Rule]:
     """A rule for each selector, in the order written. `media` is that of the style element."""
-    empty_page = LexborHTMLParser("")
     for selectors, block, applies in _blocks(sheet, media):
         if declarations := split_declarations(block):
-            # A browser drops the whole rule for one selector that it does not know.
-            is_known = _is_understood(selectors, empty_page)
-            for selector in map(str.strip, _SELECTOR.findall(selectors)):
-                if selector and not _ADDED_CONTENT.search(selector):
-                    read = _selector(selector) if len(selector) <= _MAX_SELECTOR else _UNKNOWN
-                    steps = read.steps if is_known else ()
-                    is_sure = applies and is_known and read.is_sure
-                    yield Rule(read.key, steps, read.specificity, declarations, is_sure)
+            read = _selectors if len(selectors) <= _MAX_SELECTOR else _selectors.__wrapped__
+            for key, steps, specificity, is_sure, _ in read(selectors):
+                yield Rule(key, steps, specificity, is_sure and applies, declarations)
 
 
 def _blocks(sheet: str, media: str) -> Iterator[tuple[str, str, bool]]:
@@ -153,18 +202,21 @@ def _without_comments(css: str) -> str:
     return _COMMENT.sub(lambda token: token[1] or " ", css) if "/*" in css else css
 
 
-def _is_understood(selectors: str, empty_page: LexborHTMLParser) -> bool:
-    if selectors.count("(") > _MAX_FUNCTIONS:
-        return False
-    try:
-        empty_page.css_matches(selectors)
-    except SelectolaxError:
-        return False
-    return True
+@functools.lru_cache(maxsize=2048)
+def _selectors(written: str) -> list[Rule]:
+    """Rules with no declarations. A browser drops all for one selector that it does not know."""
+    texts = filter(None, map(str.strip, _SELECTOR.findall(written)))
+    rules = [_selector(text) for text in texts if not _ADDED_CONTENT.search(text)]
+    with contextlib.suppress(SelectolaxError):
+        if written.count("(") <= _MAX_FUNCTIONS:
+            _EMPTY_PAGE.css_matches(written)
+            return rules
+    return [rule._replace(steps=(), is_sure=False) for rule in rules]
 
 
-@functools.lru_cache(maxsize=4096)
-def _selector(text: str) -> _Selector:
+def _selector(text: str) -> Rule:
+    if len(text) > _MAX_SELECTOR:
+        return Rule("*", (), 10**9, False)
     steps = [SelectorStep(compound, combinator) for combinator, compound in _STEP.findall(text)]
     subject = _BRACKETS.sub("[]", steps[-1].compound) if steps else ""
     names = [] if "\\" in subject or "|" in subject else _NAME.findall(subject)
@@ -175,5 +227,5 @@ def _selector(text: str) -> _Selector:
         for each in _SIMPLE_SELECTOR.findall(_UNCOUNTED.sub(" ", text))
     )
     if not steps or _STATE.search(text):
-        return _Selector(key, (), specificity, False)
-    return _Selector(key, () if text == key else tuple(reversed(steps)), specificity, True)
+        return Rule(key, (), specificity, False)
+    return Rule(key, () if text == key else tuple(reversed(steps)), specificity, True)

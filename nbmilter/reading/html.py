@@ -17,14 +17,8 @@ import numpy as np
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
 from nbmilter.message.decoding import resolve_references
-from nbmilter.reading.visibility import (
-    STYLE_ATTRIBUTES,
-    Budget,
-    Cascade,
-    Sheets,
-    TooMuchWork,
-    read_sheets,
-)
+from nbmilter.reading.css import Budget, Sheets, TooMuchWork, read_sheets
+from nbmilter.reading.visibility import STYLE_ATTRIBUTES, Cascade
 
 MAX_TAGS = 30_000
 """For one message. Later tags are only taken out."""
@@ -66,8 +60,18 @@ _ANY_TAGS = re.compile(r"(?:<[a-zA-Z/!?][^>]*+>?)+")
 _TESTED_ATTRIBUTE = re.compile(r"\[\s*([\w:-]+)")
 # Those that the parser opens again in every later block until they are closed. It keeps three that
 # are alike, and one `a` and one `nobr`.
-_FORMATTING = re.compile(rb"<(?:b|big|code|em|font|i|s|small|strike|strong|tt|u)[\s/>]")
+_FORMATTING = re.compile(rb"<(?:b(?:ig)?|code|em|font|i|s(?:mall|trike|trong)?|tt|u)[\s/>]")
 _FRAMESET = re.compile(rb"<[fF](?i:rameset)")
+_FEW_ATTRIBUTES = 40
+# A start tag with more of them, or with a `<` in it. Each `<` is tried, wherever it stands.
+_ODD_TAG = re.compile(
+    rf"""<[a-zA-Z](?![^{_SPACE}/<>]*+(?:
+        [{_SPACE}/]*+[^{_SPACE}/<>][^{_SPACE}/<>=]*+[{_SPACE}]*+
+        (?:=[{_SPACE}]*+(?:"[^"<]*+"|'[^'<]*+'|(?!["'])[^{_SPACE}<>]*+)|(?!=))
+    ){{0,{_FEW_ATTRIBUTES}}}[{_SPACE}/]*+>)""".encode(),
+    re.VERBOSE,
+)
+_MANY_NAMES = 4000
 _STYLES_THE_PAGE = re.compile(r"<(?i:style|body)")
 _OF_THE_PAGE = re.compile(rf"<(?i:html|body)[{_SPACE}/]")
 _TAG_NAME = re.compile(rf"</?[^{_SPACE}/>]*")
@@ -107,13 +111,19 @@ def _names(markup: bytes) -> int:
 
 def _worst_case(markup: bytes, text_size: int = 0) -> float:
     """The most microseconds that parsing may take, from counts that no context can lower."""
-    tags, names = markup.count(b"<"), _names(markup)
-    formatting = Counter(_FORMATTING.findall(markup.lower()))
+    lowered = markup.lower()
+    tags = int(np.count_nonzero(np.frombuffer(markup, np.uint8) == ord("<")))
+    names = in_one_element = _names(markup)
+    if names > _MANY_NAMES and not _ODD_TAG.search(markup):
+        # All body tags give their attributes to the one body, and so do html tags.
+        merged = 1 + lowered.count(b"<body") + lowered.count(b"<html")
+        in_one_element = min(names, merged * _FEW_ATTRIBUTES)
+    formatting = Counter(_FORMATTING.findall(lowered))
     reopened = sum(min(n, 3) if tag.endswith(b">") else n for tag, n in formatting.items())
     return (
         2 * tags
         + tags * tags / 300  # A tag searches all the open elements.
-        + names * names / 450  # An attribute is compared with all before it.
+        + names * in_one_element / 450  # An attribute is compared with all before it.
         + tags * (len(markup) + text_size) / 1500  # A tag makes a long text or attribute be copied.
         + reopened * (tags - formatting.total())
     )
@@ -160,7 +170,8 @@ def _texts(
     for node in unseen:
         if node.tag == "html":
             return "", node.text()
-        hidden.append(node.text())
+        if node.tag not in _NEVER_SHOWN:  # Outlook hides its style element.
+            hidden.append(node.text())
         node.decompose(recursive=False)
     for element in blocks:
         element.insert_before(" ")

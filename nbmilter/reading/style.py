@@ -357,6 +357,7 @@ PROPERTIES: dict[str, dict[str, Callable[[_Tokens], Any]]] = {
 """For each property that matters, the aspects that it sets and how to read them."""
 
 
+@functools.lru_cache(maxsize=4096)
 def may_blend_in(colour: Colour, background: Colour) -> bool:
     """A background that is mixed with another, or is that of the text, may be of any colour."""
     is_mixed = background == CURRENT or bool(background and background[3] < 1)

@@ -1,26 +1,26 @@
 """Which text of a parsed page is styled so that no reader sees it.
 
 Spam hides innocent words to dilute its own. Few elements have a declaration that could hide
-anything, so those are picked out first, and styles are worked out only for the text within them.
-Where a style leaves doubt, the text counts as seen, and so does all that lies beyond the budget.
+anything, so those are picked out first, and styles are worked out only for the text within them:
+doing so for every element takes nearly twice as long. Where a style leaves doubt, the text counts
+as seen, and so does all that lies beyond the budget.
 """
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from operator import attrgetter
 
 from selectolax.lexbor import LexborHTMLParser, SelectolaxError
 from selectolax.lexbor import LexborNode as Node
 
-from nbmilter.reading.css import MAX_DECLARATION, Rule, SelectorStep, read_rules, split_declarations
+from nbmilter.reading.css import MAX_DECLARATION, Budget, Rule, Sheets, split_declarations
 from nbmilter.reading.style import (
     INHERITED,
     TRANSPARENT,
     UNKNOWN,
     UNKNOWN_VALUE,
-    USUAL_FONT_SIZE,
     WHITE,
     Colour,
     Declaration,
@@ -35,102 +35,38 @@ from nbmilter.reading.style import (
     style_of,
 )
 
-MAX_WORK = 180_000
-"""For the HTML of one message, in microseconds of the worst case."""
-
-_USUAL_FONT = Declaration("font size", (USUAL_FONT_SIZE, 0))
-_OWN_COLOUR = Declaration("colour", UNKNOWN)
-_INLINE = Declaration("inline", True)
-_DEFAULTS: dict[str | None, tuple[Declaration, ...]] = {
+_USUAL_FONT, _OWN_COLOUR = "font-size:medium", f"color:{UNKNOWN_VALUE}"
+_DEFAULTS: dict[str | None, tuple[str, ...]] = {
     # Some readers do not carry the font into a table.
     "table": (_USUAL_FONT, _OWN_COLOUR),
-    **dict.fromkeys(["a", "b", "em", "font", "i", "span", "strong", "td", "th", "u"], (_INLINE,)),
+    **dict.fromkeys(
+        ["a", "b", "em", "font", "i", "span", "strong", "td", "th", "u"], ("display:inline",)
+    ),
     **dict.fromkeys(
         ["button", "select", "textarea", "mark", "svg"],
-        (_USUAL_FONT, _OWN_COLOUR, Declaration("background", UNKNOWN)),
+        (_USUAL_FONT, _OWN_COLOUR, f"background-color:{UNKNOWN_VALUE}"),
     ),
 }
-_SHOWING = {"display": "display", "opacity": "opacity"}
-_BGCOLOR = {"bgcolor": "background-color"}
+_SHOWING = {"display": "display:{}", "opacity": "opacity:{}"}
+_BGCOLOR = {"bgcolor": "background-color:{}"}
 _PRESENTATION: dict[str | None, dict[str, str]] = {
-    "font": {"color": "color"},
-    "body": {"text": "color", **_BGCOLOR},
+    "font": {"color": "color:{}", "size": _USUAL_FONT},
+    "body": {"text": "color:{}", **_BGCOLOR},
     **dict.fromkeys(["table", "tbody", "thead", "tfoot", "tr", "td", "th", "marquee"], _BGCOLOR),
     **dict.fromkeys(["g", "text", "tspan"], _SHOWING),
 }
-"""For each tag, the attributes that stand for a property."""
+"""For each tag, the attributes that stand for a declaration."""
+_PRESENTING = frozenset({"background", "hidden", "href"}.union(*_PRESENTATION.values()))
 _WITH_PRESENTATION = "[bgcolor],[color],[hidden],[text],[display],[opacity]"
-STYLE_ATTRIBUTES = frozenset(
-    {"background", "class", "hidden", "href", "id", "size", "style"}.union(*_PRESENTATION.values())
-)
+STYLE_ATTRIBUTES = _PRESENTING | {"class", "id", "style"}
 _VARIABLE = re.compile(r"(?i:var)\(\s*(--[\w-]+)\s*(?:,((?:[^()]|\([^()]*\))*))?\)")
 _MOST_NESTED_VARIABLES = 5
 _CLASS = re.compile(r"[^\t\n\f\r ]+")
 _BARE_HEX = re.compile(r"[0-9a-f]{6}")
 _LONGEST_ATTRIBUTE = 60
 _MOST_SEARCHES = 20
-_LONGEST_CACHED = 30_000
 # Each of these makes the selector engine search the page again for every element.
 _SEARCH = re.compile(r":(?:nth|has|\w+-of-type)|[\s~](?<![,(]\s)(?=[^\[\]]*\))", re.IGNORECASE)
-
-
-class TooMuchWork(Exception):
-    pass
-
-
-class Budget:
-    """The work that is left for a message's HTML, in microseconds.
-
-    A step is charged its worst case, cached or not, so that earlier mail changes no result.
-    """
-
-    def __init__(self, thrift: int = 1) -> None:
-        self.left: float = MAX_WORK / thrift
-        self.is_spent = False
-        self._declarations: set[str] = set()
-
-    def spend(self, work: float) -> None:
-        if work > self.left:
-            self.is_spent = True
-            raise TooMuchWork
-        self.left -= work
-
-    def spend_on_declarations(self, declarations: set[str]) -> None:
-        unseen = declarations - self._declarations
-        self.spend(3 * len(declarations) + 15 * len(unseen) + 2 * len("".join(unseen)))
-        self._declarations |= unseen
-
-
-class Sheets:
-    """A page's style sheets, each given as its text and its `media`."""
-
-    def __init__(self, sheets: tuple[tuple[str, str], ...]) -> None:
-        rules = [rule for sheet, media in sheets for rule in read_rules(sheet, media)]
-        self.rules = sorted(rules, key=attrgetter("specificity"))
-        """The weakest first."""
-        self.by_key: dict[str, list[int]] = {}
-        self.by_declaration: dict[str, list[Rule]] = {}
-        """The rules that always apply, which alone may hide text."""
-        self.painted = {r.key for r in rules if "background" in "".join(r.declarations).lower()}
-        """The keys of the rules that set a background."""
-        for number, rule in enumerate(self.rules):
-            self.by_key.setdefault(rule.key, []).append(number)
-            for text in rule.declarations if rule.is_sure else ():
-                self.by_declaration.setdefault(text, []).append(rule)
-
-
-_cached_sheets = functools.lru_cache(maxsize=64)(Sheets)
-
-
-def read_sheets(sheets: Sequence[tuple[str, str]], budget: Budget) -> Sheets | None:
-    """None if they are too long to read. Any of them might show what a tag hides."""
-    written = "".join(chain.from_iterable(sheets))
-    try:
-        budget.spend(80 * len(sheets) + len(written) / 3 + 12 * sum(map(written.count, "{,")))
-        # Mail from one template has the same sheets.
-        return (_cached_sheets if len(written) <= _LONGEST_CACHED else Sheets)(tuple(sheets))
-    except TooMuchWork:
-        return None
 
 
 class Cascade:
@@ -185,15 +121,18 @@ class Cascade:
         for element in self._tree.css("[style]"):
             blocks.setdefault(element.attrs.sget("style"), []).append(element)
         self._budget.spend(5 * len(blocks) + sum(map(len, blocks)) / 5)
-        styled = [(split_declarations(block), elements) for block, elements in blocks.items()]
-        self._inline = {each.mem_id: texts for texts, elements in styled for each in elements}
+        styled: dict[tuple[str, ...], list[Node]] = {}
+        for block, elements in blocks.items():
+            if texts := split_declarations(block):
+                styled.setdefault(texts, []).extend(elements)
+        self._inline = {each.mem_id: texts for texts in styled for each in styled[texts]}
         for element in self._tree.css(_WITH_PRESENTATION):
             self._budget.spend(4)
             texts = self._presented[element.mem_id] = _presentation(element.tag, element.attributes)
-            styled.append((texts, [element]))
+            styled.setdefault(texts, []).append(element)
 
         by_declaration = self._sheets.by_declaration
-        declarations = set(by_declaration).union(*[texts for texts, _ in styled])
+        declarations = set(by_declaration).union(*styled)
         self._budget.spend_on_declarations(declarations)
         self._has_variables = " " not in self._doubted and "--" in "".join(declarations)
         suspects = could_hide(declarations)
@@ -202,7 +141,7 @@ class Cascade:
             for text in sorted(suspects)
             for rule in by_declaration.get(text, ())
         )
-        for texts, elements in chain(styled, selected):
+        for texts, elements in chain(styled.items(), selected):
             for suspect in filter(None, map(suspects.get, texts)):
                 self._budget.spend(1 + 2 * len(elements))
                 for element in elements:
@@ -268,10 +207,10 @@ class Cascade:
             return style
         tag, attributes = element.tag, element.attributes
         self._budget.spend(12 + len(attributes))
-        blocks = [(self._presented.get(element.mem_id, ()), True)]
+        blocks = [(_DEFAULTS.get(tag, ()) + _presentation(tag, attributes), True)]
         blocks += self._blocks(element) if self._sheets.rules else ()
         blocks.append((self._inline.get(element.mem_id, ()), True))
-        declarations = _defaults(tag, attributes)
+        declarations: list[Declaration] = []
         for texts, is_sure in blocks:
             if texts:
                 self._budget.spend(len(texts))
@@ -315,7 +254,7 @@ class Cascade:
             rule = self._sheets.rules[number]
             if self._doubted and self._is_doubted(rule):
                 yield rule.declarations, False
-            elif not rule.steps or self._matches(element, rule.steps):
+            elif not rule.steps or self._matches(element, rule):
                 yield rule.declarations, rule.is_sure
 
     def _is_doubted(self, rule: Rule) -> bool:
@@ -330,8 +269,9 @@ class Cascade:
             return []
         return list(self._select(compounds[0]).values())
 
-    def _matches(self, element: Node, steps: Sequence[SelectorStep]) -> bool:
+    def _matches(self, element: Node, rule: Rule) -> bool:
         """The combinators are followed here, since lexbor would take exponential time over them."""
+        steps = rule.steps
         self._budget.spend(len(steps) / 4)
         if not all(self._select(compound) for compound, _ in reversed(steps)):
             return False
@@ -381,21 +321,14 @@ def _sets_anew(texts: tuple[str, ...], aspect: str) -> bool:
     return bool(texts) and not is_relative(aspect, _own_style(texts).get(aspect))
 
 
-def _defaults(tag: str | None, attributes: dict[str, str | None]) -> list[Declaration]:
-    defaults = list(_DEFAULTS.get(tag, ()))
-    if attributes.get("background"):
-        defaults.append(Declaration("image", True))
-    if tag == "a" and "href" in attributes:
-        defaults.append(_OWN_COLOUR)
-    if tag == "font" and attributes.get("size"):
-        defaults.append(_USUAL_FONT)
-    return defaults
-
-
 def _presentation(tag: str | None, attributes: dict[str, str | None]) -> tuple[str, ...]:
     """The declarations that attributes such as `bgcolor=ffffff` stand for."""
     declarations = ["display:none"] if "hidden" in attributes else []
-    for attribute, name in _PRESENTATION.get(tag, {}).items():
+    if attributes.get("background"):
+        declarations.append("background-image:url()")
+    if tag == "a" and "href" in attributes:
+        declarations.append(_OWN_COLOUR)
+    for attribute, declaration in _PRESENTATION.get(tag, {}).items():
         if value := (attributes.get(attribute) or "").strip().lower()[:_LONGEST_ATTRIBUTE]:
-            declarations.append(f"{name}:{'#' if _BARE_HEX.fullmatch(value) else ''}{value}")
+            declarations.append(declaration.format("#" * bool(_BARE_HEX.fullmatch(value)) + value))
     return tuple(declarations)

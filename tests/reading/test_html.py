@@ -185,6 +185,16 @@ def test_some_elements_are_never_shown(tag):
     assert seen(f"before <{tag}>decoy</{tag}> after") == "before after"
 
 
+def test_a_hidden_style_sheet_is_no_hidden_text():
+    assert not read_html('<style style="display:none">p{top:0}</style>text').hidden_text
+
+
+def test_a_long_page_of_ordinary_tags_is_parsed_whole():
+    """In pieces, a selector that asks about siblings could hide nothing."""
+    page = f"<style>hr + p{{display:none}}</style>{'word ' * 9000}<hr class='a'><p>decoy"
+    assert "decoy" not in seen(page)
+
+
 def test_a_hidden_block_does_not_break_a_word():
     assert seen("jack<div hidden>decoy</div>pot") == "jackpot"
 
@@ -203,7 +213,7 @@ TOO_COSTLY_TO_PARSE_WHOLE = {
     "attributes": f"<br {numbered('a{} ', 20_000)}>",
     "formatting": f"<p>{numbered('<b id={}>', 1000)}{'<p> ' * 200}",
     "empty elements": "<b></b>" * 10_000,
-    "a comment": f"<!--{'a ' * 100_000}-->",
+    "a comment": f"<!--<p {'a ' * 100_000}-->",
 }
 
 
@@ -228,7 +238,7 @@ def test_costly_markup_neither_hides_text_nor_shows_filler(layout, padding):
 
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_a_page_in_pieces_has_the_text_of_the_whole(source):
-    padded = f"<!--{'a ' * 9000}-->{'<i></i>' * 95}{source}"
+    padded = f"<!--<p {'a ' * 9000}-->{'<i></i>' * 95}{source}"
     assert "".join(seen(padded).split()) == "".join(seen(source).split())
 
 
@@ -246,7 +256,7 @@ def test_no_style_takes_away_the_text_before_it(source):
 
 
 def test_a_lone_surrogate_in_a_selector_is_no_error():
-    assert seen(f"<!--{'a ' * 9000}--><style>\ud800{{opacity:0}}</style>text") == "text"
+    assert seen(f"<!--<p {'a ' * 9000}--><style>\ud800{{opacity:0}}</style>text") == "text"
 
 
 def test_a_reference_with_thousands_of_digits_is_read():

@@ -70,6 +70,18 @@ _SHAPES = {
     "braces in a style sheet": lambda: _HTML + b"<p hidden><style>%b</style>x" % (b"}" * 450_000),
     "a tag of attributes": lambda: _HTML + b"<p hidden %b>x" % (b"a " * 220_000),
     "distinct attributes": lambda: _HTML + b"<p %b>x" % _numbered(b"a#N ", 100_000),
+    "attributes that hold the end of a tag": lambda: (
+        _HTML + b"<p %b>x" % _numbered(b'a#N=">" ', 30_000)
+    ),
+    "attributes after a stray quote": lambda: (
+        _HTML + b"<p %b>x" % _numbered(b'a#N=b="c d#N=" >" ', 20_000)
+    ),
+    "as many attributes as an ordinary tag may have": lambda: (
+        _HTML + b"<br %b>" % _numbered(b"a#N ", 40) * 1000
+    ),
+    "such attributes on many bodies": lambda: (
+        _HTML + _numbered(b"<body %b>" % _numbered(b"a#N-#M ", 40).replace(b"#M", b"#N"), 500)
+    ),
     "attributes of many bodies": lambda: _HTML + _numbered(b"<body a#N b#N c#N d#N>", 25_000),
     "formatting that is opened again": lambda: (
         _HTML + b"<p>" + _numbered(b"<b id=#N>", 1000) + b"<p>x" * 1000
