@@ -101,6 +101,10 @@ policy:
 quarantine:
   keep: 30d                 # six months is 6mo
 
+# An account whose outbound mail looks stolen: see docs/accounts.md.
+outbound:
+  protect: watch            # stop also defers its mail, until `nbmilter accounts resume`
+
 # Self-teaching and traps store the text of mail that nobody chose to teach, in state_dir.
 learning:
   auto: off                 # on learns from the filter's own sure verdicts

@@ -203,6 +203,19 @@ tests:
             exp_annotations:
               summary: The share of spam on blind moved by over 25 points.
 
+  - name: a stolen account, until it is resumed
+    interval: 1m
+    input_series:
+      - {series: 'nbmilter_suspect_accounts{instance="bad"}', values: 0 0 1}
+      - {series: 'nbmilter_suspect_accounts{instance="resumed"}', values: 1 1 0}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NbmilterStolenAccount
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: An account on bad seems stolen. See `nbmilter accounts list`.
+
   - name: the cluster
     interval: 1m
     input_series:

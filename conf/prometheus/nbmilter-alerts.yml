@@ -114,6 +114,12 @@ groups:
         annotations:
           summary: The share of spam on {{ $labels.instance }} moved by over 25 points.
 
+      - alert: NbmilterStolenAccount
+        expr: nbmilter_suspect_accounts > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An account on {{ $labels.instance }} seems stolen. See `nbmilter accounts list`.
+
       - alert: NbmilterClusterDisconnected
         expr: nbmilter_cluster_connected == 0
         for: 10m

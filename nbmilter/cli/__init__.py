@@ -12,6 +12,7 @@ from nbmilter.errors import UserError
 
 # A command's module is imported only when it runs, so that `scan` starts quickly.
 _MODULE_OF = {
+    "accounts": "accounts",
     "check-config": "serve",
     "doctor": "doctor",
     "eval": "evaluate",

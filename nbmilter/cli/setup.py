@@ -25,6 +25,10 @@ _SELF_TEACHING = (
     "With self-teaching, nbmilter learns from its own sure verdicts, and so stores the text of "
     "some mail that nobody chose to teach, in state_dir."
 )
+_PROTECT = (
+    "nbmilter tells you when an account seems stolen. It can also defer that account's mail, "
+    "until you run `nbmilter accounts resume`."
+)
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -141,10 +145,19 @@ def service_command(run: _Invocation, postfix_dir: Path | None) -> None:
     help="Default: the one in use, else milter. lmtp is added to another; the rest replace it.",
 )
 @click.option("--self-teaching/--no-self-teaching", default=None, help=_SELF_TEACHING)
+@click.option(
+    "--protect",
+    type=click.Choice(["off", "watch", "stop"], case_sensitive=False),
+    help="What to do about an account that seems stolen: sets outbound.protect.",
+)
 @postfix_option
 @_part
 def postfix_command(
-    run: _Invocation, mode: str | None, self_teaching: bool | None, postfix_dir: Path | None
+    run: _Invocation,
+    mode: str | None,
+    self_teaching: bool | None,
+    protect: str | None,
+    postfix_dir: Path | None,
 ) -> None:
     """Pass Postfix's mail through nbmilter."""
     path, folder = run.config_path, config_folder(postfix_dir)
@@ -162,6 +175,12 @@ def postfix_command(
         click.echo("" if self_teaching else "It stays off. --self-teaching turns it on.\n")
     if self_teaching not in (None, settings.config.learning.auto):
         settings.set({"learning.auto": "on" if self_teaching else "off"})
+    if not (protect or record.path.exists()) and settings.config.outbound.protect == "watch":
+        click.echo(_PROTECT)
+        protect = "stop" if run.may_ask and click.confirm("Stop such accounts?") else None
+        click.echo("" if protect else "It only tells you. `--protect stop` stops them.\n")
+    if protect not in (None, settings.config.outbound.protect):
+        settings.set({"outbound.protect": protect})
     plan = postfix.plan_postfix(settings, folder, mode)
     run.apply(record, plan, Checkup(path, folder, must_filter=True))
 

@@ -311,6 +311,18 @@ class QuarantineSettings:
 
 
 @dataclass(frozen=True)
+class OutboundSettings:
+    protect: str = key(
+        "watch",
+        lambda text: or_off(values.one_of("off", "watch", "stop"))(text) or "off",
+        "For an account that seems stolen: `off`, `watch` to be told, or `stop` to defer its mail.",
+    )
+    exempt: tuple[str, ...] = key(
+        (), values.one_line, "Logins that are never suspected.", is_list=True
+    )
+
+
+@dataclass(frozen=True)
 class SubstringSettings:
     min_frequency: int | None = key(
         None,
@@ -533,6 +545,7 @@ class Config:
     users: UserSettings = field(default_factory=UserSettings)
     lmtp: LmtpSettings = field(default_factory=LmtpSettings)
     console: ConsoleSettings = field(default_factory=ConsoleSettings)
+    outbound: OutboundSettings = field(default_factory=OutboundSettings)
     doubts: tuple[str, ...] = field(default=(), kw_only=True)
     """Faults of the file that do not stop mail. While there is one, nothing is deleted by age."""
 

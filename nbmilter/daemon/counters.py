@@ -75,7 +75,10 @@ RELOADS = Counter(
 LOG_LINES_DROPPED = Counter(
     "nbmilter_log_lines_dropped", "Log lines that standard error would not take.", (), [()]
 )
-COUNTERS = (MESSAGES, LMTP_COPIES, DRY_RUN, SHADOW, ERRORS, RELOADS, LOG_LINES_DROPPED)
+STOPPED = Counter(
+    "nbmilter_outbound_deferred", "Messages deferred because their account is stopped.", (), [()]
+)
+COUNTERS = (MESSAGES, LMTP_COPIES, STOPPED, DRY_RUN, SHADOW, ERRORS, RELOADS, LOG_LINES_DROPPED)
 
 SCAN_DURATION = Histogram(
     "nbmilter_scan_duration_seconds",

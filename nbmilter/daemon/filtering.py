@@ -9,6 +9,7 @@ from nbmilter import policy
 from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
+from nbmilter.daemon.outbound import AccountWatch
 from nbmilter.daemon.sightings import Sighting
 from nbmilter.daemon.suspects import fingerprint
 from nbmilter.daemon.writers import CorrespondentWriter, RecordWriter, VoteWriter
@@ -30,6 +31,7 @@ class WorkerService:
         self._records = RecordWriter(parent)
         self._correspondents = CorrespondentWriter(parent)
         self._votes = VoteWriter(parent)
+        self._accounts = AccountWatch(parent)
         self._scanner = Scanner(self.config, parent.models["model"])
         self.refresh()
 
@@ -45,6 +47,7 @@ class WorkerService:
         await self._records.close()
         await self._correspondents.close()
         await self._votes.close()
+        await self._accounts.close()
 
     @property
     def config(self) -> Config:
@@ -74,6 +77,13 @@ class WorkerService:
             return self._scanner.for_recipient(scan, envelope, recipient).verdict
         except Exception as error:
             return self._unscored(b"", repr(error)).verdict
+
+    async def watch_account(self, scan: Scan, envelope: Envelope) -> bool:
+        try:
+            return await self._accounts.must_wait(self._scanner, scan, envelope)
+        except Exception as error:
+            self.report_error("internal", repr(error))
+            return False
 
     def _unscored(self, raw: bytes, reason: str) -> Scan:
         self.report_error("scan", reason)

@@ -26,6 +26,8 @@ from nbmilter.config.schema import Config
 from nbmilter.daemon import counters
 from nbmilter.daemon.children import Child
 from nbmilter.daemon.counters import CounterTable
+from nbmilter.errors import UserError
+from nbmilter.operations.accounts import suspect_accounts
 from nbmilter.store.model_info import ModelInfo
 from nbmilter.store.records import TEACHERS
 
@@ -92,6 +94,9 @@ class Metrics(Collector):
         yield from self._histograms()
         yield from model_metrics(self._condition.model)
         yield from self._state()
+        with contextlib.suppress(UserError, OSError):  # The workers report a fault of that file.
+            suspects = len(suspect_accounts(self._condition.config))
+            yield gauge("suspect_accounts", "Accounts that seem stolen.", suspects)
         if self._condition.config.cluster.url:
             yield from self._cluster()
         if self._condition.config.console.url and self._condition.config.console.listen:

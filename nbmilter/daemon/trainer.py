@@ -18,6 +18,7 @@ from nbmilter.learning.ageing import apply_retention, describe_waiting
 from nbmilter.learning.automatic import OverruledSenders, drop_excess
 from nbmilter.learning.builder import ModelBuilder, shadow_is_current, train_shadow
 from nbmilter.learning.checks import describe
+from nbmilter.store.accounts import Accounts
 from nbmilter.store.clock import JUMP_SECONDS, READ_EVERY_SECONDS, Clock
 from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
@@ -233,7 +234,7 @@ class Housekeeper:
         if config.quarantine.keep:
             self._purge(Quarantine(config.state_dir), clock, config.quarantine.keep)
         self._purge(Quarantine.of_traps(config.state_dir), clock, _SECONDS_TO_NOTICE_A_SLIP)
-        for expire in (self._expire_records, self._expire_correspondents):
+        for expire in (self._expire_records, self._expire_correspondents, self._expire_habits):
             try:
                 expire(clock)
             except UserError as error:  # A fault in their files does not hold up the lessons.
@@ -260,6 +261,11 @@ class Housekeeper:
                 self._report("records", count)
             if count := log.drop_texts(settings.text):
                 self._report("record_texts", count)
+
+    def _expire_habits(self, clock: Clock) -> None:
+        if Accounts.exists(state_dir := self._parent.config.state_dir):
+            with Accounts(state_dir) as accounts:
+                accounts.expire(clock)
 
     def _expire_correspondents(self, clock: Clock) -> None:
         state_dir, settings = self._parent.config.state_dir, self._parent.config.authentication

@@ -6,6 +6,7 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.doctor import (
     Finding,
+    accounts,
     authentication,
     delivery,
     machine,
@@ -36,6 +37,7 @@ _CHECKS_OF_SETTINGS = (
     relaying.check_address_mappings,
     relaying.check_displaced_filter,
     wiring.check_outbound,
+    accounts.check_watched,
     delivery.check_lmtp_wired,
     delivery.check_delimiter,
     relaying.check_spamc_pipe,
@@ -50,7 +52,12 @@ _CHECKS_OF_RUNNING_SYSTEM = (
     machine.check_listening,
     machine.check_sockets,
 )
-_CHECKS_OF_NBMILTER_ALONE = (machine.check_state, machine.check_timers, machine.check_model)
+_CHECKS_OF_NBMILTER_ALONE = (
+    machine.check_state,
+    machine.check_timers,
+    machine.check_model,
+    accounts.check_suspects,
+)
 
 
 @dataclass(frozen=True)

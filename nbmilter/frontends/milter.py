@@ -52,7 +52,7 @@ class _Incoming:
     header: bytearray = field(default_factory=bytearray)
     body: bytearray = field(default_factory=bytearray)
     queue_id: str | None = None
-    is_authenticated: bool = False
+    login: str | None = None
     bytes_counted: int = 0
     refusal: bytes | None = None
     """Kept until Postfix next waits for a reply."""
@@ -164,8 +164,8 @@ class _Session(asyncio.Protocol):
             self._message.queue_id = queue_id.decode(errors="replace")
         if server_name := macros.get(b"j"):
             self._hop.server_name = server_name.decode(errors="replace")
-        if macros.get(b"auth_authen"):
-            self._message.is_authenticated = True
+        if login := macros.get(b"auth_authen"):
+            self._message.login = login.decode(errors="replace")
 
     def _begin_message(self, payload: bytes) -> None:
         if not self._connection.begin_message():
@@ -229,6 +229,7 @@ class _Session(asyncio.Protocol):
             message.sender.parameters,
             dict(message.recipients),
             partial(received_field, self._hop, envelope),
+            is_submitted=envelope.authenticated,
         )
         self._start(self._filter(arrival, _Editor(config, self._options, arrival, header, forged)))
 
@@ -277,9 +278,10 @@ class _Session(asyncio.Protocol):
             message.sender.address,
             tuple([to.address for to in message.recipients]),
             self._client,
-            message.is_authenticated,
+            message.login is not None,
             message.queue_id,
             is_queued=self._is_queued(header),
+            login=message.login,
         )
 
     def _is_queued(self, header: bytes) -> bool:

@@ -43,6 +43,8 @@ class Arrival:
     """The recipients that our milter or proxy saw, before that."""
     is_recorded: bool = False
     """They have counted it, and offered it for self-teaching, already."""
+    is_submitted: bool = False
+    """A user who logged in has sent it, so it counts for their account."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,7 @@ Outcomes = AsyncIterator[tuple[Places, Outcome]]
 Deliver = Callable[[Verdict, Places], Outcomes]
 
 _FAILED = Outcome("failed", TRY_AGAIN)
+_STOPPED = Outcome("failed", b"451 4.7.1 Sending from this account is paused, ask your postmaster")
 
 
 class _Copy(NamedTuple):
@@ -90,6 +93,10 @@ async def outcomes(
     """
     config, envelope, is_recorded = service.config, arrival.envelope, arrival.is_recorded
     scan = service.scan(arrival.raw, envelope)
+    is_watched = arrival.is_submitted and config.outbound.protect != "off"
+    if is_watched and await service.watch_account(scan, envelope):
+        yield range(len(envelope.recipients)), _STOPPED
+        return
     if client_acts:
         scan = _as_treated(scan, [])
         copies = [_Copy(scan.verdict, ())]

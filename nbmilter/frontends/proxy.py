@@ -21,7 +21,11 @@ from nbmilter.frontends.pipeline import (
     trap_recipients,
     with_verdict,
 )
-from nbmilter.frontends.received import is_from_before_the_queue, topmost_received
+from nbmilter.frontends.received import (
+    is_from_before_the_queue,
+    topmost_received,
+    was_sent_with_sasl,
+)
 from nbmilter.frontends.relay import Relay, queue_id_in
 from nbmilter.frontends.relay_session import (
     RelayedTransaction,
@@ -66,7 +70,13 @@ class ProxyTransaction(RelayedTransaction):
         if trap_recipients(service.config, envelope) != self._traps:
             # A reload has changed who gets the message, and RCPT cannot be taken back.
             return TRY_AGAIN
-        arrival = Arrival(raw, envelope, self._sender.parameters, self._recipient_options)
+        arrival = Arrival(
+            raw,
+            envelope,
+            self._sender.parameters,
+            self._recipient_options,
+            is_submitted=was_sent_with_sasl(raw, envelope.queue_id),
+        )
         outcome = await filter_message(
             service, "proxy", arrival, lambda verdict: self._relay(raw, envelope, verdict)
         )

@@ -69,6 +69,9 @@ class FilterService(Protocol):
     ) -> None:
         """Put it in the message log, once all recipients are dealt with. Never raises."""
 
+    async def watch_account(self, scan: Scan, envelope: Envelope) -> bool:
+        """Count a submitted message. True if its account is stopped. Never raises."""
+
     def report_error(self, kind: ErrorKind, detail: str) -> None:
         """Log and count a fault. `detail` may hold untrusted text."""
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
+from nbmilter.doctor.accounts import submission_services
 from nbmilter.doctor.examination import examine_settings
 from nbmilter.doctor.postfix import Postfix, default_folder, is_running, list_items, read_postfix
 from nbmilter.doctor.programs import answers, attempt, find_program, run
@@ -39,16 +40,24 @@ def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
         others = other_instances(settings.path, settings.before, folder)
         wiring = Wiring(copies, settings, others)
         wiring.give_way()
-        in_use = [route.mode for route in wiring.ours if route.mode != "spamc"]
-        listener = wiring.wire(mode or next(iter(in_use), "milter"))
+        # Submission has the milter in every mode, so it does not tell which is in use.
+        postfix = wiring.postfix
+        submission = [each for each in submission_services(postfix) if each not in postfix.border()]
+        inbound = (route for route in wiring.ours if route.service not in submission)
+        in_use = [route.mode for route in inbound if route.mode != "spamc"]
+        listeners = [wiring.wire(mode or next(iter(in_use), "milter"))]
         _match_postfix(settings, wiring.postfix, wiring.ours)
+        if settings.config.outbound.protect != "off" and (milter := wiring.wire_submission()):
+            listeners.append(("milter", milter))
+            if settings.config.policy.skip_authenticated:  # That mail had no verdict headers.
+                settings.set({"policy.leave_outbound": True})
         trust = plan_trust(copies, settings, folder, others)
         edits = trust.edits + copies.edits_to(folder)
         postfix = copies.postfix
     for finding in examine_settings(settings.config, postfix):
         if finding.severity == "problem":
             raise UserError(f"nothing was changed. {finding.message} Fix: {finding.fix}")
-    steps = [settings.step([listener]), _reload_step(edits, folder, settings.config)]
+    steps = [settings.step(listeners), _reload_step(edits, folder, settings.config)]
     return Plan(steps, [*trust.notes, *dict.fromkeys(_unseen_bypasses(settings.config, postfix))])
 
 

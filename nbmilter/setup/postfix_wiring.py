@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nbmilter.config.values import ListenAddress, TcpAddress
+from nbmilter.doctor.accounts import submission_services
 from nbmilter.doctor.blueprint import (
     BLUEPRINTS,
     CLEANUP,
@@ -90,6 +91,19 @@ class Wiring:
             return "milter", self._wire_milter()
         return "proxy", self._wire_proxy(mode)
 
+    def wire_submission(self) -> ListenAddress | None:
+        """In every mode, since only the milter is told the login. Returns it, if it was added."""
+        taken = {each.key for each in self.postfix.border() + [r.service for r in self.ours]}
+        address = None
+        for service in submission_services(self.postfix):
+            is_blind = service.skips("milters") or service.settings["smtpd_proxy_filter"]
+            if not (service.key in taken or is_blind):
+                address = address or self._turn_on("milter", 10027)
+                theirs = self._items_as_written(service, "smtpd_milters")
+                key = f"{service.key}/smtpd_milters"
+                self._copies.set_list(key, [*theirs, _milter_item(service, address)])
+        return address
+
     def _items_as_written(self, service: Service, name: str) -> list[str]:
         """For the service's own option, in which a setting of main.cf is named, not copied."""
         if (own := self._copies.written.get(f"{service.key}/{name}")) is not None:
@@ -116,10 +130,10 @@ class Wiring:
         for route in (route for route in self.ours if route.mode not in (mode, "lmtp")):
             if route.mode == "spamc":
                 raise UserError(f"Postfix pipes mail to us through spamc; remove {route} first")
-            if route.mode == "milter":
-                self._remove_milter(route, self._copies.key_of(route.service, route.setting))
-            else:
+            if route.mode != "milter":
                 take_out_proxy(self._copies, route)
+            elif route.service in was.border() or route.service not in submission_services(was):
+                self._remove_milter(route, self._copies.key_of(route.service, route.setting))
         if mode == "milter":
             keep_the_next_filter(self._copies, was, self._settings.config)
 

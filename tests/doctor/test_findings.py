@@ -57,6 +57,7 @@ class Site:
             state_dir=str(trained_state),
             own_hosts=["mx.example.org"],
             policy={"leave_outbound": True},
+            outbound={"protect": "off"},
             proxy={"relay": self.reinjection},
         )
         self.ports = self.filter.ports
@@ -518,6 +519,17 @@ def test_users_outbound_mail_is_scored(site, mode):
     site.filter.configure(policy={"skip_authenticated": False})
     site.postconf("-P", "submission/inet/smtpd_milters=", "submission/inet/content_filter=")
     assert site.diagnosis() == []
+
+
+@pytest.mark.parametrize(
+    ("mode", "unwatched"),
+    [("milter", []), ("after-queue", ["stop"]), ("before-queue", ["watch", "stop"])],
+)
+def test_a_stolen_account_would_go_unnoticed(site, mode, unwatched):
+    site.wire(mode)
+    for protect in ("watch", "stop"):
+        site.filter.configure(outbound={"protect": protect})
+        assert site.diagnosis() == ["warning outbound-unwatched"] * (protect in unwatched)
 
 
 def test_forged_results_must_go_before_the_verifiers_and_we_must_come_after(site):

@@ -9,7 +9,7 @@ import pytest
 from tests.support.daemon import free_port, wait_until
 from tests.support.frontends import HAM, SPAM, Frontends
 from tests.support.postfix import OUTBOUND_SETTINGS
-from tests.support.smtp import send
+from tests.support.smtp import Client, send
 
 
 def delivered(site, message, is_wanted=lambda data: True):
@@ -253,3 +253,28 @@ def test_tables_that_lead_past_us_are_named_by_their_line(site):
     assert f"line 3 of {site.etc}/milters" in " ".join(site.setup("postfix").split())
     output = site.setup("postfix", "--mode", "lmtp")
     assert f"line 2 of {site.etc}/transport" in " ".join(output.split())
+
+
+@pytest.mark.parametrize("mode", ["milter", "after-queue"])
+def test_submitted_mail_reaches_the_milter_and_leaves_as_it_came(site, mode):
+    port = free_port()
+    with (site.etc / "master.cf").open("a") as master_cf:
+        master_cf.write(f"127.0.0.1:{port} inet n - n - - smtpd\n")
+        master_cf.write("  -o syslog_name=postfix/submission\n  -o smtpd_milters=\n")
+    before = site.files()
+    assert "--protect stop" in site.setup("postfix", "--mode", mode)
+    site.setup("postfix", "--protect", "stop")
+    once = site.files()
+    assert "Nothing to change" in site.setup("postfix") and site.files() == once
+    assert site.config.outbound.protect == "stop" and site.config.policy.leave_outbound
+    assert bool(site.postconf("-h", "smtpd_milters")) == (mode == "milter")
+    site.frontends.configure(policy={"leave_outbound": True})
+    site.postfix.start()
+    with Client(port) as client:
+        client.command("XCLIENT LOGIN=ann")
+        client.command("EHLO pc.example.org")
+        assert client.send(SPAM).startswith(b"250")
+    assert b"X-Spam" not in site.sink.wait_for(1)[0].data
+    assert [record[2].login for record in site.frontends.records] == ["ann"]
+    site.setup("postfix", "--undo")
+    assert site.files() == before

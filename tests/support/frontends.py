@@ -117,6 +117,9 @@ class Frontends:
     def remember(self, frontend, scan, envelope, treatments, is_continuation):
         self.treatments += [(each.recipient, each.fate) for each in treatments]
 
+    async def watch_account(self, scan, envelope):
+        return False
+
     def report_error(self, kind, detail):
         self.errors.append((kind, detail))
 
