@@ -51,7 +51,7 @@ _ODD_TARGET = re.compile(
     r"""=(?<=[fFnNcC\s]=)\s*+(?=["']?[\0- ]*+[hH&/\\])(?!["']?https?://[\w.-]++[/"'>])"""
     r"""("[^"]*+|'[^']*+|[^\s>]++)"""
 )
-_AFTER_AUTHORITY = re.compile(r"[/?#\\]")
+_AFTER_AUTHORITY = re.compile(r"[?#\\]")
 _TARGET_HOST = re.compile(r"""["']?[\0- ]*+(?:https?:[/\\]*+|[/\\]{2,}+)(.+)""", re.IGNORECASE)
 _IGNORED_IN_TARGET = str.maketrans({"\t": None, "\n": None, "\r": None, "\u3002": "."})
 
@@ -84,6 +84,7 @@ def read_whole(
     if not _OF_BODY.isdisjoint(fields):
         are_all = len(parts) < MAX_PARTS and all(each.header and not each.is_cut for each in parts)
         reading.read_parts(raw, parts if are_all else reading.find_parts(raw, header))
+    if "attachment" in fields:
         values["attachment"] = list(dict.fromkeys(reading.names))
     if "link" in fields:
         values["link"] = _hosts(list(reading.addresses))
@@ -96,7 +97,7 @@ class _Reading:
         self.incomplete: set[str] = set()
         self.names: list[str] = []
         self.addresses: dict[str, None] = {}
-        self._wants_links = "link" in fields
+        self._wants_links, self._wants_names = "link" in fields, "attachment" in fields
         self._left = {
             "parts": MAX_PARTS,
             "names": _MAX_NAME_BYTES,
@@ -127,7 +128,7 @@ class _Reading:
         for part in parts:
             if part.is_cut:
                 self.incomplete |= _OF_BODY
-            if part.header and self._left["names"] > 0:
+            if part.header and self._wants_names and self._left["names"] > 0:
                 self._read_names(part.header)
             format_ = _format_of(raw, part)
             if format_ == "message":
@@ -164,7 +165,7 @@ class _Reading:
             text = formats.join_flowed(text)
         found = self._find(_ADDRESS, text) + (self._find(_WWW, text) if "www." in text else [])
         if format_ != "plain":
-            found = [self._resolved(each) if "&" in each else each for each in found]
+            found = [self._resolved(each) if _may_hide_host(each) else each for each in found]
             for target in self._find(_ODD_TARGET, text):
                 if odd := _TARGET_HOST.match(self._resolved(target).translate(_IGNORED_IN_TARGET)):
                     found.append(odd[1])
@@ -187,6 +188,11 @@ class _Reading:
         return resolve_references(text.replace("&amp;", "&"))
 
 
+def _may_hide_host(address: str) -> bool:
+    """In references. Most that seem to be there are only the ampersands of a query."""
+    return "&" in address and ("&#" in address or "&" in address.partition("/")[0])
+
+
 def _decoded(content: bytes, part: Part) -> bytes:
     return decode_transfer(delivery.restore_lines(content), part.encoding)
 
@@ -205,13 +211,15 @@ def _hosts(addresses: list[str]) -> list[str]:
     for at in range(0, len(addresses), _UNWRAPPED_AT_ONCE):
         batch = addresses[at : at + _UNWRAPPED_AT_ONCE]
         wrapped += wrapped_in([each[:_MAX_ADDRESS] for each in batch])
-    authorities = dict.fromkeys(map(_authority, addresses + wrapped))
+    authorities = map(
+        _authority, dict.fromkeys([each.partition("/")[0] for each in addresses + wrapped])
+    )
     hosts = dict.fromkeys([host_of(each)[-MAX_DOMAIN_LENGTH:] for each in authorities])
     return [each for host in hosts if host for each in spellings(host)]
 
 
 def _authority(address: str) -> str:
-    """The end of a long one has the host."""
+    """Of an address without its path. The end of a long one has the host."""
     authority = _AFTER_AUTHORITY.split(address, 1)[0][-_MAX_ADDRESS:]
     if authority.isascii():
         return authority

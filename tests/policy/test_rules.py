@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from nbmilter.classifiers.protocol import Assessment
 from nbmilter.config.loader import ConfigError, parse_config
 from nbmilter.config.patterns import PatternSet, escaped
+from nbmilter.frontends.aliases import mailbox_verdicts
 from nbmilter.learning.automatic import automatic_vote
 from nbmilter.learning.builder import current_snapshot
 from nbmilter.policy import Envelope, decide, points, trapped, verdict_headers
@@ -400,3 +401,22 @@ def test_a_trap_domain_spares_addresses_that_a_wildcard_allows():
 def test_a_list_entry_names_part_of_an_address(entry):
     with pytest.raises(ConfigError, match=r"every address|under clients"):
         configured(policy={"block": {"senders": [entry]}})
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"thresholds": {"tag": 0.99}}, ("quarantine", "programs")),
+        ({"rules": [{"name": "open", "client": "192.0.2.9", "then": "ham"}]}, ("pass", "open")),
+    ],
+)
+def test_an_alias_rules_hold_behind_it_and_its_thresholds_undo_none(scan, settings, expected):
+    recipients = {"sales@example.org": settings}
+
+    def judge(recipient):
+        envelope = dataclasses.replace(ENVELOPE, recipients=(recipient,))
+        return scan(mail(EXE), PROGRAMS, envelope=envelope, recipients=recipients).verdict
+
+    config = configured(rules=[PROGRAMS], recipients=recipients)
+    verdict = mailbox_verdicts(config, judge, [ANN], [ANN], tuple(recipients))[ANN]
+    assert (verdict.action, verdict.rule) == expected
