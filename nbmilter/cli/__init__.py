@@ -15,6 +15,7 @@ _MODULE_OF = {
     "accounts": "accounts",
     "check-config": "serve",
     "doctor": "doctor",
+    "erase": "erase",
     "eval": "evaluate",
     "explain": "scan",
     "forget": "learn",

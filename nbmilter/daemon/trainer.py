@@ -18,10 +18,12 @@ from nbmilter.learning.ageing import apply_retention, describe_waiting
 from nbmilter.learning.automatic import OverruledSenders, drop_excess
 from nbmilter.learning.builder import ModelBuilder, shadow_is_current, train_shadow
 from nbmilter.learning.checks import describe
+from nbmilter.operations.erasure import finish_erasures
 from nbmilter.store.accounts import Accounts
 from nbmilter.store.clock import JUMP_SECONDS, READ_EVERY_SECONDS, Clock
 from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
+from nbmilter.store.erasures import erasures
 from nbmilter.store.files import file_state
 from nbmilter.store.journal import Journal
 from nbmilter.store.message_log import MessageLog
@@ -67,7 +69,7 @@ class Trainer:
         self._damaged: object = None
         self._checked: object = None
         self._next_publish = self._next_job = self._next_housekeeping = self._next_shadow = 0.0
-        self._next_check = self._next_automatic_check = 0.0
+        self._next_check = self._next_automatic_check = self._next_erasure = 0.0
         self._dropped = 0
         self._changed_at = self._checked_at = time.monotonic()
         self._reported = Health()
@@ -160,7 +162,10 @@ class Trainer:
         if now < self._next_job or (self._job and self._job.is_alive()):
             return
         for_others = now - self._changed_at > _QUIET_AFTER_REMOTE_SECONDS
-        if now >= self._next_housekeeping or self._dropped > _DROPPED_BEFORE_HOUSEKEEPING:
+        if now >= self._next_erasure and not all(e.is_done for e in erasures(builder.journal)):
+            self._next_erasure = now + _RETRY_SECONDS
+            self._start(self._finish_erasures)
+        elif now >= self._next_housekeeping or self._dropped > _DROPPED_BEFORE_HOUSEKEEPING:
             self._next_housekeeping, self._dropped = now + _HOUSEKEEPING_SECONDS, 0
             self._start(self._housekeeper.keep_house)
         elif (held := builder.held()) and builder.is_reweighting_due(held, for_others=for_others):
@@ -181,6 +186,14 @@ class Trainer:
         is_overdue = now - self._checked_at > _CHECK_AUTOMATIC_EVERY_SECONDS
         is_quiet = now - self._changed_at > _CHECK_AFTER_QUIET_SECONDS
         return (is_quiet or is_overdue) and journal.head() != self._checked
+
+    def _finish_erasures(self, builder: ModelBuilder) -> None:
+        for erased in finish_erasures(builder):
+            self._parent.log.info(
+                "erased", votes=erased.lessons.votes, records=erased.records, held=erased.held
+            )
+            for fault in erased.faults:
+                self._parent.log.fault("store", f"{fault}; mend that, and run `erase` here")
 
     def _refresh_shadow(self, builder: ModelBuilder) -> None:
         if not shadow_is_current(builder):

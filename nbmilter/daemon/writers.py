@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from nbmilter.daemon.link import Parent
 from nbmilter.daemon.sightings import Recorder, Sighting, phrases
 from nbmilter.errors import UserError
 from nbmilter.learning.automatic import AutomaticVote, automatic_vote, record_automatic
-from nbmilter.policy import Envelope
+from nbmilter.policy import Envelope, user_key
 from nbmilter.scanner import Scan
 from nbmilter.scoring.correspondence import outbound_facts
 from nbmilter.store.correspondents import Correspondents
@@ -163,7 +164,10 @@ class CorrespondentWriter:
 
     def notice(self, scan: Scan, envelope: Envelope) -> None:
         if scan.message and scan.verdict.action in ("pass", "tag"):
-            self._writer.add(outbound_facts(self._parent.config, scan.message, envelope))
+            config = self._parent.config
+            if facts := outbound_facts(config, scan.message, envelope):
+                user = user_key(config, scan.message.sender.address)
+                self._writer.add((user, fact) for fact in facts)
 
     async def close(self) -> None:
         await self._writer.finish()
@@ -172,9 +176,13 @@ class CorrespondentWriter:
     def _report(self, error: Exception) -> None:
         self._parent.log.fault("store", f"correspondents are not being noted: {error}")
 
-    def _write(self, facts: list[str]) -> None:
+    def _write(self, batch: list[tuple[str, str]]) -> None:
+        by_user = defaultdict(set)
+        for user, fact in batch:
+            by_user[user].add(fact)
         with self._store as store:
-            store.note(set(facts), self._parent.config.authentication)
+            for user, facts in by_user.items():
+                store.note(facts, self._parent.config.authentication, user)
 
 
 class VoteWriter:

@@ -6,6 +6,9 @@ shared only once it has been read from the stream. If the stream loses our place
 counts as shared any more, and every server sends again what the stream lacks.
 
 An event has a version, votes with their text, and lessons with their weights.
+
+An erasure travels as an event too. The server that orders one replaces the stream, and so does any
+that later finds in it something erased, which a server that was away may have sent.
 """
 
 import contextlib
@@ -23,6 +26,13 @@ from nbmilter.learning import voting
 from nbmilter.store.clock import Clock
 from nbmilter.store.correspondents import Correspondents, noted_from_json, noted_to_json
 from nbmilter.store.database import KeptOpen
+from nbmilter.store.erasures import (
+    Erasure,
+    erasure_from_json,
+    erasures,
+    note_erasures,
+    spoil_stream,
+)
 from nbmilter.store.journal import Journal
 from nbmilter.store.migrations import format_1
 from nbmilter.store.records import (
@@ -37,6 +47,8 @@ from nbmilter.store.records import (
 FORMAT = 3
 _EVENTS_PER_READ = 5
 _TIMEOUT_SECONDS = 10
+_NO_PLACE = "0-1"
+"""No stream has it, not even one that was made in the same millisecond as the last."""
 _SMALL_EVENT_BYTES = 1000
 _PAUSE_AFTER_FAULT_SECONDS = 30
 _SHORTEST_STREAM_SECONDS = 3600
@@ -111,8 +123,15 @@ class Replicator:
 
     def send(self) -> bool:
         """Add what the stream lacks. Call it only after receiving everything."""
+        orders = erasures(self._journal)
+        if self._journal.fact("stream_is_spoilt", 0):
+            self._replace_stream(orders)
+            return True
+        if not all(each.is_done for each in orders):
+            return False  # Until then, what this server would send may be the erased user's.
+        events = [_erasing(orders)] if not all(each.is_shared for each in orders) else []
         with self._journal.reading():
-            events = list(unshared_events(self._journal))
+            events += unshared_events(self._journal)
         if noted := self._with_correspondents(Correspondents.unshared):
             events.append(empty_event() | {"correspondents": noted_to_json(noted)})
         if events or self._ends_large:
@@ -123,6 +142,16 @@ class Replicator:
                 together.execute()
             self._ends_large = False
         return bool(events)
+
+    def _replace_stream(self, orders: list[Erasure]) -> None:
+        """The orders come first in the new one, so each server hears them before it refills it."""
+        with _explaining(), self._redis.pipeline(transaction=True) as together:
+            together.delete(self._stream)
+            together.xadd(self._stream, {"format": FORMAT, "event": json.dumps(_erasing(orders))})
+            together.execute()
+        with self._journal.writing():
+            self._journal.set_fact("stream_is_spoilt", len(erasures(self._journal)) > len(orders))
+            self._journal.set_fact("stream_place", _NO_PLACE)
 
     def compact(self, clock: Clock, max_age: float) -> bool:
         """Delete a stream that is mostly history. The servers refill it with what is current."""
@@ -153,13 +182,22 @@ class Replicator:
             content = json.loads(fields[b"event"])
             event = read_event(content, stated_format == b"1")
             noted = noted_from_json(content.get("correspondents", {}))
+            orders = list(map(erasure_from_json, content.get("erasures", ())))
         except (ValueError, KeyError, TypeError) as error:
             self._on_bad_event(f"skipped the malformed event {event_id}: {type(error).__name__}")
-            event, noted = read_event(empty_event(), is_format_1=False), []
+            event, noted, orders = read_event(empty_event(), is_format_1=False), [], []
+        carried = len(event.votes) + len(noted)
+        for erasure in erasures(journal):
+            event = event._replace(votes=[e for e in event.votes if not erasure.covers(*e)])
+            noted = [each for each in noted if not each.is_erased_by(erasure)]
         if noted:
             self._with_correspondents(lambda store: store.merge(noted, self._limits))
         with journal.writing():
             merge(journal, event)
+            if orders:
+                note_erasures(journal, orders, is_shared=True)
+            if len(event.votes) + len(noted) < carried:
+                spoil_stream(journal)
             journal.set_fact("stream_place", event_id)
             journal.count_up(
                 "stream_entries", max(len(event.votes), len(event.lessons), len(noted))
@@ -209,10 +247,15 @@ def count_unshared(journal: Journal) -> int:
 def share_nothing(journal: Journal) -> None:
     for table in ("votes", "entries"):
         journal.sql.execute(f"UPDATE {table} SET is_shared = 0 WHERE is_shared")
+    note_erasures(journal, erasures(journal), is_shared=False)
 
 
 def empty_event() -> dict[str, Any]:
     return _event(_forgotten_version(), [], [])
+
+
+def _erasing(orders: Iterable[Erasure]) -> dict[str, Any]:
+    return empty_event() | {"erasures": [each.to_json() for each in orders]}
 
 
 def unshared_events(journal: Journal) -> Iterator[dict[str, Any]]:

@@ -8,9 +8,10 @@ from nbmilter.learning import voting
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.policy import user_key
 from nbmilter.store.backup import read_records
+from nbmilter.store.erasures import erasures
 from nbmilter.store.journal import Author, Journal
 from nbmilter.store.model_info import store_health, stored_health
-from nbmilter.store.pruning import oldest_version
+from nbmilter.store.pruning import drop_unused_documents, oldest_version
 from nbmilter.store.records import PEOPLE, Lesson, Teacher, Version, Vote
 
 _LEARNING_KINDS = ("learn", "forget", "undo", "import", "expire")
@@ -138,7 +139,10 @@ def _take_back(
 
 
 def import_backup(builder: ModelBuilder, path: Path, author: Author) -> Version:
-    """Replace every vote with those of a backup that `verify_backup` has accepted."""
+    """Replace every vote with those of a backup that `verify_backup` has accepted.
+
+    Those of erased users are left out.
+    """
     journal = builder.journal
     with builder.bulk_lock():
         with journal.writing():
@@ -150,10 +154,14 @@ def import_backup(builder: ModelBuilder, path: Path, author: Author) -> Version:
                     votes[record.key] = record
                 else:
                     lessons[record.identity] = record
+            for erasure in erasures(journal):
+                votes = {k: v for k, v in votes.items() if not erasure.covers_stored(journal, v)}
             version = journal.begin_version("import", author)
             wanted = {vote: votes.pop(vote.key, None) for vote in journal.votes.standing()}
             _restore(journal, wanted, version, lessons, added=votes.values())
             store_health(journal, remedy=None)
+        if erasures(journal) and drop_unused_documents(journal):
+            journal.scrub()
         builder.update()
     return journal.version(version.number) or version
 

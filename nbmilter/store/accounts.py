@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple
 
 from nbmilter.store.clock import Clock
 from nbmilter.store.database import Database
+from nbmilter.store.erasures import name_digest
 
 _DAY = 86400
 _SPAM_FOR_ALARM, _LATEST_JUDGED = 5, 10
@@ -118,7 +119,7 @@ class Accounts(Database):
             update = "UPDATE accounts SET resumed = ? WHERE name = ?"
             self.sql.execute(update, [time.time(), account])
 
-    def erase(self, is_theirs: Callable[[str], bool], addresses: Collection[str]) -> int:
+    def erase(self, is_theirs: Callable[[str], bool], digests: Collection[int]) -> int:
         """Their own accounts, whose number is returned, and their place in those of others."""
         with self.writing():
             secrets = dict(self.sql.execute("SELECT name, secret FROM accounts"))
@@ -127,7 +128,7 @@ class Accounts(Database):
             self._drop_orphans()
             self.sql.executemany(
                 "DELETE FROM recipients WHERE account = ? AND hash = ?",
-                [(name, _hashed(secrets[name], each)) for each in addresses for name in secrets],
+                [(name, _hashed(secrets[name], each)) for each in digests for name in secrets],
             )
         return len(theirs)
 
@@ -179,7 +180,10 @@ class Accounts(Database):
         strangers = self._meet(secret, sent, now)
         # Users pass spam on to their admin, or to an abuse desk.
         is_spam = sent.is_spam and bool(strangers or not sent.is_forward)
-        mailing, outsiders = _hashed(secret, sent.mailing), strangers.intersection(sent.outsiders)
+        mailing, outsiders = (
+            _hashed(secret, name_digest(sent.mailing)),
+            strangers.intersection(sent.outsiders),
+        )
         self.sql.execute(
             "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?)",
             [account, now, sent.queue_id, mailing, is_spam, bool(strangers), len(outsiders)],
@@ -206,7 +210,7 @@ class Accounts(Database):
         known_from = now + _DAY * (sent.is_spam and not sent.is_forward)
         strangers = set()
         for recipient in {*sent.outsiders, *sent.colleagues}:
-            key = sent.account, _hashed(secret, recipient)
+            key = sent.account, _hashed(secret, name_digest(recipient))
             query = "SELECT 1 FROM recipients WHERE account = ? AND hash = ? AND known_from <= ?"
             if not self.sql.execute(query, [*key, now]).fetchone():
                 strangers.add(recipient)
@@ -261,6 +265,7 @@ def _labels_that_count(messages: Sequence[tuple[int, bool, bool]]) -> Iterator[b
             yield is_spam
 
 
-def _hashed(secret: bytes, text: str) -> int:
-    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8, key=secret).digest()
-    return int.from_bytes(digest, signed=True)
+def _hashed(secret: bytes, digest: int) -> int:
+    """Of a `name_digest`, which is all that another server is told of an erased user."""
+    keyed = hashlib.blake2b(digest.to_bytes(8, signed=True), digest_size=8, key=secret)
+    return int.from_bytes(keyed.digest(), signed=True)

@@ -4,8 +4,10 @@ It is JSON lines: a header, one line per lesson, one per vote, and last the SHA-
 it. A vote has text only where that is not its lesson's. Format 1 has no votes.
 """
 
+import contextlib
 import hashlib
 import json
+import os
 import re
 import sqlite3
 import time
@@ -16,7 +18,7 @@ from typing import IO, Any
 
 from nbmilter.errors import UserError
 from nbmilter.store.database import StoreError
-from nbmilter.store.files import locked, replacing
+from nbmilter.store.files import file_state, locked, replacing, replacing_state
 from nbmilter.store.journal import Journal
 from nbmilter.store.migrations import format_1
 from nbmilter.store.records import (
@@ -30,6 +32,7 @@ from nbmilter.store.records import (
 
 FORMAT = 3
 _KIND = "nbmilter backup"
+_LIST_NAME = "backups.json"
 _LONGEST_LINE = 2**22
 
 # The number orders them. The date is for people, since a clock can be wrong.
@@ -42,7 +45,20 @@ _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLIT
 def write_backup(journal: Journal, path: Path) -> int:
     """Returns the number of lessons. Learning may go on meanwhile."""
     with replacing(path) as file:
-        return stream_backup(journal, file)
+        lessons = stream_backup(journal, file)
+    paths = dict.fromkeys([*known_backups(journal.state_dir), path.absolute()])
+    with contextlib.suppress(OSError), replacing_state(journal.state_dir / _LIST_NAME) as file:
+        file.write(json.dumps(list(map(str, paths))).encode())
+    return lessons
+
+
+def known_backups(state_dir: Path) -> list[Path]:
+    """Those that were written from this state folder, and are not known to be gone."""
+    try:
+        listed = list(map(Path, json.loads((state_dir / _LIST_NAME).read_bytes())))
+    except (OSError, ValueError, TypeError):
+        return []
+    return [path for path in listed if file_state(path) or not os.access(path.parent, os.X_OK)]
 
 
 def stream_backup(journal: Journal, file: IO[bytes]) -> int:

@@ -10,11 +10,12 @@ import sqlite3
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from nbmilter.config.schema import AuthenticationSettings
 from nbmilter.store.clock import Due
-from nbmilter.store.database import Database, placeholders
+from nbmilter.store.database import Database, Migration, placeholders
+from nbmilter.store.erasures import Erasure, name_digest
 from nbmilter.store.files import file_state
 
 _HASHES_PER_EVENT = 2000
@@ -25,6 +26,15 @@ class Noted(NamedTuple):
     secret: bytes
     hash: int
     time: int
+    owner: int = 0
+    """The `name_digest` of the user who last wrote it. 0 in what release 0.2.0 noted."""
+
+    def is_erased_by(self, erasure: Erasure) -> bool:
+        return self.owner in erasure.names and self.time / 1000 <= erasure.time
+
+
+def _add_owners(sql: sqlite3.Connection) -> None:
+    sql.execute("ALTER TABLE hashes ADD COLUMN owner INTEGER NOT NULL DEFAULT 0")
 
 
 def _hashed(secret: bytes, fact: str) -> int:
@@ -34,7 +44,8 @@ def _hashed(secret: bytes, fact: str) -> int:
 
 class Correspondents(Database):
     FILE_NAME = "correspondents.sqlite3"
-    FORMAT = 1
+    FORMAT = 2
+    MIGRATIONS: ClassVar[dict[int, Migration]] = {2: _add_owners}
     SYNCHRONOUS = "NORMAL"
     SCHEMA = """
         CREATE TABLE secrets (number INTEGER PRIMARY KEY, secret BLOB NOT NULL UNIQUE);
@@ -46,13 +57,14 @@ class Correspondents(Database):
         CREATE INDEX unshared ON hashes (time) WHERE NOT is_shared
     """
 
-    def note(self, facts: Iterable[str], limits: AuthenticationSettings) -> None:
+    def note(self, facts: Iterable[str], limits: AuthenticationSettings, user: str = "") -> None:
+        owner = name_digest(user) if user else 0
         with self.writing():
             (secret,) = self.sql.execute("SELECT min(secret) FROM secrets").fetchone()
             # It starts with the time, so the least is the oldest.
             secret = secret or time.time_ns().to_bytes(8) + os.urandom(_SECRET_BYTES - 8)
             now = time.time_ns() // 10**6
-            self._add([Noted(secret, _hashed(secret, fact), now) for fact in facts], False)
+            self._add([Noted(secret, _hashed(secret, fact), now, owner) for fact in facts], False)
             self._drop_excess(limits)
 
     def merge(self, shared: Sequence[Noted], limits: AuthenticationSettings) -> None:
@@ -71,6 +83,15 @@ class Correspondents(Database):
             self.sql.execute("DELETE FROM secrets WHERE number NOT IN (SELECT secret FROM hashes)")
         return expired
 
+    def erase(self, erasure: Erasure) -> int:
+        theirs = f"time / 1000.0 <= ? AND owner IN ({placeholders(erasure.names)})"
+        with self.writing():
+            arguments = [erasure.time, *erasure.names]
+            return self.sql.execute(f"DELETE FROM hashes WHERE {theirs}", arguments).rowcount
+
+    def count_ownerless(self) -> int:
+        return int(self.sql.execute("SELECT count(*) FROM hashes WHERE owner = 0").fetchone()[0])
+
     def last_noted(self) -> float:
         return float(self.sql.execute("SELECT max(time) FROM hashes").fetchone()[0] or 0) / 1000
 
@@ -80,7 +101,7 @@ class Correspondents(Database):
     def unshared(self) -> list[Noted]:
         with self.reading():
             rows = self.sql.execute(
-                "SELECT secrets.secret, hash, time FROM hashes CROSS JOIN secrets"
+                "SELECT secrets.secret, hash, time, owner FROM hashes CROSS JOIN secrets"
                 " ON number = hashes.secret WHERE NOT is_shared ORDER BY time LIMIT ?",
                 [_HASHES_PER_EVENT],
             )
@@ -94,8 +115,8 @@ class Correspondents(Database):
         secrets = {(each.secret,) for each in hashes}
         self.sql.executemany("INSERT OR IGNORE INTO secrets (secret) VALUES (?)", secrets)
         self.sql.executemany(
-            "INSERT INTO hashes SELECT ?2, number, ?3, ?4 FROM secrets WHERE secret = ?1"
-            " ON CONFLICT DO UPDATE SET time = ?3, is_shared = ?4 WHERE time <= ?3",
+            "INSERT INTO hashes SELECT ?2, number, ?3, ?5, ?4 FROM secrets WHERE secret = ?1"
+            " ON CONFLICT DO UPDATE SET time = ?3, owner = ?4, is_shared = ?5 WHERE time <= ?3",
             [(*each, is_shared) for each in hashes],
         )
 
@@ -106,19 +127,19 @@ class Correspondents(Database):
         )
 
 
-def noted_to_json(hashes: Iterable[Noted]) -> dict[str, list[tuple[int, int]]]:
-    by_secret: dict[str, list[tuple[int, int]]] = {}
-    for secret, hashed, noted in hashes:
-        by_secret.setdefault(secret.hex(), []).append((hashed, noted))
+def noted_to_json(hashes: Iterable[Noted]) -> dict[str, list[list[int]]]:
+    by_secret: dict[str, list[list[int]]] = {}
+    for secret, *numbers in hashes:
+        by_secret.setdefault(secret.hex(), []).append(numbers)
     return by_secret
 
 
 def noted_from_json(by_secret: Any) -> list[Noted]:
     """Raises ValueError or TypeError if it is malformed."""
     hashes = [
-        Noted(bytes.fromhex(secret), int(hashed), int(noted))
-        for secret, pairs in dict(by_secret).items()
-        for hashed, noted in pairs
+        Noted(bytes.fromhex(secret), *map(int, numbers))
+        for secret, rows in dict(by_secret).items()
+        for numbers in rows
     ]
     for secret, *numbers in hashes:
         if len(secret) != _SECRET_BYTES or not all(-(2**63) <= each < 2**63 for each in numbers):

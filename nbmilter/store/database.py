@@ -94,6 +94,14 @@ class Database:
         for suffix in ("", "-wal", "-shm"):
             (state_dir / f"{cls.FILE_NAME}{suffix}").unlink(missing_ok=True)
 
+    def scrub(self) -> None:
+        """Leave no trace of deleted rows, in the file or beside it."""
+        with self._explaining():
+            # Deleting overwrites a row, but not what was left behind when SQLite once moved it.
+            self.sql.execute("VACUUM")
+            if self.sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise StoreError(f"{self.path} is being read, so traces remain")
+
     def is_replaced(self) -> bool:
         """Whether the file was deleted or swapped, so that writing to it would be in vain."""
         state = file_state(self.path)

@@ -151,6 +151,12 @@ class Journal(Database):
         has_votes = int(self.fact("pruned_vote", 0)) <= head.vote <= self.head().vote
         return is_kept and has_votes and self._revision_at(head.position) == head.revision
 
+    def break_continuity(self) -> None:
+        """After rows were deleted that a model holds: it `continues` no earlier head."""
+        self.sql.execute("UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'votes'")
+        self.set_fact("pruned_vote", self.head().vote)
+        self.set_fact("pruned_position", 0)
+
     def counts(self, teachers: Container[Teacher] = TEACHERS) -> tuple[int, int]:
         """Spam and ham lessons, of those that these teachers decided."""
         rows = self.sql.execute("SELECT teacher, is_spam, lessons FROM tallies").fetchall()

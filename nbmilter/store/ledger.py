@@ -5,7 +5,7 @@ The file is disposable. It holds for one journal alone, and counts as empty besi
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
 from nbmilter.store.database import Database, Migration
@@ -69,6 +69,12 @@ class Ledger(Database):
             self.sql.execute("INSERT INTO latest_run VALUES (?, ?)", [run, journal.head().version])
             with journal.writing():
                 journal.set_fact(_RUN, run)
+
+    def erase(self, is_theirs: Callable[[str], bool]) -> None:
+        with self.writing():
+            owners = self.sql.execute("SELECT owner FROM pages").fetchall()
+            theirs = [row for row in owners if is_theirs(json.loads(row[0])[0])]
+            self.sql.executemany("DELETE FROM pages WHERE owner = ?", theirs)
 
     def _holds_for(self, journal: Journal) -> bool:
         """Not for a new journal, an older copy, or one whose lessons a backup has replaced."""

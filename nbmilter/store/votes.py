@@ -111,6 +111,15 @@ class Votes:
         )
         return self._sql.execute(query, [time, user and voter_name("user", user)])
 
+    def users(self) -> list[str]:
+        """All who have a vote on record, standing or not."""
+        query = "SELECT DISTINCT name FROM votes WHERE teacher = 'user'"
+        return [name for (name,) in self._sql.execute(query)]
+
+    def last_taught(self, users: Sequence[str]) -> float:
+        query = f"SELECT max(taught) FROM votes WHERE name IN ({placeholders(users)})"
+        return float(self._sql.execute(query, users).fetchone()[0] or 0)
+
     def moves_and_choices_of(self, names: Sequence[str]) -> list[Vote]:
         """Those of these users that stand, the latest first."""
         theirs = f"(is_move OR {_IS_CHOICE}) AND name IN ({placeholders(names)})"

@@ -218,6 +218,7 @@ def test_erasing_leaves_no_trace_in_the_file(log):
     add(log, record(600, author=BOB), record(601, copy(BOB)))
     assert log.erase(lambda name: name == BOB) == 602
     assert len(log.search(Query(recipient=ANN))) == 600
+    log.scrub()
     assert b"bob@" not in stored(log)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import ClassVar
 
 from nbmilter.store.clock import Due
-from nbmilter.store.database import Database, Migration, StoreError
+from nbmilter.store.database import Database, Migration
 from nbmilter.store.message_log.query import Columns, Query, columns_of, numbers_in, short_identity
 from nbmilter.store.message_log.record import Copy, Judgement, Record, decode, encode, joined
 
@@ -173,7 +173,7 @@ class MessageLog(Database):
         """Remove a user, given a test of an address or login. Returns how many records had them.
 
         What they sent goes whole. A message that others got too keeps those copies, but not its
-        text or phrases, which may name the user. Nothing is left in the file or beside it.
+        text or phrases, which may name the user. `scrub` then clears the file.
         """
         is_theirs = functools.lru_cache(2**16)(is_theirs)
 
@@ -197,13 +197,7 @@ class MessageLog(Database):
 
         with self.reading():
             blocks = self._blocks()
-        count = sum(self._edit(block, without_them) for block in blocks)
-        with self._explaining():
-            # Deleting overwrites a row, but not what was left behind when SQLite once moved it.
-            self.sql.execute("VACUUM")
-            if self.sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise StoreError(f"{self.path} is being read, so traces remain; run this again")
-        return count
+        return sum(self._edit(block, without_them) for block in blocks)
 
     def _matches(self, query: Query) -> Iterator[Record]:
         for columns, rows in self.matching_rows(query):
