@@ -200,5 +200,7 @@ class Scanner:
 
 def _connection(envelope: Envelope) -> SmtpFacts | None:
     if envelope.is_from_smtp:
-        return SmtpFacts(envelope.sender, envelope.recipients, envelope.client)
+        return SmtpFacts(
+            envelope.sender, envelope.recipients, envelope.client, envelope.client_name
+        )
     return None

@@ -282,6 +282,7 @@ class _Session(asyncio.Protocol):
             message.queue_id,
             is_queued=self._is_queued(header),
             login=message.login,
+            client_name=self._hop.client_name,
         )
 
     def _is_queued(self, header: bytes) -> bool:

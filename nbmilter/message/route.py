@@ -20,6 +20,7 @@ _HOP = re.compile(
     rb"\s*+from\s++(?P<greeting>\S++)\s++(?:\((?:\S*@)?(?P<name>[\w.-]*+)\s*+)?"
     rb"[\[(]?(?:ipv6:)?(?P<address>[\da-f]*+[.:][\da-f.:]++)[\])]"
 )
+_HOST_NAME = re.compile(r"[\w-]*+\.[\w.-]*+")
 _MOST_HOPS = 12
 _INSIDE = re.compile(r"(?:10|127|192\.168|169\.254|172\.(?:1[6-9]|2\d|3[01]))\.|f[cde]..:|::")
 
@@ -30,6 +31,8 @@ class SmtpFacts(NamedTuple):
     sender: str
     recipients: tuple[str, ...]
     client: str | None
+    client_name: str | None = None
+    """As Postfix verified it. None if it is in a Received field instead."""
 
 
 def original_sender(address: str, ours: Container[str]) -> str:
@@ -56,16 +59,20 @@ def forwarder(envelope_sender: str, addressees: Iterable[str], ours: Container[s
     return owner if was_theirs or _REWRITTEN.search(envelope_sender) else ""
 
 
-def last_outside_hop(client: str | None, received: list[bytes], ours: Container[str]) -> list[str]:
-    """Its network and, where a Received field has its name, its organisation. Either may change."""
-    hops = [(client, "")] if client else []
+def last_outside_hop(
+    connection: SmtpFacts, received: list[bytes], ours: Container[str]
+) -> list[str]:
+    """Its network and, if our server found its name, its organisation. Either may change."""
+    hops = [(connection.client, connection.client_name)] if connection.client else []
     for found in filter(None, map(_HOP.match, received[:_MOST_HOPS])):
         hops.append((found["address"].decode(), (found["name"] or b"").decode()))
     for address, _ in hops:
         if network := _outside_network(address):
-            owners = {name: organisation(name) for at, name in hops if at == address}
-            if not any(owner in ours for owner in owners.values()):  # Else it is our gateway.
-                return [network, *[owners[name] for name in owners if "." in name][:1]]
+            # Only the first name is our server's word: the client wrote the fields below it.
+            name = next((name for at, name in hops if at == address and name is not None), "")
+            owner = organisation(name.lower()) if _HOST_NAME.fullmatch(name) else ""
+            if owner not in ours:  # Else it is our gateway.
+                return [network, owner] if owner else [network]
     return []
 
 

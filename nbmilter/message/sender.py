@@ -5,6 +5,7 @@ through a forwarder, and a scam that a relay passes on with the bank's signature
 """
 
 import re
+from collections.abc import Callable, Sequence
 
 from nbmilter.message import route
 from nbmilter.message.addresses import addresses_in, display_name, domain_of, organisation
@@ -26,7 +27,7 @@ _FORWARDING = frozenset(
 _ROBOTS = frozenset([b"x-autoreply", b"x-autorespond"])
 _NAMES = b"""to reply-to in-reply-to references list-id list-post list-unsubscribe mailing-list
     precedence auto-submitted content-type authentication-results return-path delivered-to received
-    arc-seal""".split()
+    arc-seal x-beenthere x-mailing-list""".split()
 _FIELDS = fields_pattern([*_NAMES, *_FORWARDING, *_ROBOTS])
 _IN_BRACKETS = re.compile(r"<([^<>\s]{1,250}+)>")
 _SEALER = re.compile(rb"\bd\s*+=\s*+([\w.-]++)")
@@ -60,16 +61,16 @@ def read_sender(
     ours = own.union(organisation(domain_of(each)) for each in readers)
     envelope_sender = route.original_sender(connection.sender, ours)
     addressees = tuple(addresses_in(first(b"to", b"")[:_MAX_TO]))
-    list_address = _first_address(first(b"list-post") or first(b"mailing-list"))
     list_id = "".join(_identifiers(first(b"list-id"))[-1:])
     owner, envelope_owner = (organisation(domain_of(each)) for each in (address, envelope_sender))
+    list_address = _list_address(first, list_id, addressees, owner)
     is_own_envelope = envelope_owner == owner
     forwarder = "" if is_own_envelope else route.forwarder(envelope_sender, addressees, ours)
 
     if checked.proof == "passed":
         marks = [DIRECT if list_address else forwarder or DIRECT]
     else:
-        marks = route.last_outside_hop(connection.client, every(b"received"), own)
+        marks = route.last_outside_hop(connection, every(b"received"), own)
         if checked.proof != "unknown":
             marks += checked.signers
         elif envelope_owner and not (marks and is_own_envelope):  # Whoever forges From can, too.
@@ -80,6 +81,8 @@ def read_sender(
     sealers = {
         organisation(each.decode()) for each in _SEALER.findall(b";".join(every(b"arc-seal")))
     }
+    # A plain alias keeps the envelope sender, but the message comes from where it was sent to.
+    aliases = {organisation(domain_of(each)) for each in addressees}.intersection(marks) - {owner}
     precedence = first(b"precedence", b"").strip()
     return Sender(
         address,
@@ -87,7 +90,7 @@ def read_sender(
         checked.proof,
         checked.is_failure_expected,
         route=tuple(dict.fromkeys(marks)),
-        is_forwarded=bool(forwarder or sealers - ours or any(map(first, _FORWARDING))),
+        is_forwarded=bool(forwarder or (sealers | aliases) - ours or any(map(first, _FORWARDING))),
         signers=checked.signers,
         reply_to=_first_address(first(b"reply-to")),
         list_id=list_id or list_address,
@@ -110,6 +113,18 @@ def identifiers_in(value: str) -> list[str]:
 
 def _identifiers(value: bytes | None) -> list[str]:
     return identifiers_in(value.decode(errors="replace")) if value else []
+
+
+def _list_address(
+    first: Callable[[bytes], bytes | None], list_id: str, addressees: Sequence[str], owner: str
+) -> str:
+    """Some lists have no List-Post. They differ from newsletters in that outsiders write there."""
+    if stated := first(b"list-post") or first(b"mailing-list"):
+        return _first_address(stated)
+    address = _first_address(first(b"x-mailing-list") or first(b"x-beenthere")) or next(
+        (each for each in addressees if each.replace("@", ".") == list_id), ""
+    )
+    return address if address and organisation(domain_of(address)) != owner else ""
 
 
 def _first_address(value: bytes | None) -> str:

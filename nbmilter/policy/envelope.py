@@ -24,6 +24,8 @@ class Envelope:
     """Postfix has accepted the message already, so a rejection would become a bounce."""
     login: str | None = None
     """The SASL login that sent it, where the front end is told."""
+    client_name: str | None = None
+    """The client's host name. Only the milter needs it, as it sees no Received field of ours."""
 
     @property
     def is_from_smtp(self) -> bool:
