@@ -103,14 +103,20 @@ class Site(NamedTuple):
     def settings(self) -> dict[str, object]:
         return {"authentication": AUTHENTICATION} if self.routes.verifier else {}
 
-    @contextlib.contextmanager
-    def mail(self, corpus: Corpus, seed: int) -> Iterator[tuple[list[Entry], Path | None]]:
-        """The messages in order, and the folder for mailboxes."""
+    def _entries(self, corpus: Corpus, seed: int) -> list[Entry]:
         entries = list(corpus.entries)
         if corpus.name in self.shuffled:
             random.Random(seed).shuffle(entries)
+        return entries[: _TAUGHT_BY_ADMIN + _DELIVERED]
+
+    def ham_delivered(self, corpus: Corpus, seed: int) -> int:
+        return sum(not entry.is_spam for entry in self._entries(corpus, seed)[_TAUGHT_BY_ADMIN:])
+
+    @contextlib.contextmanager
+    def mail(self, corpus: Corpus, seed: int) -> Iterator[tuple[list[Entry], Path | None]]:
+        """The messages in order, and the folder for mailboxes."""
         with scratch(in_memory=True) as folder:
-            entries = self.routes.applied(entries[: _TAUGHT_BY_ADMIN + _DELIVERED], folder, seed)
+            entries = self.routes.applied(self._entries(corpus, seed), folder, seed)
             yield entries, folder / "mailboxes" if self.nightly else None
 
 
@@ -189,6 +195,11 @@ def main(
             for corpus, by_filter in runs.items()
         }
         report.print_columns(title, title, columns)
+    ham = [site.ham_delivered(corpus, seed) for corpus in corpora for seed in seeds]
+    for name in names:
+        shares = [each.ham_tagged for by_filter in runs.values() for each in by_filter[name]]
+        tagged = round(np.dot(shares, ham))
+        print(f"In all, {name} tagged {tagged:,} of {sum(ham):,} ham: {tagged / sum(ham):.3%}.")
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ Judgement = tuple[float, bool]
 
 _BOGOFILTER_HAM, _BOGOFILTER_SPAM = 0.45, 0.99
 _RSPAMD_TAG = 4
+_MODEL_METRIC = re.compile(r"^nbmilter_model_(version|messages)(?:{.*})? (\S+)$", re.MULTILINE)
 _SELF_TEACHING_SECONDS = 1.2
 
 
@@ -74,8 +75,12 @@ class OurDaemon:
         def is_live() -> bool:
             with Journal(self.daemon.state_dir) as journal:
                 wanted = journal.head().version, sum(journal.counts())
-            names = ("nbmilter_model_version", "nbmilter_model_messages")
-            return tuple(map(self.daemon.metric, names)) == wanted
+            # Parsing the whole page at each try would take more CPU than the daemon's work.
+            samples = _MODEL_METRIC.findall(self.daemon.get("/metrics"))
+            return wanted == tuple(
+                sum(float(value) for name, value in samples if name == each)
+                for each in ("version", "messages")
+            )
 
         wait_until(is_live, "the lessons to go live", seconds=300)
 
