@@ -81,10 +81,10 @@ _ATTENTION_TO_FIRST = 1.65
 _SHARE_OF_TILT = 0.6
 _IMAGINED_SHARED_COUNT = 200 * COUNT_UNIT
 _USUAL_IMBALANCE = 2
-_LEAN_FROM_SPAM, _LEAN_FROM_HAM = 1.15, 0.8
-"""For each logarithm by which that class outnumbers the other more than is usual."""
+_LEAN = 1.15
+"""For each logarithm by which one class outnumbers the other more than is usual."""
 _MOST_LEAN_FROM_HAM = 1.2
-_IMAGINED_HAM = 100
+_IMAGINED_HAM, _IMAGINED_SPAM = 100, 200
 _STARTER_LEAN = -0.3
 """Mail of which the starter knows nothing is ham."""
 _STARTER_INFLUENCE = {"subject": 0.4}
@@ -358,14 +358,14 @@ def _lean_for_balance(ham: float, spam: float, starter_share: float) -> float:
     """A model knows its larger class better, and so finds it in the other's mail too.
 
     Spam taught without ham would condemn the site's very language. A lean towards spam risks
-    false positives, so it is small, and waits for the site's own spam.
+    false positives, so it is small, and waits for the site's own spam and for plenty of ham.
     """
     own_share = 1 - starter_share
     usual_spam = _USUAL_IMBALANCE * ham + 1 + _IMAGINED_HAM * own_share
     excess_of_spam = math.log(max(1, spam / usual_spam))
-    excess_of_ham = math.log(max(1, ham / (_USUAL_IMBALANCE * spam + 1)))
-    to_spam = min(_LEAN_FROM_HAM * excess_of_ham, _MOST_LEAN_FROM_HAM) * own_share
-    return to_spam - _LEAN_FROM_SPAM * excess_of_spam
+    excess_of_ham = math.log(max(1, ham / (_USUAL_IMBALANCE * spam + 1 + _IMAGINED_SPAM)))
+    to_spam = min(_LEAN * excess_of_ham, _MOST_LEAN_FROM_HAM) * own_share
+    return to_spam - _LEAN * excess_of_spam
 
 
 def _adjusted_influences(steps: NDArray[np.int64]) -> list[float]:
