@@ -60,8 +60,7 @@ class Reporters(NamedTuple):
 
 
 def of_reported_mail(case: Case) -> Iterator[Finding]:
-    document = case.message.document
-    reporters = reporters_of(case.reports, case.facts, document, case.sender)
+    reporters = reporters_of(case.reports, case.facts, case.message.document, case.sender)
     if not reporters.spam or reporters.ham:
         return
     count = len(reporters.spam)
@@ -69,10 +68,8 @@ def of_reported_mail(case: Case) -> Iterator[Finding]:
     sentence = f"{who} reported a copy of this message as spam"
     if reporters.has_admin or count >= PARAMETERS.reporters_for_proof:
         yield proof("copy", sentence, is_spam=True)
-    elif count == 1 and taste.is_newsletter(case.sender, document):
-        yield sign("copy", sentence, PARAMETERS.one_persons_word)
     else:
-        yield sign("copy", sentence, PARAMETERS.most_signs)
+        yield sign("copy", sentence, count * PARAMETERS.one_persons_word)
 
 
 def report_numbers(lesson: Lesson, document: Document) -> Iterator[int]:

@@ -6,8 +6,10 @@ for any proof but a failure, and one that shows no route speaks for any route.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import get_args
 
 from nbmilter.message.addresses import plain_address
+from nbmilter.message.authentication import Proof
 from nbmilter.message.document import Sender
 from nbmilter.scoring.case import Case, Finding, label, sign
 from nbmilter.scoring.facts import Fact, Facts
@@ -55,9 +57,13 @@ def names_of(sender: Sender) -> list[str]:
     return [f"{name} on {sender.list_id}" for name in dict.fromkeys(names)]
 
 
+def _names_of_list(sender: Sender) -> list[str]:
+    return [f"anyone on {sender.list_id}"] if sender.list_address else []
+
+
 def facts_of(sender: Sender, is_spam: bool, *, may_be_a_slip: bool = False) -> Iterator[Fact]:
     kind = _SLIP if may_be_a_slip else label(is_spam)
-    for name in names_of(sender):
+    for name in [*names_of(sender), *_names_of_list(sender)]:
         yield f"from {name}", ""
         yield from ((f"from {name}", f"{kind} {way}") for way in ways_of(sender))
 
@@ -79,8 +85,23 @@ def ham_with_proof(facts: Facts, name: str, proof: str) -> int:
     return facts.times(f"from {name}", f"ham {proof} {_ANY_MARK}")
 
 
+def has_ham(facts: Facts, name: str) -> bool:
+    """With any proof, and by any route."""
+    return any(ham_with_proof(facts, name, each) for each in get_args(Proof))
+
+
 def of_sender(case: Case) -> list[Finding]:
     return signs_of(case.facts, case.sender)
+
+
+def of_thread(case: Case) -> Iterator[Finding]:
+    """A list's newcomers have no history. But spam that reaches a list seldom answers a post."""
+    sender = case.sender
+    for name in _names_of_list(sender) if sender.answers and sender.proof != "failed" else ():
+        ham, spam = lessons_from(case.facts, name, sender)
+        if ham > spam:
+            sentence = f"it answers a post on {sender.list_id}, which is known from {ham} ham"
+            yield sign("thread", sentence, PARAMETERS.correspondent)
 
 
 def signs_of(facts: Facts, sender: Sender) -> list[Finding]:

@@ -21,17 +21,16 @@ class Parameters(NamedTuple):
     lessons_to_be_known: int = 2
     """One careless user must not make a look-alike real. The admin's lesson counts as so many."""
 
-    publishers_mark: float = -1.0
-    """For each of a publisher's six marks beyond `marks_of_any_mail`."""
-    marks_of_any_mail: int = 2
-    publishers_characters: int = 1000
+    publishers_mark: float = -1.5
+    """For each of a publisher's marks but the first."""
+    publishers_characters: int = 400
     publishers_links: int = 5
 
     oddity: float = 1.0
     """A failed check that proves nothing, a look-alike, or replies that go elsewhere."""
     borrowed_name: float = 2.5
     correspondent: float = -2.0
-    """The recipient has written to the address. It counts again if this answers that message."""
+    """The recipient has written to the address, or it answers our message or a known list's."""
     shortest_twin: int = 4
     shortest_misspelt: int = 6
     """Among shorter names of domains, most that look alike or differ by a letter are both real."""
@@ -46,7 +45,7 @@ class Parameters(NamedTuple):
     """Fewer particular words tell no mailing apart."""
 
     one_persons_word: float = 2.5
-    """A move to Junk that does not settle its sender, or a single report of a newsletter."""
+    """A move to Junk that does not settle its sender, or each user's report of a copy."""
     moves_for_newsletter: int = 1
     moves_for_anyone: int = 2
     moves_for_list: int = 3

@@ -23,6 +23,7 @@ from nbmilter.scoring.parameters import PARAMETERS
 
 STEPS: tuple[Step, ...] = (
     history.of_sender,
+    history.of_thread,
     publishers.publisher,
     identity.forgery,
     identity.lookalike,

@@ -1,5 +1,6 @@
 import pytest
 
+from nbmilter.config.keys import Patterns
 from nbmilter.config.schema import (
     AccessList,
     LearningSettings,
@@ -62,7 +63,9 @@ def test_a_persons_vote_beats_them_before_or_after(auto):
 
 
 def test_nothing_is_learned_from_the_starter_or_from_mail_that_a_rule_decided(tmp_path):
-    policy = PolicySettings(AccessList(senders=("a.example",)), AccessList(senders=("b.example",)))
+    policy = PolicySettings(
+        AccessList(senders=Patterns(("a.example",))), AccessList(senders=Patterns(("b.example",)))
+    )
     site = self_teaching(tmp_path, policy=policy)
     site.learn(both_classes(range(9)))
     assert {verdict.category for verdict in site.verdicts(new_mail([100]))} == {"spam", "ham"}

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from nbmilter.config.keys import Patterns
 from nbmilter.config.schema import (
     AccessList,
     AuthenticationSettings,
@@ -14,7 +15,7 @@ from nbmilter.config.schema import (
 from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
 from nbmilter.store.correspondents import Correspondents
-from tests.support.letters import letter, through
+from tests.support.letters import from_host, letter, through
 
 SUPPLIER, VENDOR = "billing@timber.example", "sales@vendor.example"
 ASKED = "<quote-1@example.org>"
@@ -199,13 +200,25 @@ def test_the_name_of_a_role_is_anyones(office, author):
     assert office.findings(letter(f"{author.partition('<')[0]} <a@other.example>", "pass")) == {}
 
 
-def test_a_publisher_gains_until_its_second_report(office):
-    def issue(dmarc="pass", author="Daily Planet <news@dailyplanet.example>"):
-        return letter(author, dmarc, list_unsubscribe="<https://dailyplanet.example/leave>")
+def issue(dmarc="pass", author="Daily Planet <news@dailyplanet.example>", **fields):
+    fields = {"footer": " More news from the city." * 10} | fields
+    return letter(author, dmarc, list_unsubscribe="<https://dailyplanet.example/leave>", **fields)
 
+
+def test_a_phish_gains_nothing_from_the_marks_of_a_known_publisher(office):
+    usual, other = (from_host(each) for each in ("198.51.100.7", "203.0.113.9"))
+    office.teach_ham(issue(None, **usual))
+    assert "publisher" in office.findings(issue(None, **usual))
+    assert "publisher" in office.findings(issue("pass", **other))
+    assert "publisher" not in office.findings(issue(None, **other))
+
+
+def test_a_publisher_gains_until_its_second_report(office):
+    assert "publisher" not in office.findings(issue(footer=""))
     assert office.findings(issue())["publisher"].weight < 0
     assert "publisher" not in office.findings(issue("fail"))
-    assert "publisher" not in office.findings(issue(author="Daily Planet <a@qwerty.example>"))
+    unnamed = issue(author="Daily Planet <a@plan.example>", message_id="<1@bulk.example>")
+    assert "publisher" not in office.findings(unnamed)
     for user in ("bob", "cy"):
         assert "publisher" in office.findings(issue())
         office.vote(user, letter("news@dailyplanet.example", "pass", is_spammy=True), True)
@@ -289,7 +302,10 @@ def test_damaged_correspondents_do_not_stop_a_scan(office):
 
 
 def test_allowing_an_author_needs_authentication_and_blocking_does_not(make_office):
-    allow, block = AccessList(from_=("vendor.example",)), AccessList(from_=("pest.example",))
+    allow, block = (
+        AccessList(from_=Patterns(("vendor.example",))),
+        AccessList(from_=Patterns(("pest.example",))),
+    )
     office = make_office(policy=PolicySettings(allow=allow, block=block))
     assert office.verdict(letter(VENDOR, "pass", is_spammy=True)) == "skipped"
     assert office.verdict(letter(VENDOR, is_spammy=True)) == "spam"

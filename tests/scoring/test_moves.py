@@ -92,6 +92,31 @@ def test_one_rescue_passes_later_issues_but_no_forgery_or_lookalike(office):
         assert not is_settled(office, imitation)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"list_id": "<wood.lists.example>", "to": "wood@lists.example"},
+        {"list_id": "<wood.lists.example>", "x_mailing_list": "wood@lists.example"},
+        {"precedence": "bulk", "x_beenthere": "wood@lists.example"},
+    ],
+)
+@pytest.mark.parametrize(
+    ("author", "verdict"), [("kim@a.example", "ham"), ("n@lists.example", "spam")]
+)
+def test_without_list_post_only_the_lists_owner_sends_a_newsletter(office, fields, author, verdict):
+    office.vote(ANN, letter(author, "pass", **fields), True)
+    assert office.verdict(letter(author, "pass", **fields), ANN) == verdict
+
+
+def test_members_of_a_list_that_rewrites_from_have_their_own_history(office):
+    def post(name):
+        return letter(f"{name} via Wood <wood@lists.example>", "pass", **through("wood"))
+
+    office.teach_ham(post("Kim"))
+    assert office.receive(post("Kim")).assessment.findings
+    assert not office.receive(post("Lee")).assessment.findings
+
+
 def test_rescuing_a_lookalike_makes_it_real_for_that_user_alone(office):
     office.vote(ANN, letter("billing@tirnber.example", "pass"), False)
     assert office.verdict(letter("billing@tirnber.example", "pass"), ANN) == "ham"

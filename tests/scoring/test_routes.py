@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from nbmilter.config.keys import Patterns
 from nbmilter.config.schema import AccessList, AuthenticationSettings, ModelSettings, PolicySettings
 from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
@@ -44,6 +45,25 @@ def test_a_sender_with_only_spf_is_ham_through_a_forwarder_after_one_rescue(
     office.vote(ANN, forwarded(), False)
     assert office.verdict(forwarded(), ANN) == office.verdict(forwarded()) == "ham"
     assert office.verdict(forwarded(STRANGER), ANN) == at_first
+
+
+@pytest.mark.parametrize(
+    ("to", "verdict"), [("ann@alumni.example", "unsure"), ("ann@other.example", "spam")]
+)
+def test_a_plain_alias_shows_in_to_and_the_last_hop(office, to, verdict):
+    office.teach_ham(*(letter(PAT, "pass", **HERS) for _ in range(3)))
+    envelope = Envelope(PAT, (ANN,), "198.51.100.7", client_name="mx.alumni.example")
+    assert office.scanner().scan(letter(PAT, "fail", to=to), envelope).verdict.category == verdict
+
+
+@pytest.mark.parametrize("claimed", ["out.good.example", "gateway.example.org"])
+def test_a_client_cannot_name_itself(office, claimed):
+    field = f"Received: from mail ({claimed} [203.0.113.7]) by x\r\n".encode()
+    sent = field + letter(PAT, **HERS)
+    stored = f"Received: {STRANGER['received']}\r\n".encode() + sent
+    on_the_wire = Envelope(PAT, (ANN,), "203.0.113.7", client_name="[203.0.113.7]")
+    for raw, envelope in ((sent, on_the_wire), (stored, Envelope())):
+        assert office.scanner().scan(raw, envelope).message.sender.route == ("203.0.0.0/16",)
 
 
 def test_a_claim_of_forwarding_is_no_pass(office):
@@ -102,6 +122,17 @@ def test_without_a_verifier_the_envelope_and_the_last_hop_show_the_route(make_of
     assert history(office, letter(PAT, return_path="<x@evil.example>")) == 0
 
 
+def test_a_newcomers_answer_gains_from_a_known_list_but_not_from_its_name(office):
+    def answer(name="wood", hop=HERS):
+        return letter("new@far.example", in_reply_to="<1@a.example>", **through(name), **hop)
+
+    office.teach_ham(letter(PAT, **through("wood"), **HERS))
+    assert office.findings(answer())["thread"].weight < 0
+    first_post = letter("new@far.example", **through("wood"), **HERS)
+    for other in (first_post, answer("metal"), answer(hop=STRANGER)):
+        assert "thread" not in office.findings(other)
+
+
 def test_at_a_provider_history_is_the_addresss(office):
     office.teach_ham(letter("bob@gmail.com"))
     assert (
@@ -120,7 +151,7 @@ def test_at_a_provider_history_is_the_addresss(office):
 )
 def test_lists_see_through_tags_and_our_own_srs(make_office, sender):
     office = make_office(
-        policy=PolicySettings(block=AccessList(senders=("pat@xn--bcher-kva.example",)))
+        policy=PolicySettings(block=AccessList(senders=Patterns(("pat@xn--bcher-kva.example",))))
     )
     scanner, foreign = office.scanner(), "SRS0=k3Jd=QA=xn--bcher-kva.example=pat@alumni.example"
     rules = [
