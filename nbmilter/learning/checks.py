@@ -10,7 +10,7 @@ import math
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -262,6 +262,11 @@ def find_culprit(journal: Journal, recipe: Recipe, lessons: Sequence[Lesson]) ->
                 is_minority = 2 * sum(map(suspect.taught, ordered)) < len(ordered)
                 return suspect._replace(may_be_set_aside=is_minority and suspect.teacher != "admin")
     return None
+
+
+def believed(lessons: Iterable[Lesson], scheme: str) -> list[Lesson]:
+    """Those that are neither self-taught nor doubted, so that any first part is a fair sample."""
+    return weighing_order(e for e in lessons if e.teacher != "auto" and not _is_doubted(e, scheme))
 
 
 def _is_doubted(lesson: Lesson, scheme: str) -> bool:

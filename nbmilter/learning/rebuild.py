@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from nbmilter.classifiers import registry
 from nbmilter.config.schema import ModelSettings
 from nbmilter.learning import checks, voting
-from nbmilter.learning.checks import HarmfulBatch, LessonSample, Suspect
+from nbmilter.learning.checks import HarmfulBatch, LessonSample, Mistakes, Suspect
 from nbmilter.learning.model import UNRECORDED, SiteModel, could_drift, has_drifted
 from nbmilter.learning.recipe import choose_recipe
 from nbmilter.progress import Progress
@@ -21,6 +21,7 @@ from nbmilter.store.snapshot import Snapshot
 _MOST_UNWEIGHED = 0.05
 """With a larger share of new lessons, all are weighed anew."""
 _MOST_SET_ASIDE_AT_ONCE = 3
+_MENDED = "It was mended by setting some lessons aside."
 
 
 class Rebuild:
@@ -93,6 +94,8 @@ class Rebuild:
 
     def proven(self, model: SiteModel) -> SiteModel:
         serving, journal = self.serving, self._journal
+        if self._is_first_of_users() and (mended := self._made_sound(model)):
+            return mended
         # Another classifier is the admin's choice, and lessons that are set aside prove nothing.
         if not serving or serving.info.recipe.settings != self.recipe.settings or self.remedy:
             return model
@@ -109,7 +112,7 @@ class Rebuild:
         if self.batch and self._sets_swapped_aside():
             return self._weighed_anew()
         if mended := self._mended(model, lambda m: sample.mistakes_of(m).are_clearly_worse(before)):
-            self.remedy = f"{finding} It was mended by setting some lessons aside."
+            self.remedy = f"{finding} {_MENDED}"
             return mended
         if self.batch:
             raise HarmfulBatch(finding + self._earlier_cause(model))
@@ -120,6 +123,29 @@ class Rebuild:
         self.remedy = f"{finding} It was held back, and the lessons keep their weights."
         kept.measure_drift_from_here()
         return kept
+
+    def _is_first_of_users(self) -> bool:
+        """There is then no model of the site's own to compare with, or to doubt them by."""
+        has_none = not self.serving or self.serving.info.recipe.on_starter
+        by_users = any(vote.teacher == "user" for vote in self.batch)
+        return has_none and by_users and not self.recipe.on_starter
+
+    def _made_sound(self, model: SiteModel) -> SiteModel | None:
+        """None unless it is clearly better without someone's lessons."""
+        mistakes = self._own_mistakes(model)
+        if not mistakes.are_clearly_worse(Mistakes(ham=[], spam=[])):
+            return None
+
+        def is_no_better(other: SiteModel) -> bool:
+            return not mistakes.are_clearly_worse(self._own_mistakes(other))
+
+        if mended := self._mended(model, is_no_better):
+            self.remedy = f"A first model {mistakes}. {_MENDED}"
+        return mended
+
+    def _own_mistakes(self, model: SiteModel) -> Mistakes:
+        believed = checks.believed(map(model.as_weighed, self._lessons), self.recipe.scheme)
+        return LessonSample(self._journal, self.recipe, believed).mistakes_of(model)
 
     def _mended(self, model: SiteModel, is_worse: Callable[[SiteModel], bool]) -> SiteModel | None:
         """Nobody's lessons make way for a batch of the admin's, who can be asked instead."""

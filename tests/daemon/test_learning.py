@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from nbmilter.config.schema import ModelSettings
 from nbmilter.daemon.writers import VoteWriter
 from nbmilter.learning.automatic import AutomaticVote
 from nbmilter.message.document import Site
@@ -63,6 +64,16 @@ def test_a_decline_shows_everywhere_until_it_is_undone(daemon):
     assert f"nbmilter model undo {version}" in daemon.run("doctor", check=False).stdout
     daemon.run("model", "undo", version)
     wait_until(lambda: not daemon.metric("nbmilter_model_declined"), "the recovery")
+
+
+def test_an_upgraded_site_is_never_served_by_the_starter(tmp_path, monkeypatch):
+    daemon = Daemon(tmp_path)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("nbmilter.learning.recipe._WEIGHING_REVISION", 0)
+        LocalSite(daemon.state_dir, model=ModelSettings()).learn(both_classes(range(60)))
+    with daemon:
+        assert b"X-Spam-Flag: YES" in spamc(daemon, make_message(1000, True))
+    assert "model=starter" not in daemon.log()
 
 
 def test_a_mistyped_age_expires_nothing(daemon):

@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from nbmilter.config.schema import ModelSettings
 from nbmilter.learning import builder, checks, undo
 from nbmilter.learning.checks import HarmfulBatch
 from nbmilter.learning.model import SiteModel
@@ -105,6 +106,18 @@ def test_a_swapped_mailbox_weighs_nothing_and_the_others_are_learned(site, is_fi
     }
     assert believed == {"user0", "user1", "user2", "user3"}
     assert site.journal.doubted() == len(swapped)
+
+
+@pytest.mark.parametrize("reads_spam", [True, False])
+def test_a_first_run_is_mended_if_one_user_leaves_spam_in_the_inbox(tmp_path, mail, reads_spam):
+    site, found = LocalSite(tmp_path, model=ModelSettings()), []
+    for number in range(3):
+        ham = real(mail, False, 80 * number) + real(mail, False, 80 * number + 40)
+        found += in_mailbox(f"user{number}", ham + real(mail, True, 40 * number))
+    inbox = [each for start in (240, 280) for each in real(mail, reads_spam, start, label=False)]
+    site.learn(found + in_mailbox("lee", inbox + real(mail, False, 320) + real(mail, False, 360)))
+    assert (warning(site) or "").endswith("model undo --user lee") == reads_spam
+    assert sum(each.category == "spam" for each in site.verdicts(mail[True][-50:])) >= 35
 
 
 def test_a_mended_model_stays_mended_until_the_cause_is_taken_back(site, credulous):
