@@ -15,7 +15,6 @@ from nbmilter.daemon.suspects import fingerprint
 from nbmilter.daemon.writers import CorrespondentWriter, RecordWriter, VoteWriter
 from nbmilter.errors import UserError
 from nbmilter.frontends.service import ErrorKind, FrontendName, Treatment
-from nbmilter.learning import teaching
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.scanner import Scan, Scanner
 from nbmilter.store.journal import Author
@@ -177,10 +176,7 @@ class WorkerService:
     async def teach(self, raw: bytes, is_spam: bool | None, user: str | None) -> bool:
         if fingerprint(raw) in self._parent.harmful_messages:
             raise UserError(_HARMFUL)
-        scanner, author = self._scanner, Author("spamd", user)
-        summary = await self._votes.at_once(
-            lambda journal: teaching.record_one(journal, scanner, raw, is_spam, author)
-        )
+        summary = await self._votes.teach(self._scanner, raw, is_spam, Author("spamd", user))
         changed = summary.changed > 0
         label = {True: "spam", False: "ham", None: "forget"}[is_spam]
         self._parent.log.info("lesson", label=label, user=user, changed=changed)

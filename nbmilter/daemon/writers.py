@@ -12,12 +12,13 @@ from nbmilter.daemon.link import Parent
 from nbmilter.daemon.sightings import Recorder, Sighting, phrases
 from nbmilter.errors import UserError
 from nbmilter.learning.automatic import AutomaticVote, automatic_vote, record_automatic
+from nbmilter.learning.teaching import Summary, record_one
 from nbmilter.policy import Envelope, user_key
-from nbmilter.scanner import Scan
+from nbmilter.scanner import Scan, Scanner
 from nbmilter.scoring.correspondence import outbound_facts
 from nbmilter.store.correspondents import Correspondents
 from nbmilter.store.database import KeptOpen
-from nbmilter.store.journal import Journal
+from nbmilter.store.journal import Author, Journal
 from nbmilter.store.message_log import MessageLog, Record
 
 T = TypeVar("T")
@@ -216,11 +217,13 @@ class VoteWriter:
                 batch = [vote for vote in batch if vote.teacher == "trap"]
             record_automatic(journal, batch)
 
-    async def at_once(self, cast: Callable[[Journal], T]) -> T:
-        """Run it on the journal, off the event loop."""
+    async def teach(
+        self, scanner: Scanner, raw: bytes, is_spam: bool | None, author: Author
+    ) -> Summary:
+        """Returns once the vote is committed. The work is done off the event loop."""
 
-        def on_journal() -> T:
+        def cast() -> Summary:
             with self._journal as journal:
-                return cast(journal)
+                return record_one(journal, scanner, raw, is_spam, author)
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, on_journal)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, cast)
