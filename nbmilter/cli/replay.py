@@ -15,7 +15,7 @@ from nbmilter.cli.common import (
 )
 from nbmilter.cli.query_options import read_moment
 from nbmilter.config.loader import load_config, read_config_text
-from nbmilter.operations.replay import Change, Replay, config_with, replay
+from nbmilter.operations.replay import RecordChange, Replay, config_with, replay
 
 _LISTED = 50
 _SUBJECT_SHOWN = 50
@@ -85,7 +85,7 @@ def _as_json(result: Replay) -> dict[str, Any]:
     }
 
 
-def _change_as_json(change: Change) -> dict[str, Any]:
+def _change_as_json(change: RecordChange) -> dict[str, Any]:
     record = change.record
     return {
         **{name: getattr(record, name) for name in ("id", "time", "queue_id", "message_id")},
@@ -124,7 +124,7 @@ def _print(result: Replay) -> None:
         click.echo(f"\nCould not judge the change of {keys}: each message keeps its logged score.")
 
 
-def _rows(change: Change) -> list[tuple[str, ...]]:
+def _rows(change: RecordChange) -> list[tuple[str, ...]]:
     """One for the recipients who share a change."""
     record, groups = change.record, dict[tuple[str, ...], list[str]]()
     for recipient, before, after in change.copies:

@@ -19,7 +19,7 @@ from nbmilter.errors import UserError
 from nbmilter.setup import daemon, dovecot, postfix, removal, service, upkeep
 from nbmilter.setup.daemon import Settings
 from nbmilter.setup.plan import Checkup, Edit, Plan, Step, carry_out
-from nbmilter.setup.record import SET_ASIDE, Record, forgetting, recorded, records_of, undoing
+from nbmilter.setup.record import SET_ASIDE, UndoRecord, forgetting, recorded, records_of, undoing
 
 _SELF_TEACHING = (
     "With self-teaching, nbmilter learns from its own sure verdicts, and so stores the text of "
@@ -51,7 +51,7 @@ class _Invocation:
     def may_ask(self) -> bool:
         return sys.stdin.isatty() and not (self.is_dry or self.is_confirmed)
 
-    def undo(self, plan: Plan, *records: Record) -> None:
+    def undo(self, plan: Plan, *records: UndoRecord) -> None:
         is_recorded = any(record.edits() for record in records)
         if plan.is_empty:
             click.echo("Nothing to undo.")
@@ -65,7 +65,7 @@ class _Invocation:
         for line in notes if plan.is_empty else ["Undone.", *notes]:
             click.echo(line)
 
-    def apply(self, record: Record, plan: Plan, checkup: Checkup) -> None:
+    def apply(self, record: UndoRecord, plan: Plan, checkup: Checkup) -> None:
         if plan.is_empty:
             click.echo("Nothing to change.")
         elif not self._agrees_to(plan):
@@ -131,7 +131,7 @@ setup_command.add_command(from_spamassassin_command, "from-spamassassin")
 def service_command(run: _Invocation, postfix_dir: Path | None) -> None:
     """Install, enable and start the systemd service."""
     path = run.given_config or service.SYSTEM_CONFIG
-    record = Record(path, "service")
+    record = UndoRecord(path, "service")
     if run.is_undo:
         run.undo(service.plan_undo(undoing([record]), path, postfix_dir), record)
     else:
@@ -161,7 +161,7 @@ def postfix_command(
 ) -> None:
     """Pass Postfix's mail through nbmilter."""
     path, folder = run.config_path, config_folder(postfix_dir)
-    record = Record(path, "postfix", folder)
+    record = UndoRecord(path, "postfix", folder)
     if run.is_undo:
         run.undo(removal.undo_postfix(record, folder), record)
         return
@@ -194,12 +194,12 @@ def dovecot_command(run: _Invocation, dovecot_file: Path | None, postfix_dir: Pa
     path = run.config_path
     if run.is_undo:
         file = removal.dovecot_file(dovecot_file)
-        record = Record(path, "dovecot", file)
+        record = UndoRecord(path, "dovecot", file)
         run.undo(removal.undo_dovecot(record, file), record)
     else:
         theirs = read_dovecot(dovecot_file)
         plan = dovecot.plan_dovecot(Settings(path), theirs)
-        record = Record(path, "dovecot", theirs.file)
+        record = UndoRecord(path, "dovecot", theirs.file)
         run.apply(record, plan, Checkup(path, postfix_dir, dovecot_file))
 
 
@@ -215,7 +215,7 @@ def dovecot_command(run: _Invocation, dovecot_file: Path | None, postfix_dir: Pa
 def monitoring_command(run: _Invocation, output: Path | None, postfix_dir: Path | None) -> None:
     """Write out the dashboard, the alert rules and the scrape job."""
     path = run.config_path
-    record = Record(path, "monitoring")
+    record = UndoRecord(path, "monitoring")
     folder = (output or path.with_name("monitoring")).absolute()
     if run.is_undo:
         edits = undoing([record])
@@ -255,7 +255,7 @@ def timers_command(
     LEARN_OPTIONS are those of `learn`, such as --mailboxes PATTERN. The default is --doveadm.
     """
     path = run.config_path
-    record = Record(path, "timers")
+    record = UndoRecord(path, "timers")
     if run.is_undo:
         run.undo(upkeep.undo_timers(undoing([record])), record)
         return

@@ -38,7 +38,7 @@ _PAUSE_AFTER_FAULT_SECONDS = 0.1
 
 
 @dataclass
-class Condition:
+class DaemonCondition:
     """What the supervisor knows of the daemon."""
 
     config: Config
@@ -61,7 +61,7 @@ def describe_lag(what: str, workers: int) -> str:
     return f"the latest {what} has not reached {workers} of the workers"
 
 
-def health(condition: Condition) -> tuple[HTTPStatus, dict[str, object]]:
+def health(condition: DaemonCondition) -> tuple[HTTPStatus, dict[str, object]]:
     """Healthy means that a message sent now would be scanned."""
     live, wanted = condition.live_workers, len(condition.workers)
     is_up = condition.is_serving and live > 0
@@ -85,7 +85,7 @@ def health(condition: Condition) -> tuple[HTTPStatus, dict[str, object]]:
 
 
 class Metrics(Collector):
-    def __init__(self, table: CounterTable, condition: Condition) -> None:
+    def __init__(self, table: CounterTable, condition: DaemonCondition) -> None:
         self._table = table
         self._condition = condition
 
@@ -145,7 +145,9 @@ class Metrics(Collector):
         yield gauge("cluster_pending_lessons", "Changes that Redis does not have yet.", pending)
 
 
-def serve_monitoring(listener: socket.socket, table: CounterTable, condition: Condition) -> None:
+def serve_monitoring(
+    listener: socket.socket, table: CounterTable, condition: DaemonCondition
+) -> None:
     metrics = Metrics(table, condition)
 
     class Handler(BaseHTTPRequestHandler):

@@ -16,7 +16,7 @@ from nbmilter.daemon.config_watcher import ConfigWatcher, MaybeUnfinished, keep_
 from nbmilter.daemon.counters import RELOADS, CounterRow
 from nbmilter.daemon.link import Content, Subject, Update
 from nbmilter.daemon.logs import Log
-from nbmilter.daemon.monitoring import Condition, describe_lag
+from nbmilter.daemon.monitoring import DaemonCondition, describe_lag
 from nbmilter.errors import UserError
 from nbmilter.learning.recipe import is_servable
 from nbmilter.scoring.model import ServedModel
@@ -153,7 +153,7 @@ class Reloader:
         self,
         watcher: ConfigWatcher,
         rollout: Rollout,
-        condition: Condition,
+        condition: DaemonCondition,
         row: CounterRow,
         log: Log,
     ) -> None:

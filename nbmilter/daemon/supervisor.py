@@ -21,7 +21,7 @@ from nbmilter.daemon.children import Child
 from nbmilter.daemon.config_watcher import ConfigWatcher
 from nbmilter.daemon.counters import CounterTable
 from nbmilter.daemon.logs import Log, fill_closed_streams, unblock_stderr
-from nbmilter.daemon.monitoring import Condition, serve_monitoring
+from nbmilter.daemon.monitoring import DaemonCondition, serve_monitoring
 from nbmilter.daemon.reloading import Reloader, Rollout
 from nbmilter.daemon.suspects import Suspects
 from nbmilter.daemon.worker import DRAIN_SECONDS
@@ -66,7 +66,7 @@ class Supervisor:
             for row in range(counters.FIRST_WORKER_ROW, len(self._table.rows))
         ]
         starter = starter_snapshot()
-        self._condition = Condition(config, starter.info, self._workers)
+        self._condition = DaemonCondition(config, starter.info, self._workers)
         self._rollout = Rollout(self._workers, [self._trainer, self._console])
         self._rollout.put("config", config)
         self._reloader = Reloader(watcher, self._rollout, self._condition, self._row, self._log)

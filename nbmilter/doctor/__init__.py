@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     severity: Literal["problem", "warning"]
     """A warning is about something that may be intended."""
     code: str
@@ -14,9 +14,9 @@ class Finding:
     fix: str
 
 
-def problem(code: str, message: str, fix: str) -> Finding:
-    return Finding("problem", code, message, fix)
+def problem(code: str, message: str, fix: str) -> Diagnosis:
+    return Diagnosis("problem", code, message, fix)
 
 
-def warning(code: str, message: str, fix: str) -> Finding:
-    return Finding("warning", code, message, fix)
+def warning(code: str, message: str, fix: str) -> Diagnosis:
+    return Diagnosis("warning", code, message, fix)

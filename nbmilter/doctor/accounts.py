@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from nbmilter.config.schema import Config
-from nbmilter.doctor import Finding, problem, warning
+from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.postfix import Postfix, Service
 from nbmilter.doctor.routes import Route
 from nbmilter.doctor.wiring import takes_logins
@@ -21,7 +21,7 @@ def submission_services(postfix: Postfix) -> list[Service]:
     ]
 
 
-def check_watched(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_watched(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     if not ours or config.outbound.protect == "off":
         return
     enough = ("milter",) if config.outbound.protect == "stop" else ("milter", "after-queue")
@@ -37,7 +37,7 @@ def check_watched(config: Config, postfix: Postfix, ours: list[Route]) -> Iterat
         )
 
 
-def check_suspects(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_suspects(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     try:
         suspects = suspect_accounts(config)
     except (UserError, OSError) as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from nbmilter.config.schema import Config
-from nbmilter.doctor import Finding, problem, warning
+from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.postfix import Postfix, Service
 from nbmilter.doctor.routes import Route, routes_from
 from nbmilter.doctor.tables import look_up
@@ -34,7 +34,7 @@ def _header_checks(service: Service, postfix: Postfix) -> list[str]:
     return [] if service.skips("header_body_checks") else tables
 
 
-def check_border(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_border(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     trusted = config.authentication.trusted
     for service in postfix.entrances() if trusted else ():
         verifiers = verifiers_of(service, postfix)
@@ -66,7 +66,7 @@ def check_border(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
                     )
 
 
-def check_spf(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_spf(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     trusted = config.authentication.trusted
     for service in postfix.border():
         for each in verifiers_of(service, postfix):
@@ -92,7 +92,7 @@ def check_spf(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[F
                 )
 
 
-def check_order(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_order(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     trusted = ids_in(config.authentication.trusted)
     for service in postfix.border() if trusted and ours else ():
         milters = [route for route in routes_from(service, postfix) if route.mode == "milter"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, UnixAddress
-from nbmilter.doctor import Finding, problem, warning
+from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.doctor.machine import is_denied
 from nbmilter.doctor.postfix import Postfix
@@ -19,7 +19,7 @@ from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError
 
 
-def check_lmtp_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_lmtp_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     others = [route for route in delivery_routes(postfix) if route not in ours]
     fix = "nbmilter setup postfix --mode lmtp"
     if is_delivering(ours):
@@ -30,7 +30,7 @@ def check_lmtp_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
         yield warning("lmtp-bypassed", "lmtp.listen is on, and Postfix sends it no mail.", fix)
 
 
-def _bypasses_in_tables(postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def _bypasses_in_tables(postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     our = next(route for route in ours if route.mode == "lmtp")
     theirs = {each.name for each in postfix.services if each.program == "lmtp"} - {our.service.name}
     for setting in ("transport_maps", "mailbox_transport_maps"):
@@ -44,7 +44,7 @@ def _bypasses_in_tables(postfix: Postfix, ours: list[Route]) -> Iterator[Finding
                 )
 
 
-def check_lmtp_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_lmtp_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     if not is_delivering(ours):
         return
     relay = config.lmtp.relay
@@ -65,12 +65,12 @@ def check_lmtp_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
             yield problem("socket-permissions", message, fix)
 
 
-def check_delimiter(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_delimiter(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     if is_delivering(ours):
         yield from _compare_delimiter(config, "Postfix", postfix.settings["recipient_delimiter"])
 
 
-def check_dovecot(config: Config, ours: list[Route], file: Path | None) -> Iterator[Finding]:
+def check_dovecot(config: Config, ours: list[Route], file: Path | None) -> Iterator[Diagnosis]:
     if not (file or find_program("doveconf")):
         return
     try:
@@ -111,7 +111,7 @@ def _serves(dovecot: Dovecot, relay: ListenAddress) -> bool:
     return any(name.endswith("/port") and value == str(relay.port) for name, value in lmtp)
 
 
-def _compare_delimiter(config: Config, neighbour: str, theirs: str) -> Iterator[Finding]:
+def _compare_delimiter(config: Config, neighbour: str, theirs: str) -> Iterator[Diagnosis]:
     if not set(theirs) <= set(config.policy.recipient_delimiter or ""):
         yield warning(
             "recipient-delimiter",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.doctor import (
-    Finding,
+    Diagnosis,
     accounts,
     authentication,
     delivery,
@@ -63,7 +63,7 @@ _CHECKS_OF_NBMILTER_ALONE = (
 @dataclass(frozen=True)
 class Examination:
     routes: list[Route]
-    findings: list[Finding]
+    findings: list[Diagnosis]
     """Problems first."""
 
     @property
@@ -86,7 +86,7 @@ def examine(
     return Examination(ours, sorted(dict.fromkeys(found), key=lambda f: f.severity != "problem"))
 
 
-def _absence_of_postfix(config: Config, folder: Path | None) -> Finding | None:
+def _absence_of_postfix(config: Config, folder: Path | None) -> Diagnosis | None:
     if not find_program("postconf"):
         what, fix = "Postfix is not installed", "Install Postfix"
     elif not (main_cf := (folder or default_folder()) / "main.cf").exists():
@@ -101,7 +101,7 @@ def _absence_of_postfix(config: Config, folder: Path | None) -> Finding | None:
     )
 
 
-def examine_settings(config: Config, postfix: Postfix) -> list[Finding]:
+def examine_settings(config: Config, postfix: Postfix) -> list[Diagnosis]:
     """What can be said of settings that are not in force yet."""
     ours = our_routes(config, postfix)
     return [finding for check in _CHECKS_OF_SETTINGS for finding in check(config, postfix, ours)]

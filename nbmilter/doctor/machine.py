@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
-from nbmilter.doctor import Finding, problem, warning
+from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.postfix import Postfix, ip_addresses
 from nbmilter.doctor.programs import attempt, connect, find_program, has_other_proxy
 from nbmilter.doctor.routes import Route
@@ -24,7 +24,7 @@ from nbmilter.store.journal import Journal
 from nbmilter.store.model_info import stored_health
 
 
-def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     if any(route.section == "proxy" for route in ours) and has_other_proxy(config):
         yield problem(
             "not-running",
@@ -62,7 +62,7 @@ def _used_addresses(config: Config, ours: list[Route]) -> list[tuple[Route, List
     return [(route, address) for route in ours for address in route.addresses(config)]
 
 
-def check_sockets(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_sockets(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     try:
         user = pwd.getpwnam(postfix.settings["mail_owner"])
     except KeyError as error:
@@ -102,7 +102,7 @@ def is_denied(user: pwd.struct_passwd, path: Path, others_bit: int) -> bool:
     return False
 
 
-def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     """The daemon is taken to run as the folder's owner."""
     folder = config.state_dir
     try:
@@ -145,7 +145,7 @@ def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
         )
 
 
-def check_timers(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_timers(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for job in ("nbmilter-learn", "nbmilter-backup") if find_program("systemctl") else ():
         if attempt("systemctl", "is-failed", job).stdout.strip() == "failed":
             yield warning(
@@ -155,7 +155,7 @@ def check_timers(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
             )
 
 
-def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for doubt in config.doubts:
         yield problem("short-retention", doubt, "Mend that. Until then, nothing is deleted by age.")
     try:
@@ -178,7 +178,7 @@ def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
         )
 
 
-def _check_lessons(config: Config) -> Iterator[Finding]:
+def _check_lessons(config: Config) -> Iterator[Diagnosis]:
     with Journal(config.state_dir) as journal:
         served = ModelBuilder(config, journal).published()
         health = stored_health(journal)

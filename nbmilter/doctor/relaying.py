@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import MaildirAddress, TcpAddress
-from nbmilter.doctor import Finding, problem, warning
+from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.blueprint import (
     LMTP_TRANSPORT,
     PACE,
@@ -36,7 +36,7 @@ _ADDRESS_MAPPINGS = (
 )
 
 
-def check_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     proxied = [route for route in ours if route.section == "proxy"]
     is_intended = config.proxy.listen and not ours and not config.milter.listen
     if not (proxied or is_intended):
@@ -93,7 +93,7 @@ def release_address(config: Config, ours: list[Route]) -> TcpAddress | None:
     return next_hop
 
 
-def check_release(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_release(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     if (next_hop := release_address(config, ours)) is None:
         return
     service = postfix.smtpd_at(next_hop)
@@ -106,7 +106,7 @@ def check_release(config: Config, postfix: Postfix, ours: list[Route]) -> Iterat
         )
 
 
-def check_spamc_pipe(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_spamc_pipe(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     if any(route.mode == "spamc" and route.service.program == "pickup" for route in ours):
         yield problem(
             "loop",
@@ -115,7 +115,7 @@ def check_spamc_pipe(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
         )
 
 
-def _check_answers(user: str, address: TcpAddress, service: Service | None) -> Iterator[Finding]:
+def _check_answers(user: str, address: TcpAddress, service: Service | None) -> Iterator[Diagnosis]:
     try:
         smtplib.SMTP(address.host, address.port, "localhost", _TIMEOUT).quit()
     except OSError as error:
@@ -132,7 +132,7 @@ def _size_limit(service: Service) -> float:
     return service.number("message_size_limit") or float("inf")
 
 
-def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in ours:
         if route.mode in _TRANSPORTS and route.transport:
             is_ipv6 = ":" in host_and_port(route.endpoint)[0]
@@ -149,12 +149,12 @@ def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterat
             yield from _compare(service, REINJECTION.options)
 
 
-def _compare(service: Service, wanted: Iterable[Setting]) -> Iterator[Finding]:
+def _compare(service: Service, wanted: Iterable[Setting]) -> Iterator[Diagnosis]:
     for setting in wanted:
         if setting.harm and not setting.is_met_by(service):
             value = service.settings[setting.name] or "(empty)"
             option = f"{service.key}/{setting.name}={setting.value}"
-            yield Finding(
+            yield Diagnosis(
                 setting.harm.severity,
                 "inherited-setting",
                 f"The service {service.name} has {setting.name} = {value}, "
@@ -163,7 +163,7 @@ def _compare(service: Service, wanted: Iterable[Setting]) -> Iterator[Finding]:
             )
 
 
-def check_pace(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_pace(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in ours:
         if route.mode not in _TRANSPORTS or (transport := route.transport) is None:
             continue
@@ -172,7 +172,7 @@ def check_pace(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[
             if route.mode == "lmtp" and name in postfix.written:
                 continue  # How fast mailboxes are filled is for the site to say.
             if setting.harm and not setting.tolerates(transport, name):
-                yield Finding(
+                yield Diagnosis(
                     setting.harm.severity,
                     "inherited-setting",
                     f"The queue manager has {name} = {transport.settings[name]}, "
@@ -183,7 +183,7 @@ def check_pace(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[
 
 def check_address_mappings(
     config: Config, postfix: Postfix, ours: list[Route]
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     """Aliases and automatic copies must be applied exactly once."""
     back = _last_hop(config, postfix)
     mapping = next((name for name in _ADDRESS_MAPPINGS if postfix.settings[name]), None)
@@ -217,7 +217,7 @@ def _maps_addresses(service: Service) -> bool:
 
 def check_displaced_filter(
     config: Config, postfix: Postfix, ours: list[Route]
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     """The proxy's entries override content_filter, which may be the site's virus scanner."""
     theirs, back = postfix.settings["content_filter"], _last_hop(config, postfix)
     is_ours = any(str(route) == f"content_filter = {theirs}" for route in ours)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
-from nbmilter.doctor import Finding, problem, warning
+from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.delivery import is_delivering
 from nbmilter.doctor.postfix import (
     Postfix,
@@ -26,7 +26,7 @@ from nbmilter.doctor.tables import lines_of_tables
 _OTHER_SPAM_FILTER = re.compile(r":11332$|rspamd|spamass")
 
 
-def check_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     if (
         not ours
         and config.spamd.listen
@@ -78,7 +78,7 @@ def _by_hand(config: Config) -> str:
     return "Turn on milter.listen, such as 127.0.0.1:10027, and add it to smtpd_milters."
 
 
-def check_chroot(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_chroot(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     queue = postfix.settings["queue_directory"]
     for route in all_routes(postfix):
         path = socket_path(route.endpoint)
@@ -94,7 +94,7 @@ def check_chroot(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
             )
 
 
-def check_protocols(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_protocols(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     """Postfix neither connects nor listens outside inet_protocols. Its master exits if told to."""
     uses = [(route.service, route.endpoint) for route in ours if route.mode != "spamc"]
     if way_back := postfix.smtpd_at(config.proxy.relay):
@@ -112,7 +112,7 @@ def check_protocols(config: Config, postfix: Postfix, ours: list[Route]) -> Iter
             )
 
 
-def check_other_filters(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_other_filters(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in all_routes(postfix):
         if route not in ours and _OTHER_SPAM_FILTER.search(route.endpoint):
             yield warning(
@@ -131,7 +131,7 @@ def check_other_filters(config: Config, postfix: Postfix, ours: list[Route]) -> 
             )
 
 
-def check_milter_maps(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_milter_maps(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     """The table's milters take the place of smtpd_milters. DISABLE is meant to skip them all."""
     for route in (route for route in ours if route.setting == "smtpd_milters"):
         tables = route.service.settings.get("smtpd_milter_maps", "")
@@ -146,7 +146,7 @@ def check_milter_maps(config: Config, postfix: Postfix, ours: list[Route]) -> It
                 break
 
 
-def check_transport(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_transport(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in ours:
         if route.mode in ("after-queue", "lmtp") and route.transport is None:
             yield problem(
@@ -172,7 +172,7 @@ def check_transport(config: Config, postfix: Postfix, ours: list[Route]) -> Iter
             )
 
 
-def check_reject(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_reject(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     keys = {"thresholds.reject": config.thresholds} | {
         f"recipients.{name}.thresholds.reject": settings.thresholds
         for name, settings in config.recipients.items()
@@ -187,7 +187,7 @@ def check_reject(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
         )
 
 
-def check_size_limit(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_size_limit(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in ours:
         theirs = route.service.settings["message_size_limit"]
         if theirs.isdecimal() and not 0 < int(theirs) <= config.limits.message_size:
@@ -201,7 +201,9 @@ def check_size_limit(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
             )
 
 
-def check_default_action(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_default_action(
+    config: Config, postfix: Postfix, ours: list[Route]
+) -> Iterator[Diagnosis]:
     best = default_of("milter_default_action")
     fix = f"Set milter_default_action = {best}, so that senders try again."
     for action in (route.default_action for route in ours):
@@ -223,7 +225,7 @@ def check_default_action(config: Config, postfix: Postfix, ours: list[Route]) ->
             yield warning("milter-default-action", f"{situation}, {effect}", fix)
 
 
-def check_local_mail(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_local_mail(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in (route for route in ours if route.setting == "non_smtpd_milters"):
         service = route.service
         others = [i for i in service.items(route.setting) if milter_endpoint(i) != route.endpoint]
@@ -247,7 +249,7 @@ def missing_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> li
     return sorted(n for n in map(str.lower, names) if not {n, n.partition(".")[0]} & known)
 
 
-def check_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     if missing := missing_own_hosts(config, postfix, ours):
         yield warning(
             "own-hosts",
@@ -257,7 +259,7 @@ def check_own_hosts(config: Config, postfix: Postfix, ours: list[Route]) -> Iter
         )
 
 
-def check_outbound(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Finding]:
+def check_outbound(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     policy = config.policy
     # The proxy looks for logins only when it is asked to, and before the queue it finds none.
     proxy_skips = policy.skip_authenticated and bool(config.authentication.own_domains)

@@ -70,7 +70,7 @@ class _ReadSubmission(NamedTuple):
 
 
 @dataclass
-class Account:
+class LessonCounts:
     """How the site's number of lessons with one label changed: the first, less the others."""
 
     learned: int = 0
@@ -91,8 +91,8 @@ class Summary:
     unchanged: int = 0
     conflicts: int = 0
     """Messages on which teachers disagree, or that were given under both labels."""
-    spam_lessons: Account = field(default_factory=Account)
-    ham_lessons: Account = field(default_factory=Account)
+    spam_lessons: LessonCounts = field(default_factory=LessonCounts)
+    ham_lessons: LessonCounts = field(default_factory=LessonCounts)
     version: int | None = None
     """The one in which votes were cast, and which can be undone. None if nothing was news."""
 

@@ -48,7 +48,7 @@ _CUT_SHORT = "a rule needs more of its subject, links or attachments than the lo
 _NO_ENVELOPE = "a rule needs its sender, which spamc does not give"
 
 
-class Outcome(NamedTuple):
+class Decision(NamedTuple):
     verdict: str
     action: str
     dry_run: str | None = None
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
 
     @property
     def label(self) -> str:
-        """What became of the mail. Outcomes with the same label are no change."""
+        """What became of the mail. Decisions with the same label are no change."""
         if self.dry_run:
             return f"spam (dry run of {self.dry_run})"
         if self.action in ("quarantine", "reject"):
@@ -66,11 +66,11 @@ class Outcome(NamedTuple):
 
 class CopyChange(NamedTuple):
     recipient: str
-    before: Outcome
-    after: Outcome
+    before: Decision
+    after: Decision
 
 
-class Change(NamedTuple):
+class RecordChange(NamedTuple):
     record: Record
     copies: tuple[CopyChange, ...]
     """Only those that differ."""
@@ -82,7 +82,7 @@ class Replay:
     changed: int = 0
     transitions: Counter[tuple[str, str]] = field(default_factory=Counter)
     """Messages, by the labels before and after. Recipients may put a message under several."""
-    changes: list[Change] = field(default_factory=list)
+    changes: list[RecordChange] = field(default_factory=list)
     """Newest first, up to the limit."""
     unjudged: Counter[str] = field(default_factory=Counter)
     """Messages, by a clause that says why they could not be judged."""
@@ -138,7 +138,7 @@ def replay(
                     {(each.before.label, each.after.label) for each in copies}
                 )
                 if limit is None or len(result.changes) < limit:
-                    result.changes.append(Change(record, copies))
+                    result.changes.append(RecordChange(record, copies))
     return result
 
 
@@ -180,12 +180,12 @@ class _Past:
             return False
         return theirs >= {(each.recipient, each.after.label) for each in changes}
 
-    def _outcomes(self, config: Config) -> list[Outcome]:
+    def _outcomes(self, config: Config) -> list[Decision]:
         open_rules: dict[Rule, None] = {}
 
         def supposing(
             holding: Iterable[Rule], unscored: float = -CERTAIN_LOG_ODDS
-        ) -> list[Outcome]:
+        ) -> list[Decision]:
             def if_unknown(rule: Rule) -> Standing | None:
                 if rule.name in self._named and (rule in self._live_rules or not self._live_rules):
                     return "holds"
@@ -196,10 +196,10 @@ class _Past:
 
             verdicts = self._verdicts(config, traits._replace(if_unknown=if_unknown), unscored)
             return [
-                Outcome(each.category, each.action, each.withheld, each.rule) for each in verdicts
+                Decision(each.category, each.action, each.withheld, each.rule) for each in verdicts
             ]
 
-        def differs(other: list[Outcome]) -> bool:
+        def differs(other: list[Decision]) -> bool:
             return [each.label for each in other] != [each.label for each in outcomes]
 
         traits = self._traits(config)
@@ -314,8 +314,8 @@ def _attachments(record: Record) -> list[str]:
     return list(dict.fromkeys([*names, *(each.rstrip(". ") for each in names)]))
 
 
-def _logged(judgement: Judgement) -> Outcome:
-    return Outcome(judgement.verdict, judgement.action, judgement.dry_run, judgement.rule)
+def _logged(judgement: Judgement) -> Decision:
+    return Decision(judgement.verdict, judgement.action, judgement.dry_run, judgement.rule)
 
 
 def _why_unknown(rules: list[Rule], traits: Traits) -> str:

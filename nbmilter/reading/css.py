@@ -55,7 +55,7 @@ class SelectorStep(NamedTuple):
     combinator: str
 
 
-class Rule(NamedTuple):
+class StyleRule(NamedTuple):
     key: str
     """A tag, `.class` or `#id` that all the elements it selects have, or `*`."""
     steps: tuple[SelectorStep, ...]
@@ -101,7 +101,7 @@ class Sheets:
         self.rules = sorted(rules, key=attrgetter("specificity"))
         """The weakest first."""
         self.by_key: dict[str, list[int]] = {}
-        self.by_declaration: dict[str, list[Rule]] = {}
+        self.by_declaration: dict[str, list[StyleRule]] = {}
         """The rules that always apply, which alone may hide text."""
         self.painted = {r.key for r in rules if "background" in "".join(r.declarations).lower()}
         """The keys of the rules that set a background."""
@@ -145,13 +145,13 @@ def _split(block: str) -> tuple[str, ...]:
     return tuple(relevant)
 
 
-def _rules(sheet: str, media: str) -> Iterator[Rule]:
+def _rules(sheet: str, media: str) -> Iterator[StyleRule]:
     """A rule for each selector, in the order written. `media` is that of the style element."""
     for selectors, block, applies in _blocks(sheet, media):
         if declarations := split_declarations(block):
             read = _selectors if len(selectors) <= _MAX_SELECTOR else _selectors.__wrapped__
             for key, steps, specificity, is_sure, _ in read(selectors):
-                yield Rule(key, steps, specificity, is_sure and applies, declarations)
+                yield StyleRule(key, steps, specificity, is_sure and applies, declarations)
 
 
 def _blocks(sheet: str, media: str) -> Iterator[tuple[str, str, bool]]:
@@ -203,7 +203,7 @@ def _without_comments(css: str) -> str:
 
 
 @functools.lru_cache(maxsize=2048)
-def _selectors(written: str) -> list[Rule]:
+def _selectors(written: str) -> list[StyleRule]:
     """Rules with no declarations. A browser drops all for one selector that it does not know."""
     texts = filter(None, map(str.strip, _SELECTOR.findall(written)))
     rules = [_selector(text) for text in texts if not _ADDED_CONTENT.search(text)]
@@ -214,9 +214,9 @@ def _selectors(written: str) -> list[Rule]:
     return [rule._replace(steps=(), is_sure=False) for rule in rules]
 
 
-def _selector(text: str) -> Rule:
+def _selector(text: str) -> StyleRule:
     if len(text) > _MAX_SELECTOR:
-        return Rule("*", (), 10**9, False)
+        return StyleRule("*", (), 10**9, False)
     steps = [SelectorStep(compound, combinator) for combinator, compound in _STEP.findall(text)]
     subject = _BRACKETS.sub("[]", steps[-1].compound) if steps else ""
     names = [] if "\\" in subject or "|" in subject else _NAME.findall(subject)
@@ -227,5 +227,5 @@ def _selector(text: str) -> Rule:
         for each in _SIMPLE_SELECTOR.findall(_UNCOUNTED.sub(" ", text))
     )
     if not steps or _STATE.search(text):
-        return Rule(key, (), specificity, False)
-    return Rule(key, () if text == key else tuple(reversed(steps)), specificity, True)
+        return StyleRule(key, (), specificity, False)
+    return StyleRule(key, () if text == key else tuple(reversed(steps)), specificity, True)

@@ -15,7 +15,7 @@ from operator import attrgetter
 from selectolax.lexbor import LexborHTMLParser, SelectolaxError
 from selectolax.lexbor import LexborNode as Node
 
-from nbmilter.reading.css import MAX_DECLARATION, Budget, Rule, Sheets, split_declarations
+from nbmilter.reading.css import MAX_DECLARATION, Budget, Sheets, StyleRule, split_declarations
 from nbmilter.reading.style import (
     INHERITED,
     TRANSPARENT,
@@ -257,19 +257,19 @@ class Cascade:
             elif not rule.steps or self._matches(element, rule):
                 yield rule.declarations, rule.is_sure
 
-    def _is_doubted(self, rule: Rule) -> bool:
+    def _is_doubted(self, rule: StyleRule) -> bool:
         self._budget.spend(len(rule.steps))
         signs = [combinator or " " for _, combinator in rule.steps[:-1]]
         signs += [":" for compound, _ in rule.steps if ":" in compound]
         return any(sign in self._doubted for sign in signs)
 
-    def _selected_by(self, rule: Rule) -> list[Node]:
+    def _selected_by(self, rule: StyleRule) -> list[Node]:
         compounds = [compound for compound, _ in rule.steps] or [rule.key]
         if not all(map(self._select, reversed(compounds))):
             return []
         return list(self._select(compounds[0]).values())
 
-    def _matches(self, element: Node, rule: Rule) -> bool:
+    def _matches(self, element: Node, rule: StyleRule) -> bool:
         """The combinators are followed here, since lexbor would take exponential time over them."""
         steps = rule.steps
         self._budget.spend(len(steps) / 4)

@@ -16,7 +16,7 @@ SET_ASIDE = ".before-undo"
 _Settings = Mapping[str, str]
 
 
-class Record:
+class UndoRecord:
     """What `--undo` takes back. It lies beside the config, where the daemon cannot change it."""
 
     def __init__(self, config_path: Path, part: str, place: Path | None = None) -> None:
@@ -44,13 +44,15 @@ class Record:
         return Edit(self.path, read_text(self.path), text, 0o600)
 
 
-def records_of(config_path: Path) -> list[Record]:
+def records_of(config_path: Path) -> list[UndoRecord]:
     """The newest first."""
     paths = (config_path.parent / RECORDS).glob("*.json")
-    return [Record(config_path, p.stem) for p in sorted(paths, key=lambda p: -p.stat().st_mtime)]
+    return [
+        UndoRecord(config_path, p.stem) for p in sorted(paths, key=lambda p: -p.stat().st_mtime)
+    ]
 
 
-def undoing(records: Iterable[Record]) -> list[Edit]:
+def undoing(records: Iterable[UndoRecord]) -> list[Edit]:
     """A file that setup made, and someone has edited since, is set aside."""
     edits: dict[Path, Edit] = {}
     for record in records:
@@ -70,13 +72,13 @@ def set_aside(path: Path) -> Path:
     return path.with_name(path.name + SET_ASIDE)
 
 
-def recorded(plan: Plan, record: Record) -> Plan:
+def recorded(plan: Plan, record: UndoRecord) -> Plan:
     """The record comes first and goes last, so that `--undo` works even after a power cut."""
     first = [Step([record.including(plan.edits)])] if plan.edits else []
     return Plan([*first, *plan.steps], plan.notes)
 
 
-def forgetting(plan: Plan, records: Iterable[Record]) -> Plan:
+def forgetting(plan: Plan, records: Iterable[UndoRecord]) -> Plan:
     last = Step(edits_for(dict.fromkeys(record.path for record in records), 0o600))
     return Plan([*plan.steps, last], plan.notes)
 

@@ -19,7 +19,7 @@ from nbmilter.errors import UserError
 from nbmilter.setup import daemon, service, systemd, upkeep, yaml_text
 from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
 from nbmilter.setup.postfix import instance_folders, other_instances
-from nbmilter.setup.record import Record, records_of, set_aside, undoing
+from nbmilter.setup.record import UndoRecord, records_of, set_aside, undoing
 from nbmilter.setup.unwiring import plan_unwiring
 
 _USUAL_DOVECOT_FILE = Path("/etc/dovecot/dovecot.conf")
@@ -28,7 +28,7 @@ _NUMBERED = re.compile(r"(?m)^([ \t]*)(sieve_before|imapsieve_mailbox)(\d*)(?=[_
 _TEACHING_NOTHING = "#!/bin/sh\n# nbmilter was removed.\nexec /bin/cat > /dev/null\n"
 
 
-def undo_postfix(record: Record, folder: Path) -> Plan:
+def undo_postfix(record: UndoRecord, folder: Path) -> Plan:
     """Without a record, it takes out whatever leads to us."""
     edits, path = undoing([record]), record.config_path
     theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
@@ -36,19 +36,19 @@ def undo_postfix(record: Record, folder: Path) -> Plan:
     plan = plan_unwiring(folder, _listeners(path), theirs, after)
     if heir := next(iter(other_instances(path, _listeners(path), folder)), None):
         note = f"nbmilter keeps its settings, since it still serves the Postfix of {heir}."
-        step = _hand_over(edits, Record(path, "postfix", heir))
+        step = _hand_over(edits, UndoRecord(path, "postfix", heir))
         return Plan([*plan.steps, step], [*plan.notes, note])
     return Plan([*plan.steps, daemon.undo_step(edits, path)], plan.notes)
 
 
-def _hand_over(undone: list[Edit], heir: Record) -> Step:
+def _hand_over(undone: list[Edit], heir: UndoRecord) -> Step:
     """The daemon's settings go back with the last instance that needs them."""
     ours = (edit for edit in undone if daemon.is_the_daemons(edit, heir.config_path))
     made = [Edit(edit.path, edit.after, edit.before, edit.mode) for edit in ours]
     return Step([heir.including(made)] if made and heir.edits() else [])
 
 
-def undo_dovecot(record: Record, file: Path) -> Plan:
+def undo_dovecot(record: UndoRecord, file: Path) -> Plan:
     edits, path = undoing([record]), record.config_path
     theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
     step = _dovecot_step(file, theirs, is_thorough=not record.edits())
@@ -60,7 +60,7 @@ def plan_removal(config_path: Path, postfix_dir: Path | None, dovecot: Path | No
     config, records = _listeners(config_path), records_of(config_path)
     edits = undoing(records)
 
-    def take(record: Record) -> list[Edit]:
+    def take(record: UndoRecord) -> list[Edit]:
         paths = {e.path for e in undoing([record]) if not daemon.is_the_daemons(e, config_path)}
         taken = [edit for edit in edits if edit.path in paths]
         edits[:] = [edit for edit in edits if edit.path not in paths]
@@ -68,11 +68,11 @@ def plan_removal(config_path: Path, postfix_dir: Path | None, dovecot: Path | No
 
     steps, notes = [], []
     for folder in instance_folders(config_path, postfix_dir):
-        plan = plan_unwiring(folder, config, take(Record(config_path, "postfix", folder)), None)
+        plan = plan_unwiring(folder, config, take(UndoRecord(config_path, "postfix", folder)), None)
         steps += plan.steps
         notes += plan.notes
     for file in _dovecot_files(dovecot_file(dovecot), records):
-        theirs = take(Record(config_path, "dovecot", file))
+        theirs = take(UndoRecord(config_path, "dovecot", file))
         steps.append(_dovecot_step(file, theirs, is_thorough=True))
     edits += (e for e in upkeep.removing_timers() if e.path not in {each.path for each in edits})
     steps += [
@@ -101,12 +101,12 @@ def _listeners(path: Path) -> Config:
     return config
 
 
-def _dovecot_files(usual: Path, records: list[Record]) -> set[Path]:
+def _dovecot_files(usual: Path, records: list[UndoRecord]) -> set[Path]:
     found = {usual.resolve()}
     for record in records:
         for scripts in {e.path.parent for e in record.edits() if e.path.suffix == ".sieve"}:
             for file in scripts.parent.glob("*"):
-                if Record(record.config_path, "dovecot", file).path == record.path:
+                if UndoRecord(record.config_path, "dovecot", file).path == record.path:
                     found.add(file.resolve())
     return found
 
