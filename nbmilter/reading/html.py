@@ -58,20 +58,22 @@ _MARKUP = re.compile(r"<(?:(?i:style|script|title)[^<]*+|[a-zA-Z/!?][^>]*+>?)")
 _ONE_ATTRIBUTE = re.compile(_ATTRIBUTE, re.VERBOSE)
 _ANY_TAGS = re.compile(r"(?:<[a-zA-Z/!?][^>]*+>?)+")
 _TESTED_ATTRIBUTE = re.compile(r"\[\s*([\w:-]+)")
+# For counting. A plain tag has few attributes and no `<`, so no search passes over another's start.
+_FEW_ATTRIBUTES, _FEW_IN_A_LINK, _MANY_NAMES = 40, 16, 4000
+_PLAIN = rf"""[{_SPACE}/]*+[^{_SPACE}/<>][^{_SPACE}/<>=]*+[{_SPACE}]*+
+    (?:=[{_SPACE}]*+(?:"[^"<]*+"|'[^'<]*+'|(?!["'])[^{_SPACE}<>]*+)|(?!=))"""
+_PLAIN_END = rf"(?:{_PLAIN}){{0,{_FEW_ATTRIBUTES}}}[{_SPACE}/]*+>"
+_PLAIN_ATTRIBUTE = re.compile(_PLAIN.encode(), re.VERBOSE)
+_ODD_TAG = re.compile(rf"<[a-zA-Z](?![^{_SPACE}/<>]*+{_PLAIN_END})".encode(), re.VERBOSE)
 # Those that the parser opens again in every later block until they are closed. It keeps three that
-# are alike, and one `a` and one `nobr`.
-_FORMATTING = re.compile(rb"<(?:b(?:ig)?|code|em|font|i|s(?:mall|trike|trong)?|tt|u)[\s/>]")
-_FRAMESET = re.compile(rb"<[fF](?i:rameset)")
-_FEW_ATTRIBUTES = 40
-# A start tag with more of them, or with a `<` in it. Each `<` is tried, wherever it stands.
-_ODD_TAG = re.compile(
-    rf"""<[a-zA-Z](?![^{_SPACE}/<>]*+(?:
-        [{_SPACE}/]*+[^{_SPACE}/<>][^{_SPACE}/<>=]*+[{_SPACE}]*+
-        (?:=[{_SPACE}]*+(?:"[^"<]*+"|'[^'<]*+'|(?!["'])[^{_SPACE}<>]*+)|(?!=))
-    ){{0,{_FEW_ATTRIBUTES}}}[{_SPACE}/]*+>)""".encode(),
+# are alike, and only one `a` and one `nobr`, which so count only if they are large.
+_FORMATTING = re.compile(
+    rf"""<( b(?:ig)? | code | em | font | i | s(?:mall|trike|trong)? | tt | u
+          | (?:a|nobr)(?=[{_SPACE}/])(?!(?:{_PLAIN}){{0,{_FEW_IN_A_LINK}}}[{_SPACE}/]*+>)
+        )(?=[{_SPACE}/>])({_PLAIN_END})?""".encode(),
     re.VERBOSE,
 )
-_MANY_NAMES = 4000
+_FRAMESET = re.compile(rb"<[fF](?i:rameset)")
 _STYLES_THE_PAGE = re.compile(r"<(?i:style|body)")
 _OF_THE_PAGE = re.compile(rf"<(?i:html|body)[{_SPACE}/]")
 _TAG_NAME = re.compile(rf"</?[^{_SPACE}/>]*")
@@ -118,14 +120,17 @@ def _worst_case(markup: bytes, text_size: int = 0) -> float:
         # All body tags give their attributes to the one body, and so do html tags.
         merged = 1 + lowered.count(b"<body") + lowered.count(b"<html")
         in_one_element = min(names, merged * _FEW_ATTRIBUTES)
-    formatting = Counter(_FORMATTING.findall(lowered))
-    reopened = sum(min(n, 3) if tag.endswith(b">") else n for tag, n in formatting.items())
+    formatting = _FORMATTING.findall(lowered)
+    reopened = sum(min(n, 3) if end == b">" else n for (_, end), n in Counter(formatting).items())
+    ends = [end for _, end in formatting]
+    copied = len(_PLAIN_ATTRIBUTE.findall(b"".join(ends))) if all(ends) else names
     return (
         2 * tags
         + tags * tags / 300  # A tag searches all the open elements.
         + names * in_one_element / 450  # An attribute is compared with all before it.
+        + copied * copied / 1000  # So it is with those of the other formatting elements.
         + tags * (len(markup) + text_size) / 1500  # A tag makes a long text or attribute be copied.
-        + reopened * (tags - formatting.total())
+        + (reopened + copied / 6) * (tags - len(formatting))
     )
 
 

@@ -195,6 +195,15 @@ def test_a_long_page_of_ordinary_tags_is_parsed_whole():
     assert "decoy" not in seen(page)
 
 
+@pytest.mark.parametrize("tag", ["a", "b"])
+def test_attributes_that_would_be_copied_into_every_block_are_not_parsed_whole(tag):
+    """Parsed whole, these 20 KB would take most of a gigabyte. Siblings count only then."""
+    assert "decoy" in seen(
+        f"<style>hr + p{{display:none}}</style><p><{tag} {numbered('a{} ', 2000)}>"
+        f"{'<p>x' * 2500}<hr><p>decoy"
+    )
+
+
 def test_a_hidden_block_does_not_break_a_word():
     assert seen("jack<div hidden>decoy</div>pot") == "jackpot"
 

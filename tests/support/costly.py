@@ -89,6 +89,15 @@ _SHAPES = {
     "formatting in a page that is parsed whole": lambda: (
         _HTML + b"<p>" + _numbered(b"<b hidden id=#N>", 330) + b"<p>x" * 330
     ),
+    "attributes that are opened again": lambda: (
+        _HTML + b"<p><b %b>" % _numbered(b"a#N ", 2000) + b"<p>x" * 2500
+    ),
+    "attributes of a link that is opened again": lambda: (
+        _HTML + b"<p><a %b>" % _numbered(b"a#N ", 2000) + b"<p>x" * 2500
+    ),
+    "formatting that differs in its last attribute": lambda: (
+        _HTML + _numbered(b"<b %b id=#N>" % _numbered(b"a#N ", 38), 6000)
+    ),
     "nesting in a page that is parsed whole": lambda: _HTML + b"<div hidden>x" * 3300,
     "a long link that is opened again": lambda: (
         _HTML + b"<p><a href=%b>" % (b"x" * 90_000) + b"<p>x" * 2000
