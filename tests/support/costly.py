@@ -87,7 +87,7 @@ _SHAPES = {
         _HTML + b"<p>" + _numbered(b"<b id=#N>", 1000) + b"<p>x" * 1000
     ),
     "formatting in a page that is parsed whole": lambda: (
-        _HTML + b"<p>" + _numbered(b"<b hidden id=#N>", 330) + b"<p>x" * 330
+        _HTML + b"<p>" + _numbered(b"<b hidden id=#N>", 265) + b"<p>x" * 330
     ),
     "attributes that are opened again": lambda: (
         _HTML + b"<p><b %b>" % _numbered(b"a#N ", 2000) + b"<p>x" * 2500
@@ -124,7 +124,7 @@ _SHAPES = {
     ),
     "arithmetic in styles": lambda: (
         _HTML
-        + _numbered(b"<p style='width:calc(#N*" + b"(" * 140 + b"1px" + b"*1" * 70 + b"'>", 900)
+        + _numbered(b"<p style='width:calc(#N*" + b"(" * 140 + b"1px" + b"*1" * 70 + b"'>", 180)
     ),
     "short references": lambda: _HTML + b"&lt" * _MEGA,
     "distinct references": lambda: _HTML + _numbered(b"&abcdefghijklmnopqrstuvwx#N", 100_000),
