@@ -12,7 +12,7 @@ from benchmarks.costs import own_memory
 from benchmarks.levels_plot import save_plot
 from tests.support.daemon import Daemon
 
-_STORES = {"Journal": "journal.*", "Model": "*.snapshot*", "Look-back": "lookback.*", "All": "*"}
+_STORES = {"Journal": "journal.*", "Model": "*.snapshot*", "Message log": "lookback.*", "All": "*"}
 _LEAST_SECONDS_APART = 3
 _MOST_GROWTH = 1.2
 _NOISE = 5
