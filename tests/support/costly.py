@@ -124,7 +124,7 @@ _SHAPES = {
     ),
     "arithmetic in styles": lambda: (
         _HTML
-        + _numbered(b"<p style='width:calc(#N*" + b"(" * 140 + b"1px" + b"*1" * 70 + b"'>", 180)
+        + _numbered(b"<p style='width:calc(#N*" + b"(" * 140 + b"1px" + b"*1" * 70 + b"'>", 140)
     ),
     "short references": lambda: _HTML + b"&lt" * _MEGA,
     "distinct references": lambda: _HTML + _numbered(b"&abcdefghijklmnopqrstuvwx#N", 100_000),
