@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.corpus import Corpus, Entry
+from nbmilter.sources.files import read_source
 from tests.support.smtp import to_crlf
 
 _MOST_LEARNED = 2000
@@ -44,10 +45,12 @@ def split_beside(corpus: Corpus, first: Corpus) -> Split:
 
 
 def copy_into(folder: Path, entries: list[Entry]) -> list[Path]:
+    """A file that is an mbox of several is left out, since the peers would take it for one."""
     folder.mkdir()
     return [
         shutil.copyfile(entry.path, folder / f"{number:06}.eml")
         for number, entry in enumerate(entries)
+        if len(list(read_source(str(entry.path)))) == 1
     ]
 
 
