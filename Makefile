@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: run check test lint bench soak deb clean
 
 run: $(VENV)/installed
-	@$(BIN)/python scripts/demo.py
+	@$(BIN)/python scripts/demo.py $(if $(SAMPLES),--samples $(SAMPLES))
 
 check: lint
 	$(BIN)/pytest -n 3 --no-servers -r fE

@@ -42,6 +42,12 @@ lmtp:
 metrics:
   listen: 127.0.0.1:9725
 
+# The web console: see docs/console.md. `nbmilter setup console` turns it on.
+#console:
+#  listen: 127.0.0.1:9726
+#  url: https://spam.example.org  # users then get notices of their held mail
+#  imap: 127.0.0.1:143            # lets users sign in
+
 # Spam probabilities. A message at or above one gets that treatment. On SpamAssassin's scale,
 # 0.9 is 5 points, 0.99 is 10.5 and 0.999 is 15.7. `nbmilter tune` advises one from your mail.
 thresholds:

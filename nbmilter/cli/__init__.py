@@ -14,6 +14,7 @@ from nbmilter.errors import UserError
 _MODULE_OF = {
     "accounts": "accounts",
     "check-config": "serve",
+    "console": "console",
     "doctor": "doctor",
     "erase": "erase",
     "eval": "evaluate",

@@ -2,11 +2,9 @@
 
 import contextlib
 import dataclasses
-import itertools
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -30,6 +28,7 @@ from nbmilter.learning import undo
 from nbmilter.learning.advice import TooLittleHam, advise
 from nbmilter.learning.ageing import apply_retention
 from nbmilter.learning.checks import describe
+from nbmilter.operations import teachers
 from nbmilter.policy import user_key
 from nbmilter.store.backup import (
     add_backup,
@@ -40,7 +39,7 @@ from nbmilter.store.backup import (
 )
 from nbmilter.store.journal import Journal
 from nbmilter.store.model_info import stored_health
-from nbmilter.store.records import TEACHERS, Teacher, Version
+from nbmilter.store.records import Teacher, Version
 
 _STANDARD_STREAM = Path("-")
 
@@ -50,13 +49,13 @@ def model_command() -> None:
     """See, undo and back up what was learned."""
 
 
-def _describe(version: Version, journal: Journal) -> dict[str, object]:
-    restored = journal.version_with_id(version.restores)
+def _describe(step: teachers.Step) -> dict[str, object]:
+    version = step.version
     shown = ("time", "kind", "origin", "host", "user", "spam", "ham", "forgotten")
     return {
         "version": version.number,
         **{name: getattr(version, name) for name in shown},
-        "restores": restored.number if restored else 0 if version.restores == "" else None,
+        "restores": step.restores,
     }
 
 
@@ -64,25 +63,13 @@ def _report(
     journal: Journal, version: Version, outcome: str, as_json: bool, before: int | None = None
 ) -> None:
     if as_json:
-        print_json(_describe(version, journal))
+        print_json(_describe(teachers.step_of(journal, version)))
         return
     spam, ham = journal.counts()
     click.echo(f"{outcome} Version {version.number} holds {spam} spam and {ham} ham.")
     click.echo(f"To undo this: nbmilter model rollback {before or version.number - 1}")
     if (health := stored_health(journal)).remedy:
         click.echo(describe(health, with_cure=True))
-
-
-def _versions_of(journal: Journal, config: Config, user: str) -> Iterator[Version]:
-    """Those that the user made, and their share of each run over the mailboxes. Newest first."""
-    key = user_key(config, user)
-    shares = journal.votes.by_version(key)
-    for version in journal.versions():
-        if user_key(config, version.user or "") == key:
-            yield version
-        elif version.kind == "learn" and version.number in shares:
-            spam, ham = shares[version.number]
-            yield version._replace(user=key, spam=spam, ham=ham)
 
 
 @model_command.command("history")
@@ -95,12 +82,8 @@ def history_command(
     user: str | None, limit: int | None, as_json: bool, config: Config, shows_auto: bool
 ) -> None:
     """List the versions, oldest first."""
-    rows = []
-    if Journal.exists(config.state_dir):
-        with Journal(config.state_dir) as journal, journal.reading():
-            found = journal.versions() if user is None else _versions_of(journal, config, user)
-            versions = (each for each in found if shows_auto or each.kind != "auto")
-            rows = [_describe(each, journal) for each in itertools.islice(versions, limit)][::-1]
+    steps = teachers.history(config, user=user, limit=limit, with_automatic=shows_auto)
+    rows = list(map(_describe, reversed(steps)))
     if as_json:
         print_json(rows)
         return
@@ -124,13 +107,8 @@ def history_command(
 @config_option
 def teachers_command(as_json: bool, config: Config) -> None:
     """List each teacher's votes, and how many of them the site doubts or disputes."""
-    records = []
-    if Journal.exists(config.state_dir):
-        with Journal(config.state_dir) as journal, journal.reading():
-            records = journal.votes.by_teacher()
-    records.sort(key=lambda each: (-each.doubted, TEACHERS.index(each.teacher), each.name))
     rows: list[dict[str, Any]] = [
-        each._asdict() | {"name": each.name or each.teacher} for each in records
+        each._asdict() | {"name": each.name or each.teacher} for each in teachers.teachers(config)
     ]
     if as_json:
         print_json(rows)

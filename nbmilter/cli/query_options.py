@@ -1,10 +1,7 @@
 """The filters that choose messages, in the log and in the quarantine."""
 
-import contextlib
 import functools
-import time
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
 from typing import Any
 
 import click
@@ -17,19 +14,10 @@ _Command = Callable[..., None]
 
 
 def read_moment(_context: object, option: click.Parameter, text: str | None) -> float | None:
-    """A day without a time is meant whole: it begins for `--since`, and ends for `--until`."""
-    if text is None:
-        return None
-    text = text.strip().lower().removesuffix("ago").strip()
-    with contextlib.suppress(ValueError):
-        return time.time() - values.duration(text)
-    named = {"today": date.today(), "yesterday": date.today() - timedelta(days=1)}
-    with contextlib.suppress(ValueError, OverflowError):
-        day = (named.get(text) or date.fromisoformat(text)) + timedelta(option.name == "until")
-        return datetime(day.year, day.month, day.day).timestamp()
-    with contextlib.suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text.upper()).timestamp()
-    raise click.BadParameter(f"{text!r} is not understood; write 2h, 3d or 2026-01-31T09:00, say")
+    try:
+        return None if text is None else values.moment(text, is_end=option.name == "until")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _read_text(_context: object, _option: object, text: str | None) -> str:

@@ -11,14 +11,11 @@ from nbmilter.cli.common import (
     print_table,
     printable,
 )
-from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.filter import Filter
-from nbmilter.learning.choices import Choice, choices_of, choose, forget_senders
-from nbmilter.message.addresses import addresses_in, plain_address
+from nbmilter.learning.choices import Choice
+from nbmilter.operations.senders import choose, forget, listed
 from nbmilter.policy import user_key
-from nbmilter.store.journal import Author, Journal
 
 _SUBJECT_SHOWN = 50
 
@@ -27,16 +24,6 @@ def _user(_context: click.Context, _option: click.Parameter, name: str) -> str:
     if not name.strip(" \t<>."):
         raise click.BadParameter("the name is empty")
     return name
-
-
-def _sender(typed: str) -> str:
-    """Also as it is pasted from a header: `Shop <news@shop.example>` or `<talk.example.org>`."""
-    pasted = addresses_in(typed.encode(errors="replace")) if "<" in typed else []
-    try:
-        return values.address_or_domain(pasted[0] if len(pasted) == 1 else typed.strip())
-    except ValueError as error:
-        reason = str(error).removesuffix("; list it under clients")
-        raise UserError(f"{reason}. A SENDER is an address, a domain or a List-Id") from None
 
 
 _user_option = click.option(
@@ -79,9 +66,8 @@ def block_command(senders: tuple[str, ...], user: str, as_json: bool, config: Co
 def _choose(
     config: Config, user: str, typed: tuple[str, ...], as_json: bool, *, is_spam: bool
 ) -> None:
-    senders, name = list(map(_sender, typed)), user_key(config, user)
-    with Filter(config) as site, site.builder() as builder:
-        changed = choose(builder, user, senders, is_spam=is_spam)
+    senders, changed = choose(config, user, typed, "cli", is_spam=is_spam)
+    name = user_key(config, user)
     done = "blocked" if is_spam else "allowed"
     if as_json:
         print_json({"user": name, done: senders, "changed": changed})
@@ -96,10 +82,7 @@ def _choose(
 @config_option
 def list_command(user: str, as_json: bool, config: Config) -> None:
     """List the senders, each with the latest choice or move, the latest first."""
-    choices = []
-    if Journal.exists(config.state_dir):
-        with Journal(config.state_dir) as journal:
-            choices = choices_of(config, journal, user)
+    choices = listed(config, user)
     if as_json:
         print_json([each._asdict() for each in choices])
     elif not choices:
@@ -134,12 +117,7 @@ def forget_command(
     """
     if bool(senders) == is_all:
         raise click.UsageError("name the senders to forget, or give --all")
-    name, withdrawn = user_key(config, user), 0
-    if Journal.exists(config.state_dir):
-        wanted = [spelling for each in senders for spelling in _spellings(each)]
-        with Filter(config) as site, site.builder() as builder:
-            author = Author("cli", name, is_user=True)
-            withdrawn = forget_senders(builder, user, wanted if senders else None, author)
+    name, withdrawn = user_key(config, user), forget(config, user, senders or None, "cli")
     if senders and not withdrawn:
         raise UserError(
             f"{name} has moved no mail from {', '.join(senders)}, and chosen nothing about it; "
@@ -150,11 +128,3 @@ def forget_command(
     else:
         what = "move or choice" if withdrawn == 1 else "moves or choices"
         click.echo(f"Withdrew {withdrawn} {what} of {printable(name)}.")
-
-
-def _spellings(typed: str) -> list[str]:
-    """As `senders list` shows it, or as `allow` takes it."""
-    try:
-        return [typed.strip().lower(), plain_address(_sender(typed))]
-    except UserError:
-        return [typed.strip().lower()]

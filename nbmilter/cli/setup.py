@@ -10,13 +10,16 @@ from typing import Any
 import click
 
 from nbmilter.cli.common import config_path_option, printable
+from nbmilter.cli.console import ask_password, random_password
 from nbmilter.cli.doctor import dovecot_option, postfix_option, print_report
 from nbmilter.cli.from_spamassassin import from_spamassassin_command
+from nbmilter.config import values
+from nbmilter.console import passwords
 from nbmilter.doctor.blueprint import BLUEPRINTS
 from nbmilter.doctor.dovecot import read_dovecot
 from nbmilter.doctor.postfix import config_folder
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, dovecot, postfix, removal, service, upkeep
+from nbmilter.setup import console, daemon, dovecot, postfix, removal, service, upkeep
 from nbmilter.setup.daemon import Settings
 from nbmilter.setup.plan import Checkup, Edit, Plan, Step, carry_out
 from nbmilter.setup.record import SET_ASIDE, UndoRecord, forgetting, recorded, records_of, undoing
@@ -28,6 +31,11 @@ _SELF_TEACHING = (
 _PROTECT = (
     "nbmilter tells you when an account seems stolen. It can also defer that account's mail, "
     "until you run `nbmilter accounts resume`."
+)
+_KEEPING_TEXT = (
+    "To show, review and teach delivered mail, the console needs its text. With "
+    "`lookback.text: doubtful`, the text of mail whose verdict could be wrong is stored in "
+    "state_dir for as long as its record. Some of that is private mail, which the admin can read."
 )
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -116,7 +124,7 @@ def _part(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.group("setup")
 def setup_command() -> None:
-    """Connect nbmilter to systemd, Postfix, Dovecot and your monitoring.
+    """Connect nbmilter to systemd, Postfix, Dovecot, your monitoring and the web.
 
     Each part shows its changes and asks first. If anything fails, it puts everything back.
     """
@@ -226,6 +234,63 @@ def monitoring_command(run: _Invocation, output: Path | None, postfix_dir: Path 
     else:
         plan = upkeep.plan_monitoring(Settings(path), folder)
         run.apply(record, plan, Checkup(path, postfix_dir))
+
+
+@setup_command.command("console")
+@click.option(
+    "--url", type=values.web_address, metavar="URL", help="Where people reach it. Notices need it."
+)
+@click.option(
+    "--imap",
+    type=values.imap_address,
+    metavar="HOST:PORT",
+    help="Let users sign in by this server.",
+)
+@click.option("--keep-text/--no-keep-text", default=None, help=_KEEPING_TEXT)
+@click.option("--password-stdin", is_flag=True, help="Read the admin's password from there.")
+@dovecot_option
+@postfix_option
+@_part
+def console_command(
+    run: _Invocation,
+    url: str | None,
+    imap: object,
+    keep_text: bool | None,
+    password_stdin: bool,
+    dovecot_file: Path | None,
+    postfix_dir: Path | None,
+) -> None:
+    """Turn the web console on, and set the admin's password if there is none."""
+    path = run.config_path
+    record = Record(path, "console")
+    if run.is_undo:
+        run.undo(Plan([daemon.undo_step(undoing([record]), path)]), record)
+        return
+    settings, theirs = Settings(path), console.local_dovecot(dovecot_file)
+    config, is_first = settings.config, not record.path.exists()
+    if keep_text is None and is_first and config.lookback.messages and not config.lookback.text:
+        click.echo(_KEEPING_TEXT)
+        keep_text = run.may_ask and click.confirm("Keep that text?")
+        click.echo("" if keep_text else "No text is kept. --keep-text keeps it.\n")
+    if keep_text not in (None, bool(config.lookback.text)):
+        settings.set({"lookback.text": "doubtful" if keep_text else "off"})
+    found = console.imap_address(theirs) if theirs and is_first and run.may_ask else None
+    if found and not (imap or config.console.imap):
+        imap = click.confirm("May users sign in with their IMAP password?", True) and found
+    given = {"console.url": url, "console.imap": imap}
+    settings.set({name: str(value) for name, value in given.items() if value})
+    plan = console.plan_console(settings, theirs)
+    if not run.is_dry and (password_stdin or not passwords.stored_hash(config.state_dir)):
+        plan = _with_password(plan, config.state_dir, is_given=password_stdin or run.may_ask)
+    run.apply(record, plan, Checkup(path, postfix_dir))
+
+
+def _with_password(plan: Plan, state_dir: Path, *, is_given: bool) -> Plan:
+    password = ask_password() if is_given else random_password()
+    store = functools.partial(passwords.store_hash, state_dir, passwords.hash_of(password))
+    notes = [] if is_given else [f"The admin's password is {password}"]
+    step = Step([], "Set the admin's password", store, lambda: None)
+    return Plan([*plan.steps, step], [*plan.notes, *notes])
 
 
 @setup_command.command("timers", context_settings={"ignore_unknown_options": True})

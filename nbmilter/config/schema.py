@@ -522,7 +522,7 @@ class Config:
         needs_restart=True,
     )
     allowed_clients: Networks = _networks_key(
-        _LOOPBACK, "Networks that may connect, except to the metrics."
+        _LOOPBACK, "Networks that may connect, except to the metrics and the console."
     )
     proxy: ProxySettings = field(default_factory=ProxySettings)
     milter: MilterSettings = field(default_factory=MilterSettings)

@@ -3,12 +3,15 @@
 YAML's own typing is not used: it reads `0660` as 432, `10025:25` as 601525 and `1e-3` as text.
 """
 
+import contextlib
 import difflib
 import ipaddress
 import re
+import time
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -160,6 +163,20 @@ def duration(text: str) -> float:
             f"{text!r} is not a length of time; write 90s, 15min, 12h, 30d or 6mo, say"
         )
     return amount * _SECONDS_IN[unit]
+
+
+def moment(text: str, *, is_end: bool = False) -> float:
+    """A time ago, a day, or a date and time. A day is meant whole, from its start to its end."""
+    text = text.strip().lower().removesuffix("ago").strip()
+    with contextlib.suppress(ValueError):
+        return time.time() - duration(text)
+    named = {"today": date.today(), "yesterday": date.today() - timedelta(days=1)}
+    with contextlib.suppress(ValueError, OverflowError):
+        day = (named.get(text) or date.fromisoformat(text)) + timedelta(is_end)
+        return datetime(day.year, day.month, day.day).timestamp()
+    with contextlib.suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text.upper()).timestamp()
+    raise ValueError(f"{text!r} is not understood; write 2h, 3d or 2026-01-31T09:00, say")
 
 
 class Ambiguous(ValueError):

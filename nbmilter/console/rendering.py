@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from nbmilter.classifiers.protocol import Evidence
+from nbmilter.config.values import in_ascii
 from nbmilter.policy.verdict import points, probability_of
 
 # Controls, what UTF-8 cannot hold, and the overrides by which `fdp.exe` would read as `exe.pdf`.
@@ -82,6 +83,7 @@ templates = jinja2.Environment(
     auto_reload=False,
 )
 templates.filters |= {
+    "ascii_host": in_ascii,  # In this spelling, a look-alike cannot pass for the real one.
     "counted": counted,
     "inert": inert,
     "marked": marked,

@@ -109,6 +109,8 @@ CLUSTER_SYNCED_AT = ("cluster_synced_at",)
 CLUSTER_PENDING = ("cluster_pending",)
 NOTICES_RAN_AT = ("notices_ran_at",)
 """On the wall clock."""
+WITHOUT_NOTICES = ("without_notices",)
+"""Recipients of held mail who may not be the site's own."""
 RELEASE_REQUESTS = ("release_requests",)
 
 # What the supervisor tells the console. Each is 0 or 1.
@@ -126,6 +128,7 @@ _SERIES: list[Series] = [
     CLUSTER_SYNCED_AT,
     CLUSTER_PENDING,
     NOTICES_RAN_AT,
+    WITHOUT_NOTICES,
     RELEASE_REQUESTS,
     CONFIG_REFUSED,
     MODEL_REFUSED,

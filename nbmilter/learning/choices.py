@@ -32,7 +32,9 @@ class Choice(NamedTuple):
     """How many in a row went that way. 0 for `senders allow` and `senders block`."""
 
 
-def choose(builder: ModelBuilder, user: str, senders: Sequence[str], *, is_spam: bool) -> int:
+def choose(
+    builder: ModelBuilder, user: str, senders: Sequence[str], *, is_spam: bool, origin: str = "cli"
+) -> int:
     """Block or allow these addresses, domains and lists. Returns how many choices were new."""
     journal, key = builder.journal, user_key(builder.config, user)
     name = voter_name("user", key)
@@ -41,7 +43,7 @@ def choose(builder: ModelBuilder, user: str, senders: Sequence[str], *, is_spam:
         held = [vote for each in identities for vote in journal.votes.on(each)]
         same = {vote.identity for vote in held if (vote.name, vote.is_spam) == (name, is_spam)}
         if news := [each for each in identities if each not in same]:
-            version = journal.begin_version("learn", Author("cli", key, is_user=True))
+            version = journal.begin_version("learn", Author(origin, key, is_user=True))
             no_text = journal.store_document(pack_text(Message(Document(), b"", "", False)))
             cast = (no_text, version.time, version.time, key, version.id, True, version.id)
             votes = [Vote(each, "user", name, is_spam, *cast) for each in news]

@@ -89,10 +89,15 @@ def probability_of(log_odds: float) -> float:
     return (1 if log_odds >= 0 else odds_of_rarer) / (1 + odds_of_rarer)
 
 
+def log_odds_of(probability: float) -> float:
+    """Finite also for a threshold of 0 or 1."""
+    probability = min(max(probability, 2**-53), 1 - 2**-53)
+    return math.log(probability / (1 - probability))
+
+
 @functools.lru_cache(maxsize=64)
 def _points_to_reach(probability: float) -> float:
-    probability = min(max(probability, 2**-53), 1 - 2**-53)
-    return _one_decimal(points(math.log(probability / (1 - probability))))
+    return _one_decimal(points(log_odds_of(probability)))
 
 
 def _one_decimal(value: float) -> float:

@@ -75,7 +75,7 @@ class Notices(Database):
             rows = self.sql.execute("SELECT * FROM requests")
             return {(held_id, _text(recipient)) for held_id, recipient in rows}
 
-    def drop_request(self, held_id: str) -> None:
+    def drop_requests(self, held_id: str) -> None:
         with self.writing():
             self.sql.execute("DELETE FROM requests WHERE held_id = ?", [held_id])
 

@@ -14,6 +14,7 @@ import functools
 import json
 import math
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ Folder = Literal["quarantine", "trapped"]
 
 # X-Spam fields are never learned, so the folder can be given to `learn` as it is.
 _ENVELOPE_HEADER = b"X-Spam-Envelope: "
+_ID = re.compile(r"\d{1,12}\.[0-9a-f]{14}")
 # By the Maildir convention, nobody is still writing a draft this old.
 _ABANDONED_DRAFT_AGE = 36 * 3600
 
@@ -146,7 +148,19 @@ class Quarantine:
 
     def find(self, name: str) -> Held:
         """The message with this id, or else with this Postfix queue id."""
-        return self.catalogue().find(name)
+        return self.with_id(name) if _ID.fullmatch(name) else self.catalogue().find(name)
+
+    def with_id(self, held_id: str) -> Held:
+        """As quick in a full quarantine as in an empty one, unless a mail reader has been there."""
+
+        def places() -> Iterator[Path]:
+            yield self.folder / "new" / held_id
+            yield from (self.folder / "cur").glob(f"{held_id}*")
+
+        for path in places() if _ID.fullmatch(held_id) else ():
+            with contextlib.suppress(FileNotFoundError):
+                return _load(path)
+        raise NotHeld(f"{held_id} is not in {self.folder}; see `nbmilter quarantine list`")
 
     def catalogue(self) -> "Catalogue":
         """To find many messages with one look at the folder."""
