@@ -18,7 +18,7 @@ from nbmilter.message.document import Message, Site
 from nbmilter.message.route import SmtpFacts
 from nbmilter.policy import Envelope, Verdict
 from nbmilter.policy.lists import has_lists, is_subject_to_rules, thresholds_for
-from nbmilter.policy.rules import Traits
+from nbmilter.policy.rules import Traits, unread_traits
 from nbmilter.policy.verdict import CERTAIN_LOG_ODDS
 from nbmilter.reading.mime import Part
 from nbmilter.reading.reader import read_with_parts
@@ -109,14 +109,28 @@ class Scanner:
 
     def for_recipient(self, scan: Scan, envelope: Envelope, recipient: str) -> Scan:
         """The scan as it would have been for this recipient alone. Nothing is read again."""
-        if scan.message is None:
-            return scan
         alone = dataclasses.replace(envelope, recipients=(recipient,), user=None)
         if alone == envelope:
             return scan
+        if scan.message is None:
+            return self.failed(scan.size, alone, scan.traits)
         scored = None if self._is_exempt(alone, scan.message) else scan.assessment
         content = scored.content if scored else None
         return self._judge(scan.size, alone, scan.message, content, scan.traits)
+
+    def failed(self, size: int, envelope: Envelope, traits: Traits | None = None) -> Scan:
+        """In place of a scan that failed, so that breaking one is no way past a rule."""
+        if traits is None and is_subject_to_rules(self.config, envelope):
+            traits = unread_traits(self.config, envelope)
+        verdict = policy.failed(self.config, self.model.info.name, envelope, traits)
+        return Scan(verdict, size, traits=traits)
+
+    def read_traits(self, raw: bytes, envelope: Envelope) -> Traits | None:
+        """Without scoring the message."""
+        if not is_subject_to_rules(self.config, envelope):
+            return None
+        (message,), (parts,) = read_with_parts([raw], self.site, _connection(envelope))
+        return self._traits(raw, envelope, message, parts)
 
     def _traits(
         self, raw: bytes, envelope: Envelope, message: Message, parts: list[Part]

@@ -1,6 +1,8 @@
 """What a worker does for its front ends: scan, account for each message, and take lessons."""
 
 import asyncio
+import contextlib
+import dataclasses
 import random
 import time
 from collections.abc import Sequence
@@ -16,6 +18,7 @@ from nbmilter.daemon.writers import CorrespondentWriter, RecordWriter, VoteWrite
 from nbmilter.errors import UserError
 from nbmilter.frontends.service import ErrorKind, FrontendName, Treatment
 from nbmilter.policy import Envelope, Verdict
+from nbmilter.policy.rules import Traits
 from nbmilter.scanner import Scan, Scanner
 from nbmilter.store.journal import Author
 
@@ -58,24 +61,27 @@ class WorkerService:
     def scan(self, raw: bytes, envelope: Envelope) -> Scan:
         started, message = time.perf_counter(), fingerprint(raw)
         if message in self._parent.harmful_messages:
-            return self._unscored(raw, f"{envelope.queue_id or 'NOQUEUE'}: {_HARMFUL}")
+            return self._failed(len(raw), envelope, f"{envelope.queue_id or 'NOQUEUE'}: {_HARMFUL}")
         self._show_progress(message)
         try:
             return self._scanner.scan(raw, envelope)
         except Exception as error:
-            return self._unscored(raw, repr(error))
+            traits = None
+            # A fault of the model must not make every rule fear the worst of all mail.
+            with contextlib.suppress(Exception):
+                traits = self._scanner.read_traits(raw, envelope)
+            return self._failed(len(raw), envelope, repr(error), traits)
         finally:
             self._show_progress()
             self._row.observe(counters.SCAN_DURATION, time.perf_counter() - started)
 
     def verdict_for(self, scan: Scan, envelope: Envelope, recipient: str) -> Verdict:
-        if scan.verdict.category == "error":
-            return scan.verdict
         self._show_progress()
         try:
             return self._scanner.for_recipient(scan, envelope, recipient).verdict
         except Exception as error:
-            return self._unscored(b"", repr(error)).verdict
+            alone = dataclasses.replace(envelope, recipients=(recipient,))
+            return self._failed(scan.size, alone, repr(error), scan.traits).verdict
 
     async def watch_account(self, scan: Scan, envelope: Envelope) -> bool:
         try:
@@ -84,9 +90,14 @@ class WorkerService:
             self.report_error("internal", repr(error))
             return False
 
-    def _unscored(self, raw: bytes, reason: str) -> Scan:
+    def _failed(
+        self, size: int, envelope: Envelope, reason: str, traits: Traits | None = None
+    ) -> Scan:
         self.report_error("scan", reason)
-        return Scan(policy.failed(self.config, self._scanner.model.info.name), len(raw))
+        for known in (traits, None):  # The fault may lie in matching these very traits.
+            with contextlib.suppress(Exception):
+                return self._scanner.failed(size, envelope, known)
+        return Scan(policy.failed(self.config, self._scanner.model.info.name), size)
 
     def _show_progress(self, message: int = 0) -> None:
         """Many messages may be ready in one turn of the loop, and its timers wait for them all."""

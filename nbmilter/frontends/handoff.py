@@ -29,7 +29,7 @@ def seal_for_lmtp(
     if verdict.action == "quarantine":
         # Only the admin takes mail out of Postfix's hold queue. It is for no door again.
         return seal_fields(config, raw, "released", ())
-    rule = verdict.rule if verdict.category == "skipped" else None
+    rule = verdict.rule if verdict.category == "skipped" else envelope.passed_as
     tag = subject_tag(config, verdict)
     is_tagged = tag is not None and not editing.has_subject_tag(raw, tag)
     names_aliases = minds_aliases(config) and not rule

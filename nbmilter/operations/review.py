@@ -97,7 +97,8 @@ def _with_messages(
     config: Config, log: MessageLog, records: list[Record]
 ) -> Iterator[tuple[Record, Message]]:
     held, site = HeldMail(config), site_of(config)
-    for record in records:
+    # Mail that a rule held unscored may be what a scan failed on.
+    for record in (each for each in records if each.gravest.score is not None):
         if packed := log.text(record):
             yield record, kept_message(record, packed)
         elif (raw := held.raw(record)) and (message := read_message(raw, site)).is_mail:

@@ -149,8 +149,14 @@ def decide(
     return Verdict("spam", action, log_odds, tag_threshold, model, rule, withheld, matches)
 
 
-def failed(config: Config, model: str) -> Verdict:
-    """Scoring failed, and the message is delivered all the same."""
+def failed(
+    config: Config, model: str, envelope: Envelope | None = None, traits: Traits | None = None
+) -> Verdict:
+    """Scoring failed. The message is delivered all the same, unless a rule decides otherwise."""
+    if envelope and traits:
+        verdict = decide(config, envelope, None, model, traits=traits)
+        if verdict.is_decided_by_rule:
+            return verdict
     return Verdict("error", "pass", 0.0, config.thresholds.tag, model)
 
 

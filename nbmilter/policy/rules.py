@@ -27,6 +27,14 @@ class Traits(NamedTuple):
     incomplete: frozenset[str] = frozenset()
     """The fields that may have more values."""
     if_unknown: Callable[[Rule], Standing | None] = fear_the_worst
+    obstacle: str = "the message is too large"
+
+
+def unread_traits(config: Config, envelope: Envelope) -> Traits:
+    """Of a message of which only the envelope is known."""
+    known = {"client", "recipient", *["sender"] * envelope.is_from_smtp}
+    unknown = frozenset(config.rule_fields - known)
+    return Traits(Sender(), {}, unknown, obstacle="the message could not be read")
 
 
 class Match(NamedTuple):
@@ -110,7 +118,7 @@ class Matcher:
         if not unknown:
             return Match(rule, " and ".join(reasons))
         standing = self._traits.if_unknown(rule)
-        reason = f"the message is too large to check every {' and '.join(unknown)}"
+        reason = f"{self._traits.obstacle} to check every {' and '.join(unknown)}"
         return Match(rule, reason, standing == "feared") if standing else None
 
     def _is_vouched_for(self, rule: Rule) -> bool:
