@@ -219,7 +219,7 @@ async def _hold(
     config, envelope, options = service.config, arrival.envelope, arrival.recipient_options
     copy = min(copies, key=lambda each: each.verdict.log_odds)
     store = (Quarantine.of_traps if copy.is_for_traps else Quarantine)(config.state_dir)
-    rules = {envelope.recipients[at]: each.verdict.rule for each in copies for at in each.places}
+    rules = {envelope.recipients[at]: each.verdict.order for each in copies for at in each.places}
     findings = scan.assessment.findings if scan.assessment else ()
     stored = StoredEnvelope(
         envelope.sender,

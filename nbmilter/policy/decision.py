@@ -41,6 +41,13 @@ class _Say(NamedTuple):
     matches: tuple[Match, ...]
     is_blocked: bool
 
+    @property
+    def severity(self) -> tuple[bool, bool, float, bool]:
+        """The admin's order counts for more than any score."""
+        is_against = self.treatment != "pass"
+        is_ordered = self.is_blocked or bool(self.matches and self.matches[-1].rule.then)
+        return is_against, is_against and is_ordered, self.log_odds, bool(self.matches)
+
 
 def exemption(
     config: Config, envelope: Envelope, *, author: str = "", is_author_authenticated: bool = False
@@ -127,9 +134,7 @@ def decide(
         rule = "gtube"
     else:
         # The verdict shows the score and the rules of whoever is the most against the message.
-        shown = max(
-            says, key=lambda say: (say.treatment != "pass", say.log_odds, bool(say.matches))
-        )
+        shown = max(says, key=lambda say: say.severity)
         log_odds, matches = shown.log_odds, shown.matches
         if shown.is_blocked and not (matches and matches[-1].rule.then):
             matches, rule = (), "blocked"

@@ -40,6 +40,11 @@ class Verdict:
         return bool(self.matches and self.matches[-1].rule.then)
 
     @property
+    def order(self) -> str | None:
+        """`rule`, unless that only added points and left the decision to the thresholds."""
+        return self.rule if self.is_decided_by_rule or not self.matches else None
+
+    @property
     def probability(self) -> float:
         return probability_of(self.log_odds)
 

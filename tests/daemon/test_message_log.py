@@ -9,6 +9,7 @@ from nbmilter.cli import nbmilter
 from nbmilter.config.loader import load_config
 from nbmilter.operations import messages
 from nbmilter.store.message_log import Query
+from nbmilter.store.quarantine import Quarantine
 from tests.support.daemon import Daemon, free_port, wait_until
 from tests.support.mail import HAM_WORDS, SPAM_WORDS, make_message, train
 from tests.support.smtp import Client, Sink, send, send_lmtp
@@ -136,6 +137,16 @@ def test_lmtp_logs_each_verdict_and_held_mail_is_taught_and_released(site):
     total = site.lines("report", "--to", STRICT)[0]["total"]
     assert (total["held"], total["released"], total["wrongly_flagged"]) == (1, 1, 1)
     site.run("forget", "-", typed=message)
+
+
+def test_a_user_may_release_what_a_rule_only_gave_points(site):
+    for number, then in enumerate(["+1", "quarantine"], 2100):
+        site.daemon.configure(rules=[{"name": "all", "recipient": STRICT, "then": then}])
+        (copy,) = site.send(make_message(number, True), STRICT)["recipients"]
+        held = Quarantine(site.daemon.state_dir).find(copy["held_as"])
+        assert (copy["rule"], held.envelope.needs_admin) == ("all", then == "quarantine")
+        site.run("quarantine", "purge", held.id)
+    site.daemon.configure(rules=[])
 
 
 def test_a_lesson_by_id_is_the_one_that_the_message_itself_gives(site_with_text):

@@ -336,6 +336,13 @@ def test_a_rule_against_a_message_never_softens_its_treatment(scan):
     assert scan(mail(EXE), PROGRAMS | {"then": "spam"}, **settings).verdict.action == "reject"
 
 
+def test_an_order_for_one_recipient_shows_above_any_points_for_another(scan):
+    points = [{"name": name, "subject": "*", "then": "+100"} for name in ("one", "two")]
+    own = {ANN: {"rules": points}, BOB: {"rules": [PROGRAMS]}}
+    both = dataclasses.replace(ENVELOPE, recipients=(ANN, BOB))
+    assert scan(mail(EXE), envelope=both, recipients=own).verdict.order == "programs"
+
+
 def test_a_rule_teaches_nothing(scan):
     config = configured(learning={"auto": True})
     plain, ruled = (
