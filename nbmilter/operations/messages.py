@@ -2,15 +2,18 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.message.document import Document
+from nbmilter.policy.users import user_keys
 from nbmilter.policy.verdict import points, probability_of
-from nbmilter.store.message_log import Judgement, MessageLog, Query, Record
+from nbmilter.store.message_log import Copy, Judgement, MessageLog, Query, Record
+from nbmilter.store.quarantine import Quarantine
 
 if TYPE_CHECKING:
     from nbmilter.store.records import Vote
@@ -49,7 +52,29 @@ def search(config: Config, query: Query) -> Iterator[Record]:
     """Newest first."""
     require_log(config)
     with opened_log(config) as log:
-        yield from log.each(query) if log else ()
+        yield from map(_deletion_finder(config), log.each(query) if log else ())
+
+
+def is_copy_for(config: Config, recipients: Collection[str]) -> Callable[[Copy], bool]:
+    """The log has an address as it was sent, and Postfix may have respelled it for LMTP."""
+    names, users = set(recipients), {user_keys(config, each) for each in recipients}
+    return lambda copy: copy.recipient in names or copy.users in users
+
+
+def _deletion_finder(config: Config) -> Callable[[Record], Record]:
+    """Only the quarantine knows what is left, since mail also expires or is removed by hand."""
+    recipients_of = Quarantine(config.state_dir).recipient_finder()
+
+    @functools.lru_cache(1)
+    def is_still_held(held_as: str) -> Callable[[Copy], bool]:
+        recipients = recipients_of(held_as)
+        return (lambda _: True) if recipients is None else is_copy_for(config, recipients)
+
+    def as_now(copy: Copy) -> Copy:
+        is_gone = copy.fate == "held" and copy.held_as and not is_still_held(copy.held_as)(copy)
+        return copy._replace(fate="deleted") if is_gone else copy
+
+    return lambda record: record._replace(copies=tuple(map(as_now, record.copies)))
 
 
 def find(config: Config, identifier: str, viewer: str | None = None) -> Record:
@@ -63,7 +88,7 @@ def find(config: Config, identifier: str, viewer: str | None = None) -> Record:
     if len({each.identity for each in found}) > 1:
         ids = ", ".join(each.id for each in found[:_MOST_NAMED])
         raise UserError(f"several messages have the id {identifier}; the latest are {ids}")
-    return next((each for each in found if each.has_text), found[0])
+    return _deletion_finder(config)(next((each for each in found if each.has_text), found[0]))
 
 
 def _with_id(log: MessageLog, query: Query) -> list[Record]:

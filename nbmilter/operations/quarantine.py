@@ -20,7 +20,7 @@ from nbmilter.frontends.release import RecipientRefused, Unanswered, hand_over
 from nbmilter.learning.teaching import Submission, Summary, learn
 from nbmilter.message.document import Site
 from nbmilter.message.editing import replace_verdict
-from nbmilter.operations.messages import opened_log
+from nbmilter.operations.messages import is_copy_for, opened_log
 from nbmilter.policy import (
     Envelope,
     decide,
@@ -206,7 +206,7 @@ def _logged(config: Config, held: Held, delivery: Delivery, author: Author) -> D
     try:
         with opened_log(config) as log:
             if log:
-                log.note_release(held.id, delivery.recipients, by, time.time())
+                log.note_release(held.id, is_copy_for(config, delivery.recipients), by, time.time())
     except (UserError, OSError) as error:
         return delivery._replace(detail=f"{delivery.detail} (not logged: {error})")
     return delivery

@@ -166,6 +166,22 @@ class Quarantine:
         """To find many messages with one look at the folder."""
         return Catalogue(self, self._files("new", "cur"))
 
+    def recipient_finder(self) -> Callable[[str], tuple[str, ...] | None]:
+        """Tells for whom an id is still held, or None if for all. It lists `cur` only once."""
+        changed = functools.cache(lambda: {_id_of(path): path for path in self._files("cur")})
+
+        def recipients(held_id: str) -> tuple[str, ...] | None:
+            try:
+                if (self.folder / "new" / held_id).exists():
+                    return None
+                return _load(changed()[held_id]).envelope.recipients
+            except (KeyError, FileNotFoundError):
+                return ()
+            except (UserError, OSError):  # It is there, though it cannot be read.
+                return None
+
+        return recipients
+
     @contextlib.contextmanager
     def changing(self, held: Held) -> Iterator[Held]:
         """Yields the message as it is now, to one caller at a time, who may then `update` it."""

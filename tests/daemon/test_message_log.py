@@ -33,8 +33,8 @@ x
 
 
 class Site:
-    def __init__(self, daemon, lmtp):
-        self.daemon, self.lmtp = daemon, lmtp
+    def __init__(self, daemon, lmtp, sink):
+        self.daemon, self.lmtp, self.sink = daemon, lmtp, sink
 
     def run(self, *words, typed=None, fails=False):
         words = [*words, "-c", str(self.daemon.config_path)]
@@ -70,7 +70,7 @@ def running(tmp_path_factory):
             recipients=recipients,
         )
         with train(daemon):
-            yield Site(daemon, port)
+            yield Site(daemon, port, sink)
 
 
 @pytest.fixture
@@ -137,6 +137,30 @@ def test_lmtp_logs_each_verdict_and_held_mail_is_taught_and_released(site):
     total = site.lines("report", "--to", STRICT)[0]["total"]
     assert (total["held"], total["released"], total["wrongly_flagged"]) == (1, 1, 1)
     site.run("forget", "-", typed=message)
+
+
+def test_fates_follow_the_quarantine_however_postfix_respells_an_address(site):
+    def fates():
+        return [each["fate"] for each in site.logged(message)["recipients"]]
+
+    message, names = make_message(2004, False), ("Ann+x", "Bob", "Cy")
+    with Client(site.daemon.ports["proxy"]) as client:
+        client.command(b"XFORWARD IDENT=9A1B2C ADDR=192.0.2.7")
+        client.send(message, "<a@b.example>", [f"<{each}@Held.example>" for each in names])
+    site.logged(message)
+    site.daemon.configure(rules=[{"name": "all", "subject": "*", "then": "quarantine"}])
+    mailboxes = [f"{each}@held.example" for each in ("ann", "bob", "cy")]
+    send_lmtp(site.lmtp, site.sink.deliveries[-1].data, *mailboxes)
+    site.daemon.configure(rules=[])
+    wait_until(lambda: fates() == ["held"] * 3, "the copies to be held")
+    held = site.logged(message)["recipients"][0]["held_as"]
+    site.send(b"Message-ID: <%b>\r\nFrom: a@b.example\r\n\r\nHello\r\n" % held.encode())
+    site.run("quarantine", "release", held, "--to", mailboxes[0])
+    site.run("quarantine", "purge", held, "--to", mailboxes[1])
+    assert fates() == ["released", "deleted", "held"]
+    site.run("quarantine", "purge", "--all")
+    assert fates() == ["released", "deleted", "deleted"]
+    assert site.lines("report", "--to", mailboxes[2])[0]["total"]["held"] == 1
 
 
 def test_a_user_may_release_what_a_rule_only_gave_points(site):

@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar
 
 from nbmilter.store.clock import Due
@@ -132,19 +132,23 @@ class MessageLog(Database):
             found = self.sql.execute("SELECT content FROM texts WHERE number = ?", [record.number])
             return next((content for (content,) in found), None)
 
-    def note_release(self, held_as: str, recipients: Collection[str], by: str, when: float) -> None:
+    def note_release(
+        self, held_as: str, is_released: Callable[[Copy], bool], by: str, when: float
+    ) -> None:
         """`held_as` is the id in the quarantine, and `by` is `admin` or a user's key."""
 
         def released(copy: Copy) -> Copy:
-            if copy.held_as != held_as or copy.recipient not in recipients:
+            if copy.held_as != held_as or not is_released(copy):
                 return copy
             return copy._replace(fate="released", released=when, released_by=by)
 
-        for found in self.search(Query(id=held_as, limit=1)):
-            self._edit(
-                found.number // _BLOCK,
-                lambda record: record._replace(copies=tuple(map(released, record.copies))),
-            )
+        # The sender is told that id, and may write it into a later message as its Message-ID.
+        for found in self.each(Query(id=held_as)):
+            if any(each.held_as == held_as for each in found.copies):
+                self._edit(
+                    found.number // _BLOCK,
+                    lambda record: record._replace(copies=tuple(map(released, record.copies))),
+                )
 
     def expire(self, due: Due) -> int:
         """Returns how many records went."""

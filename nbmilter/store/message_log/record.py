@@ -8,9 +8,12 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from nbmilter.message.authentication import Proof
 
-Fate = Literal["scanned", "passed", "delivered", "released", "trapped", "held", "rejected"]
+Fate = Literal[
+    "scanned", "passed", "delivered", "released", "trapped", "held", "rejected", "deleted"
+]
 """`passed` mail went back to Postfix, and `delivered` mail is with Dovecot. What became of
-`scanned` mail is not known, as spamc's caller acts for itself."""
+`scanned` mail is not known, as spamc's caller acts for itself. `deleted` is never stored: a search
+gives it for `held` mail that has left the quarantine."""
 
 # Each from the mildest to the most severe. Places in these are stored.
 VERDICTS = ("skipped", "error", "ham", "unsure", "spam")
