@@ -262,7 +262,7 @@ def console_command(
 ) -> None:
     """Turn the web console on, and set the admin's password if there is none."""
     path = run.config_path
-    record = Record(path, "console")
+    record = UndoRecord(path, "console")
     if run.is_undo:
         run.undo(Plan([daemon.undo_step(undoing([record]), path)]), record)
         return
