@@ -30,7 +30,7 @@ def _read_text(_context: object, _option: object, text: str | None) -> str:
 _text = functools.partial(click.option, metavar="TEXT", callback=_read_text)
 _moment = functools.partial(click.option, metavar="WHEN", callback=read_moment)
 _FILTERS = {
-    "sender": _text("--from", "sender", help="Part of From, or of the envelope's sender."),
+    "sender": _text("--from", "sender", help="Part of From, the envelope's sender or the login."),
     "recipient": _text("--to", "recipient", help="Part of a recipient's address."),
     "subject": _text("--subject", help="Part of the subject."),
     "since": _moment("--since", help="A time ago (2h, 3d), today, yesterday, or a date and time."),

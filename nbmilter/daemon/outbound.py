@@ -52,7 +52,7 @@ def as_sent(scanner: Scanner, scan: Scan, envelope: Envelope) -> Sent:
 
 def _account_of(config: Config, envelope: Envelope) -> str:
     """A thief can claim any sender, so that must never stand for a colleague's login."""
-    name = user_key(config, envelope.login or envelope.sender)
+    name = user_key(config, envelope.login or envelope.reported_login or envelope.sender)
     name = name.encode(errors="replace").decode()
     return name if envelope.login else f"<{name}>"
 

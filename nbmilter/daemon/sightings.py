@@ -11,7 +11,7 @@ from nbmilter.message.document import Message
 from nbmilter.message.identity import MAX_SUBJECT
 from nbmilter.policy import Envelope, Verdict, is_outbound
 from nbmilter.policy.rules import Traits
-from nbmilter.policy.users import is_own_address, user_keys
+from nbmilter.policy.users import is_own_address, user_key, user_keys
 from nbmilter.reading.body import MAX_LINKS
 from nbmilter.reading.links import hosts, may_lack_hosts
 from nbmilter.scanner import Scan, rule_evidence
@@ -65,6 +65,7 @@ class Recorder:
                 is_mailbox=is_mailbox,
             )
             copies.append(copy)
+        login = envelope.login or envelope.reported_login
         record = Record(
             shared,
             tuple(copies),
@@ -75,7 +76,7 @@ class Recorder:
             size=scan.size,
             client=envelope.client,
             is_authenticated=envelope.authenticated,
-            login=envelope.login,
+            login=login and user_key(self.config, login),
             sender=envelope.sender,
             cut_short=("subject", "links", "attachments"),
             model=scan.verdict.model,

@@ -16,6 +16,7 @@ from nbmilter.policy import Envelope
 
 _MAX_NAME = 255
 _BY_POSTFIX = re.compile(rb"\n\tby \S+ \([^()\n]*\) with (\w+) id (\w+)")
+_LOGIN = re.compile(rb"\t\(Authenticated sender: (.{1,320})\)\r?")
 _RECEIVED = re.compile(rb"(?mi)^Received:.*(?:\n[ \t].*)*")
 _WITHOUT_ID = re.compile(rb"\n\tby \S+ \([^()\n]*\) with \w+(?:;|\r\n\tfor )")
 _HOPS_SEARCHED = 3
@@ -47,15 +48,27 @@ def received_field(hop: Hop, envelope: Envelope) -> str:
 
 
 def was_sent_with_sasl(raw: bytes, queue_id: str | None) -> bool:
-    """Whether the field with this queue id says so (RFC 3848).
+    return _hop_with_sasl(raw, queue_id) is not None
+
+
+def reported_login(raw: bytes, queue_id: str | None) -> str | None:
+    """Postfix names it only under `smtpd_sasl_authenticated_header`, in the line before `by`."""
+    if not (hop := _hop_with_sasl(raw, queue_id)):
+        return None
+    named = _LOGIN.fullmatch(raw, raw.rfind(b"\n", 0, hop.start()) + 1, hop.start())
+    return named[1].decode(errors="replace") if named else None
+
+
+def _hop_with_sasl(raw: bytes, queue_id: str | None) -> re.Match[bytes] | None:
+    """The field with this queue id, if it tells of a login (RFC 3848).
 
     A sender cannot know the id in time, and any field of theirs is below Postfix's.
     """
     hops = _BY_POSTFIX.finditer(raw, 0, header_end(raw)) if queue_id else ()
     for hop in itertools.islice(hops, _HOPS_SEARCHED):
         if hop[2].decode() == queue_id:
-            return hop[1].endswith((b"SMTPA", b"SMTPSA"))
-    return False
+            return hop if hop[1].endswith((b"SMTPA", b"SMTPSA")) else None
+    return None
 
 
 def topmost_received(raw: bytes) -> bytes | None:

@@ -12,7 +12,7 @@ from typing import ClassVar, Generic, TypeVar
 from nbmilter.config.schema import LmtpSettings, ProxySettings
 from nbmilter.frontends.listener import Capacity, Connection, LimitReached, Listener
 from nbmilter.frontends.pipeline import trap_recipients
-from nbmilter.frontends.received import was_sent_with_sasl
+from nbmilter.frontends.received import reported_login, was_sent_with_sasl
 from nbmilter.frontends.relay import Relay, Transaction
 from nbmilter.frontends.service import FilterService, FrontendName
 from nbmilter.frontends.smtp_codec import (
@@ -94,7 +94,10 @@ class RelayedTransaction:
         may_have_login = self._looks_for_logins and not self._traps
         is_authenticated = may_have_login and was_sent_with_sasl(raw, self._origin.queue_id)
         return dataclasses.replace(
-            self._origin, recipients=tuple(self.recipients), authenticated=is_authenticated
+            self._origin,
+            recipients=tuple(self.recipients),
+            authenticated=is_authenticated,
+            reported_login=reported_login(raw, self._origin.queue_id),
         )
 
     async def _ask(self, step: Awaitable[Reply]) -> Reply:

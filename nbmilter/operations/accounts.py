@@ -10,7 +10,7 @@ from nbmilter.store.accounts import Accounts, Reason
 
 class SuspectAccount(NamedTuple):
     account: str
-    """The login's `user_key`. Where no login was seen, the envelope's sender in `<>`."""
+    """The login's `user_key`. After the queue it is in `<>`, and may be the envelope's sender."""
     since: float
     reason: Reason
     detail: str

@@ -26,6 +26,8 @@ class Envelope:
     """The SASL login that sent it, where the front end is told."""
     client_name: str | None = None
     """The client's host name. Only the milter needs it, as it sees no Received field of ours."""
+    reported_login: str | None = None
+    """The login that Postfix's Received field names, for a front end after the queue."""
 
     @property
     def is_from_smtp(self) -> bool:

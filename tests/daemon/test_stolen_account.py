@@ -93,6 +93,23 @@ def test_after_the_queue_it_only_watches_and_blames_no_login(daemon):
     daemon.run("accounts", "resume", "eve@example.org")
 
 
+def test_after_the_queue_a_reported_login_is_known_behind_any_sender(daemon):
+    daemon.configure(outbound={"protect": "stop"})
+    for number in itertools.islice(_numbers, 6):
+        hop = (
+            b"Received: from pc\r\n\t(Authenticated sender: Gil@example.org)\r\n"
+            b"\tby mx (Postfix) with ESMTPSA id Q%d\r\n" % number
+        )
+        with Client(daemon.ports["proxy"]) as client:
+            client.command(f"XFORWARD ADDR=192.0.2.9 IDENT=Q{number}")
+            reply = client.send(hop + make_message(number, True), f"<{number}@bank.example>")
+            assert reply[:3] == b"250"
+    assert not wait_until(lambda: suspects(daemon).get("<gil@example.org>"))["is_stopped"]
+    found = wait_until(lambda: daemon.run("search", "--from", "gil@example.org", "--json").stdout)
+    assert '"login": "gil@example.org"' in found
+    daemon.run("accounts", "resume", "gil@example.org")
+
+
 def test_a_damaged_file_stops_no_mail(daemon):
     daemon.configure(outbound={"protect": "stop"})
     Accounts.delete(daemon.state_dir)

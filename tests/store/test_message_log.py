@@ -231,3 +231,10 @@ def test_a_released_look_back_migrates_without_the_phrases_of_ham(tmp_path):
         assert b"with about your the" not in stored(log)
         add(log, record(1))
         assert [each.number for each in log.search(Query())] == [2, 1]
+
+
+def test_only_the_admin_finds_mail_by_a_login_that_any_sighting_had(log):
+    add(log, record(1, frontend="proxy", sender=EVE), record(1, sender=EVE, login="carl"))
+    assert [each.login for each in log.search(Query(sender="Carl"))] == ["carl"]
+    assert log.search(Query(sender="carl", viewer=ANN)) == []
+    assert len(log.search(Query(sender=EVE, viewer=ANN))) == 1

@@ -42,7 +42,7 @@ class Query:
     """Every filter must hold for one and the same copy. Those of text take any part of it."""
 
     sender: str = ""
-    """In the envelope's address, or in the address or the name in From."""
+    """In the envelope's address, in the address or the name in From, or in the login."""
     recipient: str = ""
     subject: str = ""
     since: float | None = None
@@ -63,7 +63,7 @@ class Query:
         return self.shown(record) if self.copies(record) else None
 
     def shown(self, record: Record) -> Record | None:
-        """What the viewer may see of a record, whatever the filters."""
+        """What the viewer may see of a record that the columns have matched."""
         if self.viewer is None:
             return record
         own = tuple(each for each in record.copies if self.viewer in each.users)
@@ -71,9 +71,11 @@ class Query:
             return None
         if len(own) < len(record.copies):
             own = tuple(map(Copy.without_others, own))
-        return record._replace(
+        seen = record._replace(
             judgement=own[0].judgement, copies=own, login=None, next_queue_id=None
         )
+        # Nor may a user find out the login by searching for it.
+        return None if self.sender and record.login and not self.copies(seen) else seen
 
     def copies(self, record: Record) -> list[Copy]:
         """Those that match."""
@@ -132,9 +134,8 @@ def _lines_with(wanted: bytes, column: bytes) -> set[int]:
 def columns_of(records: Iterable[Record]) -> dict[str, bytes]:
     figures, lines = [], []
     for record in records:
-        sender = b"\t".join(
-            [_address(record.author), _address(record.sender), _fold(record.author_name)]
-        )
+        others = map(_fold, (record.author_name, record.login or ""))
+        sender = b"\t".join([_address(record.author), _address(record.sender), *others])
         subject, identity = _fold(record.subject), short_identity(record.identity)
         ids = record.id, *record.queue_ids, _bare(record.message_id or "")
         for copy in record.copies:

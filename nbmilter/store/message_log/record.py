@@ -102,6 +102,7 @@ class Record(NamedTuple):
     client: str | None = None
     is_authenticated: bool = False
     login: str | None = None
+    """Its `user_key`, which is also the name of its account."""
     sender: str = ""
     """Of the envelope."""
     author: str = ""
@@ -203,6 +204,7 @@ def joined(known: list[Record], new: Record) -> Record | None:
         later_queue_ids=tuple(
             each for each in queue_ids if each not in (first.queue_id, first.next_queue_id)
         ),
+        login=first.login or second.login,
         phrases=first.phrases or second.phrases,
         has_text=first.has_text or second.has_text,
         number=old.number,
