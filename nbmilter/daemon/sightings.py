@@ -14,6 +14,7 @@ from nbmilter.policy.rules import Traits
 from nbmilter.policy.users import is_own_address, user_key, user_keys
 from nbmilter.reading.body import MAX_LINKS
 from nbmilter.reading.links import hosts, may_lack_hosts
+from nbmilter.reading.whole import bare_hosts
 from nbmilter.scanner import Scan, rule_evidence
 from nbmilter.scoring.score import Score
 from nbmilter.store.message_log import Copy, Judgement, Record
@@ -122,16 +123,16 @@ def _with_message(record: Record, message: Message, traits: Traits | None) -> Re
         attachments = tuple(traits.values["attachment"])
         lacks_names = "attachment" in traits.incomplete
     if traits and "link" in traits.values:
-        every = traits.values["link"]
-        links = [each for each in every if each.isascii() and len(each) <= _LONGEST_NAME][
-            :_MOST_LINKS
-        ]
-        lacks_links = "link" in traits.incomplete or len(links) < sum(map(str.isascii, every))
+        links, more = [], list(filter(str.isascii, traits.values["link"]))
+        lacks_links = "link" in traits.incomplete
+    else:
+        more = [each for each in dict.fromkeys(bare_hosts(document.text)) if each not in links]
+    kept = [each for each in more if len(each) <= _LONGEST_NAME][:_MOST_LINKS]
     names = tuple([each[:_LONGEST_NAME] for each in attachments[:_MOST_ATTACHMENTS]])
     is_cut_short = {
         # It is cut before its disguises come off, which shortens it further.
         "subject": len(document.subject) >= MAX_SUBJECT // 2,
-        "links": lacks_links,
+        "links": lacks_links or kept != more,
         "attachments": lacks_names or names != attachments,
     }
     return record._replace(
@@ -143,7 +144,7 @@ def _with_message(record: Record, message: Message, traits: Traits | None) -> Re
         signers=sender.signers,
         list_id=sender.list_id,
         subject=document.subject,
-        links=tuple(links),
+        links=(*links, *kept),
         attachments=names,
         cut_short=tuple([name for name, is_so in is_cut_short.items() if is_so]),
         is_gtube=message.is_gtube,

@@ -91,6 +91,11 @@ def read_whole(
     return values, frozenset(reading.incomplete)
 
 
+def bare_hosts(text: str) -> list[str]:
+    """The `www.` names that a mail program makes links of, and that rules therefore count."""
+    return list(filter(None, map(host_of, _WWW.findall(text)))) if "www." in text else []
+
+
 class _Reading:
     def __init__(self, fields: Collection[str]) -> None:
         self.values: dict[str, list[str]] = {}

@@ -67,6 +67,13 @@ def test_a_threshold_a_list_and_a_rule(site):
         assert (result.messages, result.transitions, result.unjudged) == (3, {transition: 1}, {})
 
 
+def test_a_first_rule_on_links_is_tried_on_bare_names_too(site):
+    site.receive(mail("\nSee www.parcel.top, or www.good.example."))
+    site.receive(mail("\nWrite to me@www.parcel.top"))
+    result = site.replay("rules: [{name: parcels, link: '*.top', then: spam}]")
+    assert (result.transitions, result.unjudged) == ({("ham", "spam"): 1}, {})
+
+
 def test_recipients_share_a_verdict_and_queued_mail_is_not_rejected(site):
     site.receive(mail(EXE, subject="1"))
     site.receive(mail(EXE, subject="2"), is_queued=True)
