@@ -83,7 +83,7 @@ def weigh(findings: Sequence[Finding], content: Assessment, thresholds: Threshol
         move_to(log_odds + each.weight, each.name, each.sentence)
     if abs(total := log_odds - content.log_odds) > PARAMETERS.most_signs:
         bounded = content.log_odds + math.copysign(PARAMETERS.most_signs, total)
-        move_to(bounded, "limit", f"all signs together count for at most {PARAMETERS.most_signs:g}")
+        move_to(bounded, "limit", "all signs together count for less than their sum")
 
     tag = _log_odds_of(thresholds.tag)
     unsure = min(0.0, tag) if thresholds.unsure is None else _log_odds_of(thresholds.unsure)

@@ -132,11 +132,12 @@ class Daemon:
         self.stop()
 
     def children(self, role="worker"):
-        """psutil processes of one role: `worker` or `trainer`."""
+        """psutil processes of one role: `worker`, `trainer` or `console`."""
+        module = "nbmilter.console.server" if role == "console" else f"nbmilter.daemon.{role}"
         found = []
         for child in psutil.Process(self.process.pid).children():
             with contextlib.suppress(psutil.Error):
-                if f"nbmilter.daemon.{role}" in child.cmdline():
+                if module in child.cmdline():
                     found.append(child)
         return found
 

@@ -120,7 +120,6 @@ def scanned(config: Config, raw: bytes, envelope: Envelope) -> dict[str, object]
     with Filter(config, is_brief=True) as site, site.scanner() as scanner:
         scan: Scan = scanner.scan(raw, envelope)
         evidence = scan.explanation(EVIDENCE_SHOWN)
-        phrases = scan.assessment.content.evidence(EVIDENCE_SHOWN) if scan.assessment else []
     assert scan.message
-    preview = Preview(scan.message.document, phrases)
+    preview = Preview(scan.message.document, evidence)
     return {"scan": scan, "sender": scan.message.sender, "evidence": evidence, "preview": preview}
