@@ -216,6 +216,33 @@ tests:
             exp_annotations:
               summary: An account on bad seems stolen. See `nbmilter accounts list`.
 
+  - name: notices that stop, but not a first run that takes a while
+    interval: 1m
+    input_series:
+      - {series: 'nbmilter_notices_last_run_timestamp_seconds{instance="bad"}', values: 0x70}
+      - {series: 'nbmilter_notices_last_run_timestamp_seconds{instance="running"}', values: 0+60x70}
+      - {series: 'nbmilter_notices_last_run_timestamp_seconds{instance="restarted"}', values: 0+60x55 0x14}
+    alert_rule_test:
+      - eval_time: 70m
+        alertname: NbmilterNoticesStopped
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: Users on bad are not told of their held mail.
+
+  - name: a request for held mail, until it is answered
+    interval: 1m
+    input_series:
+      - {series: 'nbmilter_release_requests{instance="bad"}', values: 0 0 1}
+      - {series: 'nbmilter_release_requests{instance="answered"}', values: 1 1 0}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NbmilterReleaseRequested
+        exp_alerts:
+          - exp_labels: {severity: info, instance: bad}
+            exp_annotations:
+              summary: A user on bad asks for held mail. See the console's quarantine.
+
   - name: the cluster
     interval: 1m
     input_series:

@@ -25,7 +25,7 @@ groups:
           summary: nbmilter on {{ $labels.instance }} cannot hand mail to the next hop.
 
       - alert: NbmilterErrors
-        expr: increase(nbmilter_errors_total{kind=~"scan|quarantine|learn|store|worker|internal"}[15m]) > 0
+        expr: increase(nbmilter_errors_total{kind=~"scan|quarantine|learn|store|worker|internal|console"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: nbmilter on {{ $labels.instance }} has {{ $labels.kind }} errors.
@@ -119,6 +119,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An account on {{ $labels.instance }} seems stolen. See `nbmilter accounts list`.
+
+      - alert: NbmilterNoticesStopped
+        expr: time() - nbmilter_notices_last_run_timestamp_seconds > 1800
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Users on {{ $labels.instance }} are not told of their held mail.
+
+      - alert: NbmilterReleaseRequested
+        expr: nbmilter_release_requests > 0
+        labels: {severity: info}
+        annotations:
+          summary: A user on {{ $labels.instance }} asks for held mail. See the console's quarantine.
 
       - alert: NbmilterClusterDisconnected
         expr: nbmilter_cluster_connected == 0

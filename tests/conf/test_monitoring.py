@@ -45,8 +45,11 @@ def alert_queries():
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitored")
-    with Redis(folder) as redis, train(Daemon(folder, cluster={"url": redis.url})) as daemon:
-        yield daemon
+    console = {"listen": f"127.0.0.1:{free_port()}", "url": "https://spam.example.org"}
+    with Redis(folder) as redis:
+        daemon = Daemon(folder, cluster={"url": redis.url}, console=console)
+        with train(daemon):
+            yield daemon
 
 
 @pytest.fixture(scope="module")
