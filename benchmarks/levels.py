@@ -34,6 +34,7 @@ class Levels:
         workers = sorted(daemon.children(), key=psutil.Process.create_time)
         processes = {f"Worker {number}": each for number, each in enumerate(workers, 1)}
         processes["Trainer"] = daemon.children("trainer")[0]
+        processes["Console"] = daemon.children("console")[0]
         processes["Supervisor"] = psutil.Process(daemon.process.pid)
         youngest = max(each.create_time() for each in processes.values())
         seconds = time.monotonic() - self._started, time.time() - youngest

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
+import httpx
 
 from benchmarks import report
 from benchmarks.machine import scratch
@@ -22,6 +23,7 @@ from nbmilter.config.loader import load_config
 from nbmilter.config.schema import Config
 from nbmilter.operations import messages, review, totals
 from nbmilter.store.message_log import Copy, Judgement, MessageLog, Query, Record
+from tests.support.daemon import Daemon, free_port
 
 _DAY = 86400
 _DAYS = 30
@@ -106,6 +108,36 @@ def _jobs(config: Config, path: Path) -> dict[str, Callable[[], object]]:
     }
 
 
+@contextlib.contextmanager
+def _pages(config: Config) -> Iterator[dict[str, Callable[[], object]]]:
+    """As the admin gets them from a real daemon."""
+    address, (latest,) = f"127.0.0.1:{free_port()}", messages.search(config, Query(limit=1))
+    lookback = {"messages": latest.number, "keep": "off"}
+    daemon = Daemon(config.state_dir.parent, console={"listen": address}, lookback=lookback)
+    password = daemon.run("console", "password", "--generate").stdout.strip()
+    paths = {
+        "the overview of 30 days": "/?period=month",
+        "the latest messages": "/messages",
+        "a rare subject": f"/messages?subject={_RARE}",
+        "a sender and a user": f"/messages?from=eta&to={_USERS[7]}",
+        "one message": f"/messages/{latest.id}",
+        "review": "/review",
+    }
+    with daemon, httpx.Client(base_url=f"http://{address}", trust_env=False) as admin:
+        admin.post("/sign-in", data={"name": "admin", "password": password})
+        yield {
+            f"Page: {name}": lambda path=path: admin.get(path).raise_for_status()
+            for name, path in paths.items()
+        }
+
+
+def _timed(jobs: dict[str, Callable[[], object]]) -> list[tuple[str, str]]:
+    return [
+        (name, report.milliseconds(statistics.median(_seconds(job) for _ in range(_REPEATS))))
+        for name, job in jobs.items()
+    ]
+
+
 def _seconds(job: Callable[[], object]) -> float:
     started = time.perf_counter()
     job()
@@ -128,10 +160,9 @@ def main(records: int, keep: Path | None) -> None:
         if not MessageLog.exists(config.state_dir):
             report.progress(f"message log: writing {records} records")
             _fill(config, records)
-        rows = [
-            (name, report.milliseconds(statistics.median(_seconds(job) for _ in range(_REPEATS))))
-            for name, job in _jobs(config, path).items()
-        ]
+        rows = _timed(_jobs(config, path))
+        with _pages(config) as pages:
+            rows += _timed(pages)
         size = (config.state_dir / MessageLog.FILE_NAME).stat().st_size
     report.print_table("Message log", ("Job", "Time"), [*rows, ("Size", report.megabytes(size))])
     report.print_hardware()

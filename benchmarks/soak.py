@@ -1,8 +1,8 @@
 """`python -m benchmarks.soak INDEX...`: real mail through every front end, with faults injected.
 
-Meanwhile users vote, the filter teaches itself and a trap is fed. The first half of the mail meets
-every fault. The second half meets only those that end no process, so that the same processes serve
-all of it and a leak would show.
+Meanwhile users vote, the filter teaches itself, a trap is fed, rules apply, and held mail is
+released from notices and in the console. The first half of the mail meets every fault. The second
+half meets only those that end no process, so that a leak would show.
 """
 
 import itertools
@@ -21,6 +21,7 @@ from benchmarks.command import benchmark_command
 from benchmarks.corpus import Corpus, write_index
 from benchmarks.levels import Levels
 from benchmarks.machine import scratch
+from benchmarks.soak_readers import Readers
 from nbmilter.store.journal import Journal
 from tests.faults.catalogue import FAULTS
 from tests.faults.ledger import TRAP, Ledger
@@ -47,12 +48,15 @@ _FAILURES = {
     "Refused or bounced through our fault": "wrongly_refused",
     "Body altered": "altered",
     "Delivered unscored": "unscored",
+    "Released twice": "released_twice",
     "Delivered to the trap": "reached_the_trap",
 }
 _OUTCOMES = {
     "Sent": "route",
     "Delivered": "arrivals",
     "Also addressed to the trap": "trapped",
+    "Released": "releases",
+    "Still held, as a release was not confirmed": "is_still_held",
     "Refused by the next hop, on purpose": "refused",
     "Deferred at the door, then retried": "deferrals",
     "Duplicated": "duplicated",
@@ -79,11 +83,12 @@ def main(
         rig = Rig(folder / "nbmilter", Ledger(gives_ids=True, bait=bait), reinjects=False)
         rig.teacher = Crowd(rig.daemon.ports["spamd"], mail[-_VOTED_ON:])
         rig.daemon.configure(**_LOW_BOUNDS)
+        readers = Readers(rig, mail)
         with rig:
             index = write_index(folder / "index", entries[:_LEARNED_FIRST])
             rig.daemon.run("learn", "--corpus", index)
             rig.daemon.wait_for_model()
-            soak = Soak(rig, [message for message, _ in mail], messages, seconds)
+            soak = Soak(rig, readers, [message for message, _ in mail], messages, seconds)
             soak.run(postfix_share)
             has_passed = soak.print_report()
             if plot:
@@ -93,7 +98,10 @@ def main(
 
 
 class Soak:
-    def __init__(self, rig: Rig, mail: list[bytes], total: int, seconds: int) -> None:
+    def __init__(
+        self, rig: Rig, readers: Readers, mail: list[bytes], total: int, seconds: int
+    ) -> None:
+        self._readers = readers
         self._rig, self._mail, self._total, self._seconds = rig, mail, total, seconds
         self._injected: Counter[str] = Counter()
         self._unrecovered: list[str] = []
@@ -107,6 +115,7 @@ class Soak:
             rig.load(self._mail_for_postfix(postfix_share), THROUGH_POSTFIX),
             rig.load(itertools.cycle(self._mail), STRAIGHT),
             rig.teacher.teaching(_PAUSE_BETWEEN_VOTES),
+            self._readers.at_work(),
         ):
             try:
                 self._follow_schedule()
@@ -180,6 +189,7 @@ class Soak:
             "The proxy and LMTP relay to a next hop that checks each message.\n"
         )
         print(f"The senders and the next hop took {time.process_time():.0f} s of CPU.\n")
+        print(self._readers.describe(), end="\n\n")
         checks = [self._report_mail(), self._report_levels(), self._report_votes()]
         cuts = sum(count for name, count in self._injected.items() if FAULTS[name].may_duplicate)
         print(

@@ -31,6 +31,10 @@ class Letter:
     bounced: bool = False
     altered: bool = False
     unscored: bool = False
+    releases: int = 0
+    # What the quarantine showed.
+    held_as: frozenset[str] = frozenset()
+    is_still_held: bool = False
 
     @property
     def sender(self):
@@ -49,7 +53,13 @@ class Letter:
     def missing(self):
         """Accepted, and for some recipient neither delivered nor refused and returned."""
         returned = self.refused if self.bounced else ()
-        return any(to not in (*self.arrivals, *returned, TRAP) for to in self.accepted)
+        known = (*self.arrivals, *returned, TRAP)
+        return not self.is_still_held and any(to not in known for to in self.accepted)
+
+    @property
+    def released_twice(self):
+        """A sender who got no answer sends again, and then two copies are rightly held."""
+        return self.releases > len(self.held_as)
 
     @property
     def trapped(self):
@@ -73,6 +83,7 @@ class Letter:
         body = self.mail.partition(b"\r\n\r\n")[2]
         self.altered |= self.stamp not in head or not content.endswith(b"\r\n\r\n" + body)
         self.unscored |= b"X-Spam-Status: " not in head or b"verdict=error" in head
+        self.releases += b"rule=released" in head
         self.arrivals += recipients
 
     def __repr__(self):
@@ -108,7 +119,7 @@ class Ledger:
         elif not sender and (letter := self.find(recipients[0])):
             letter.bounced = True
         else:
-            self.strays.append((sender, recipients))
+            self.strays.append((sender, recipients, content))
 
     def where(self, quality):
         """The letters for which an attribute of this name is true."""
