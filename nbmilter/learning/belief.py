@@ -82,6 +82,7 @@ class Doubt:
         agreeing: int,
         is_reported: bool,
         is_subscription: bool,
+        has_good_sender: bool,
     ) -> Belief:
         """`agreeing` counts the people who gave this label to the message or to its copies."""
         now = Past.of(lesson, log_odds)
@@ -90,7 +91,9 @@ class Doubt:
         is_filed = lesson.teacher != "user" or lesson.is_move or lesson.is_single
         is_taste = lesson.is_move and now.is_spam and agreeing == 1 and is_subscription
         is_weak = is_taste or not is_filed
-        tolerated = _CONTRADICTED[now.is_spam] * (reach - _WEAKNESS * is_weak)
+        # What it knows of a good sender, though, does not depend on how much spam it has seen.
+        own_reach = 1 if now.is_spam and has_good_sender else reach
+        tolerated = _CONTRADICTED[now.is_spam] * (own_reach - _WEAKNESS * is_weak)
         tolerated += _YIELD_TO_EACH_USER * (agreeing - 1)
         tolerated += _YIELD_TO_A_RESCUE * (is_filed and not now.is_spam)
         share = probability_of(_DOUBT_STEEPNESS * (now.margin + tolerated))

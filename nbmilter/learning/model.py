@@ -244,6 +244,7 @@ class SiteModel:
             agreeing=reporters.agreeing_with(lesson),
             is_reported=bool(reporters.spam),
             is_subscription=is_subscription(text),
+            has_good_sender=self._memory.history(text) < 0,
         )
 
     def _weigh(self, lesson: Lesson, text: Text, belief: Belief, generation_size: int) -> Weighing:

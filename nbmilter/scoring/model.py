@@ -15,6 +15,7 @@ from nbmilter.scoring import copies, history, identity, orders, taste
 from nbmilter.scoring.case import Case
 from nbmilter.scoring.copies import Reporters
 from nbmilter.scoring.facts import Facts, Multiset
+from nbmilter.scoring.parameters import PARAMETERS
 from nbmilter.scoring.score import Score, score
 from nbmilter.store import filings
 from nbmilter.store.journal import Journal
@@ -37,8 +38,7 @@ class Memory:
         if lesson.teacher != "auto":
             facts.append(orders.fact_of_lesson(lesson.identity, is_spam))
         if _speaks_for_sender(lesson, weighing):
-            is_lone = lesson.is_single and len(lesson.backers) == 1
-            facts += history.facts_of(sender, is_spam, may_be_a_slip=is_spam and is_lone)
+            facts += history.facts_of(sender, is_spam, may_be_a_slip=_is_lone_report(lesson))
         if sender.address and not is_spam:
             facts += identity.facts_of_ham(sender, lesson.teacher)
             facts += taste.facts_of_admins_ham(sender) if lesson.teacher == "admin" else ()
@@ -91,7 +91,14 @@ def is_subscription(text: Text) -> bool:
 def _speaks_for_sender(lesson: Lesson, weighing: Weighing) -> bool:
     if lesson.teacher == "auto":
         return not lesson.is_spam  # One false positive must not cause the next.
+    # With little spam taught, the model doubts nothing. A person's name must not pay for that.
+    if _is_lone_report(lesson) and weighing.log_odds_before < -PARAMETERS.one_persons_word:
+        return False
     return not weighing.is_doubted
+
+
+def _is_lone_report(lesson: Lesson) -> bool:
+    return bool(lesson.is_spam) and lesson.is_single and len(lesson.backers) == 1
 
 
 class ServedModel:
