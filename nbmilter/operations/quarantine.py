@@ -90,7 +90,9 @@ def held_mail(
         likely = (each for each in messages if any(map(is_theirs, each.envelope.recipients)))
         seen = (_as_seen_by(config, each, is_theirs) for each in likely)
         messages = [each for each in seen if each.envelope.recipients]
-    return Listing(list(_matching(messages, dataclasses.replace(query, viewer=None))), damaged)
+    return Listing(
+        list(_matching(config, messages, dataclasses.replace(query, viewer=None))), damaged
+    )
 
 
 def find_held(
@@ -173,21 +175,24 @@ def delete(config: Config, held: Held, *, users: Sequence[str] = ()) -> tuple[st
     return theirs
 
 
-def _matching(messages: Iterable[Held], query: Query) -> Iterator[Held]:
+def _matching(config: Config, messages: Iterable[Held], query: Query) -> Iterator[Held]:
+    users_of = functools.cache(functools.partial(user_keys, config))
     for held in messages:
         with contextlib.suppress(FileNotFoundError):
             described = _described(held)
-            if query == Query() or query.copies(_as_record(described)):
+            if query == Query() or query.copies(_as_record(described, users_of)):
                 yield described
 
 
-def _as_record(held: Held) -> Record:
+def _as_record(held: Held, users_of: Callable[[str], tuple[str, ...]]) -> Record:
     """So that a filter means here what it means in the log, which may have dropped the message."""
     envelope = held.envelope
     judgement = Judgement(envelope.verdict, "quarantine", 0.0)
     return Record(
         judgement,
-        tuple(Copy(judgement, each, (), "held", held.id) for each in envelope.recipients),
+        tuple(
+            Copy(judgement, each, users_of(each), "held", held.id) for each in envelope.recipients
+        ),
         held.time,
         frontend="",
         queue_id=envelope.queue_id,

@@ -238,3 +238,12 @@ def test_only_the_admin_finds_mail_by_a_login_that_any_sighting_had(log):
     assert [each.login for each in log.search(Query(sender="Carl"))] == ["carl"]
     assert log.search(Query(sender="carl", viewer=ANN)) == []
     assert len(log.search(Query(sender=EVE, viewer=ANN))) == 1
+
+
+@pytest.mark.parametrize("typed", ["Ann Lee <{}>", '"Lee, Ann" <{}>', "to=<{}>,", "*{}*"])
+def test_an_address_is_found_as_it_is_pasted_and_behind_its_extension(log, typed):
+    extended = copy(ANN)._replace(recipient="ann+shop@example.org")
+    add(log, record(1, extended, author=EVE), record(2, copy(BOB), author=ANN))
+    for query in (Query(sender=typed.format(EVE)), Query(recipient=typed.format(ANN))):
+        assert [each.number for each in log.search(query)] == [1]
+    assert log.search(Query(sender="*")) == []

@@ -34,6 +34,7 @@ Columns = Callable[[str], bytes]
 """Gives a block's column by its name."""
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_IN_BRACKETS = re.compile(r"<([^<>]+@[^<>]+)>")
 _ASCII_LABEL = re.compile(r"xn--[a-z0-9-]+")
 
 
@@ -116,8 +117,10 @@ class Query:
     @cached_property
     def _texts(self) -> list[tuple[str, bytes]]:
         """What to look for in which column. The longest is likely the rarest, and comes first."""
-        parts = {"recipient": self.recipient, "sender": self.sender, "subject": self.subject}
-        texts = [(name, _fold(part)) for name, part in parts.items() if part]
+        addresses = {"recipient": self.recipient, "sender": self.sender}
+        texts = [(name, _fold(_as_part(each))) for name, each in addresses.items() if each]
+        if self.subject:
+            texts.append(("subject", _fold(self.subject)))
         if self.id:
             texts.append(("ids", _whole([_bare(self.id)])))
         if self.viewer is not None:
@@ -146,7 +149,9 @@ def columns_of(records: Iterable[Record]) -> dict[str, bytes]:
             )
             all_ids = _whole(filter(None, (*ids, copy.held_as)))
             users = _whole(filter(None, copy.users))
-            lines.append((sender, subject, _address(copy.recipient), users, all_ids))
+            # Whoever looks for Ann's mail does not know that it went to ann+shop@.
+            recipient = b"\t".join(map(_address, dict.fromkeys((copy.recipient, *copy.users[:1]))))
+            lines.append((sender, subject, recipient, users, all_ids))
     names = "sender", "subject", "recipient", "users", "ids"
     texts = {name: b"\n".join([line[at] for line in lines]) for at, name in enumerate(names)}
     return {"figures": b"".join(figures), **texts}
@@ -177,6 +182,12 @@ def _address(address: str) -> bytes:
             written = _ASCII_LABEL.sub(lambda m: m[0].encode().decode("idna"), address.lower())
             return folded + b"\t" + _fold(written)
     return folded
+
+
+def _as_part(address: str) -> str:
+    """As it is pasted from a header or a log, `Ann <ann@host>`, or from a list, `*@host`."""
+    pasted = _IN_BRACKETS.search(address)
+    return (pasted[1] if pasted else address).strip('*" ')
 
 
 def _whole(names: Iterable[str]) -> bytes:
