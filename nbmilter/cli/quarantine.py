@@ -26,6 +26,7 @@ from nbmilter.operations.quarantine import (
     delete,
     find_held,
     held_mail,
+    held_names,
     is_read_by,
     learn_as_ham,
     quarantine_of,
@@ -48,7 +49,7 @@ _folder_option = click.option(
 def quarantine_command() -> None:
     """Look at, release or delete quarantined mail.
 
-    An ID is the first column of `list`, or the Postfix queue id.
+    An ID is one that `list` or `nbmilter search` shows, or the Postfix queue id.
     """
 
 
@@ -88,7 +89,7 @@ def list_command(
 @config_option
 def show_command(name: str, raw: bool, folder: Folder, config: Config) -> None:
     """Print a message and its envelope."""
-    held = find_held(config, name, folder=folder)
+    held = find_held(config, held_names(config, name, folder)[0], folder=folder)
     content = held.read()
     if raw:
         sys.stdout.buffer.write(content)
@@ -242,10 +243,27 @@ def _chosen(
     catalogue, errors = quarantine_of(config, folder).catalogue(), []
     for name in dict.fromkeys(names):
         try:
-            chosen.append((catalogue.find(name), addresses))
+            files = [catalogue.find(each) for each in held_names(config, name, folder)]
+            chosen += _shares(config, files, addresses)
         except UserError as error:
             errors.append(error)
     return chosen, errors
+
+
+def _shares(config: Config, files: list[Held], addresses: Sequence[str]) -> _Chosen:
+    """LMTP stores a file for each batch of recipients. An address belongs to only one of them."""
+    if not addresses:
+        return [(held, ()) for held in files]
+    shares: dict[Held, list[str]] = {}
+    for address in addresses:
+        is_theirs = is_read_by(config, address)
+        theirs = (
+            held
+            for held in files
+            if any(map(is_theirs, (*held.envelope.recipients, *held.envelope.released)))
+        )
+        shares.setdefault(next(theirs, files[0]), []).append(address)
+    return list(shares.items())
 
 
 def _matches(config: Config, folder: Folder, query: Query, addresses: Sequence[str]) -> _Chosen:

@@ -18,6 +18,7 @@ from nbmilter.store.quarantine import Quarantine
 if TYPE_CHECKING:
     from nbmilter.store.records import Vote
 
+OWN_ID = re.compile(r"([0-9]{1,15})-[0-9a-f]{4}")
 _MOST_NAMED = 5
 
 
@@ -93,7 +94,7 @@ def find(config: Config, identifier: str, viewer: str | None = None) -> Record:
 
 def _with_id(log: MessageLog, query: Query) -> list[Record]:
     """The log's own id says where its record is."""
-    if own := re.fullmatch(r"([0-9]{1,15})-[0-9a-f]{4}", query.id):
+    if own := OWN_ID.fullmatch(query.id):
         latest = log.search(dataclasses.replace(query, before=int(own[1]) + 1, limit=1))
         if latest and latest[0].id == query.id:
             return latest

@@ -20,7 +20,7 @@ from nbmilter.frontends.release import RecipientRefused, Unanswered, hand_over
 from nbmilter.learning.teaching import Submission, Summary, learn
 from nbmilter.message.document import Site
 from nbmilter.message.editing import replace_verdict
-from nbmilter.operations.messages import is_copy_for, opened_log
+from nbmilter.operations.messages import OWN_ID, find, is_copy_for, opened_log
 from nbmilter.policy import (
     Envelope,
     decide,
@@ -105,6 +105,16 @@ def find_held(
         if not held.envelope.recipients:
             raise NotHeld(f"{name} is not held for {user}")
     return _described(held)
+
+
+def held_names(config: Config, name: str, folder: Folder = "quarantine") -> list[str]:
+    """The id that `search` shows stands for the message's files. Other names stay as they are."""
+    if not OWN_ID.fullmatch(name):
+        return [name]
+    copies, fate = find(config, name).copies, "held" if folder == "quarantine" else "trapped"
+    if names := [each.held_as for each in copies if each.fate == fate and each.held_as]:
+        return list(dict.fromkeys(names))
+    raise NotHeld(f"{name} is not in {config.state_dir / folder}; see `nbmilter explain {name}`")
 
 
 def release(

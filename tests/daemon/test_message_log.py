@@ -163,6 +163,22 @@ def test_fates_follow_the_quarantine_however_postfix_respells_an_address(site):
     assert site.lines("report", "--to", mailboxes[2])[0]["total"]["held"] == 1
 
 
+def test_the_quarantine_takes_the_logs_id_of_a_message_that_came_in_batches(site):
+    site.daemon.configure(rules=[{"name": "all", "subject": "*", "then": "quarantine"}])
+    message = make_message(2005, False)
+    for recipient in (ANN, BOB):
+        send_lmtp(site.lmtp, message, recipient, xforward="IDENT=BA7C4E5")
+    site.daemon.configure(rules=[])
+    wait_until(lambda: len(site.logged(message)["recipients"]) == 2, "both batches")
+    name = site.logged(message)["id"]
+    assert "rule=all" in site.run("quarantine", "show", name)
+    (line,) = site.run("quarantine", "release", name, "--to", BOB).splitlines()
+    assert line.startswith("Released") and BOB in line
+    site.run("quarantine", "purge", name)
+    assert [each["fate"] for each in site.logged(message)["recipients"]] == ["deleted", "released"]
+    assert "is not in" in site.run("quarantine", "release", name, fails=True)
+
+
 def test_a_user_may_release_what_a_rule_only_gave_points(site):
     for number, then in enumerate(["+1", "quarantine"], 2100):
         site.daemon.configure(rules=[{"name": "all", "recipient": STRICT, "then": then}])
