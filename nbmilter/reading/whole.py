@@ -34,6 +34,10 @@ MAX_DEPTH = 20
 MAX_OPENED_BYTES = 32 * 2**20
 """Of text and markup, and as much again of attached messages."""
 MAX_ADDRESSES = 50_000
+MAX_INTERNATIONAL_HOSTS = 1000
+"""Normalising and Punycode are slow."""
+MAX_ESCAPES = 500_000
+"""Character references and `_ESCAPES`, in all addresses together."""
 
 _MAX_NAME_BYTES = 2**21
 _MAX_DETECTIONS = 50
@@ -42,6 +46,8 @@ _MAX_REFERENCES = 8000
 _MAX_ADDRESS = 2000
 _UNWRAPPED_AT_ONCE = 16
 """So few that the bounds of `wrapped_in` leave none out."""
+_ESCAPES = ("%", "aHR0c")
+"""The second is how an address begins in Base64."""
 _OF_BODY = frozenset({"link", "attachment"})
 
 _ADDRESS = re.compile("://[/\\\\]*+([^\0- \"'<>\xa0\u3000]++)")
@@ -87,7 +93,7 @@ def read_whole(
     if "attachment" in fields:
         values["attachment"] = list(dict.fromkeys(reading.names))
     if "link" in fields:
-        values["link"] = _hosts(list(reading.addresses))
+        values["link"] = reading.hosts()
     return values, frozenset(reading.incomplete)
 
 
@@ -109,6 +115,9 @@ class _Reading:
             "messages": MAX_OPENED_BYTES,
             "text": MAX_OPENED_BYTES,
             "addresses": MAX_ADDRESSES,
+            "wrapped": MAX_ADDRESSES,
+            "international": MAX_INTERNATIONAL_HOSTS,
+            "escapes": MAX_ESCAPES,
             "detections": _MAX_DETECTIONS,
         }
 
@@ -188,9 +197,33 @@ class _Reading:
         return found
 
     def _resolved(self, text: str) -> str:
-        if len(text) > _MAX_REFERENCES and text.count("&") > _MAX_REFERENCES:
+        if (references := text.count("&")) > _MAX_REFERENCES:
             self.incomplete.add("link")
+        if not self._affords("escapes", references):
+            return text
         return resolve_references(text.replace("&amp;", "&"))
+
+    def hosts(self) -> list[str]:
+        addresses, wrapped = list(self.addresses), []
+        for at in range(0, len(addresses), _UNWRAPPED_AT_ONCE):
+            batch = [each[:_MAX_ADDRESS] for each in addresses[at : at + _UNWRAPPED_AT_ONCE]]
+            if self._affords("escapes", sum(map("".join(batch).count, _ESCAPES))):
+                wrapped += (found := wrapped_in(batch))
+                if not self._affords("wrapped", len(found)):
+                    break
+        hosts = dict.fromkeys(
+            host_of(_normal(each))[-MAX_DOMAIN_LENGTH:]
+            for each in dict.fromkeys(map(_authority, addresses + wrapped))
+            if _is_plain(each) or self._affords("international", 1)
+        )
+        return [each for host in hosts if host for each in spellings(host)]
+
+    def _affords(self, budget: str, cost: int) -> bool:
+        """Of the budgets for links."""
+        self._left[budget] -= cost
+        if self._left[budget] < 0:
+            self.incomplete.add("link")
+        return self._left[budget] >= 0
 
 
 def _may_hide_host(address: str) -> bool:
@@ -211,21 +244,16 @@ def _format_of(raw: bytes, part: Part) -> formats.Format | None:
     return formats.attachment_format(part, _decoded(opening, part))
 
 
-def _hosts(addresses: list[str]) -> list[str]:
-    wrapped = []
-    for at in range(0, len(addresses), _UNWRAPPED_AT_ONCE):
-        batch = addresses[at : at + _UNWRAPPED_AT_ONCE]
-        wrapped += wrapped_in([each[:_MAX_ADDRESS] for each in batch])
-    authorities = map(
-        _authority, dict.fromkeys([each.partition("/")[0] for each in addresses + wrapped])
-    )
-    hosts = dict.fromkeys([host_of(each)[-MAX_DOMAIN_LENGTH:] for each in authorities])
-    return [each for host in hosts if host for each in spellings(host)]
-
-
 def _authority(address: str) -> str:
-    """Of an address without its path. The end of a long one has the host."""
-    authority = _AFTER_AUTHORITY.split(address, 1)[0][-_MAX_ADDRESS:]
+    """The end of a long one has the host."""
+    return _AFTER_AUTHORITY.split(address.partition("/")[0], 1)[0][-_MAX_ADDRESS:]
+
+
+def _is_plain(authority: str) -> bool:
+    return authority.isascii() and "%" not in authority and "xn--" not in authority.lower()
+
+
+def _normal(authority: str) -> str:
     if authority.isascii():
         return authority
     return normalise(authority, _MAX_ADDRESS).translate(_IGNORED_IN_TARGET)

@@ -242,6 +242,12 @@ def test_only_the_host_of_a_link_counts(scan):
         ),
         ("MAX_OPENED_BYTES", mail("\n" + "text " * 100 + "http://a.top"), PARCELS),
         ("MAX_ADDRESSES", mail("\n" + OTHER_LINKS + "http://a.top"), PARCELS),
+        ("MAX_ESCAPES", mail(html("http://a.b/" + "&#97;" * 101 + " http://a.&#116;op")), PARCELS),
+        (
+            "MAX_INTERNATIONAL_HOSTS",
+            mail(html("".join(f"http://é{n}.b " for n in range(100)) + "http://é.top")),
+            PARCELS,
+        ),
         (
             "MAX_FIELD_BYTES",
             mail(subject="x" * 600 + "parcel" + "y" * 600),
