@@ -143,7 +143,7 @@ def test_fates_follow_the_quarantine_however_postfix_respells_an_address(site):
     def fates():
         return [each["fate"] for each in site.logged(message)["recipients"]]
 
-    message, names = make_message(2004, False), ("Ann+x", "Bob", "Cy")
+    message, names = make_message(2110, False), ("Ann+x", "Bob", "Cy")
     with Client(site.daemon.ports["proxy"]) as client:
         client.command(b"XFORWARD IDENT=9A1B2C ADDR=192.0.2.7")
         client.send(message, "<a@b.example>", [f"<{each}@Held.example>" for each in names])
@@ -165,7 +165,7 @@ def test_fates_follow_the_quarantine_however_postfix_respells_an_address(site):
 
 def test_the_quarantine_takes_the_logs_id_of_a_message_that_came_in_batches(site):
     site.daemon.configure(rules=[{"name": "all", "subject": "*", "then": "quarantine"}])
-    message = make_message(2005, False)
+    message = make_message(2111, False)
     for recipient in (ANN, BOB):
         send_lmtp(site.lmtp, message, recipient, xforward="IDENT=BA7C4E5")
     site.daemon.configure(rules=[])
