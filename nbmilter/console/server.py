@@ -18,9 +18,10 @@ from nbmilter.console.web import Console
 from nbmilter.daemon import counters
 from nbmilter.daemon.link import Parent
 from nbmilter.errors import UserError
+from nbmilter.learning.builder import ModelBuilder
 from nbmilter.operations.release_requests import open_requests
 
-_NICENESS = 10
+_NICENESS = 5
 _MOST_CONNECTIONS = 500
 _SECONDS_TO_STOP = 3
 """For a page, and again for a notice. Mail waits while the daemon restarts."""
@@ -104,6 +105,7 @@ def main() -> None:
     os.nice(_NICENESS)
     with contextlib.suppress(OSError):  # If memory runs out, the kernel takes this process first.
         Path("/proc/self/oom_score_adj").write_text("1000")
+    ModelBuilder.leaves_it_to_the_trainer = True
     uvloop.run(_serve(Parent()))
 
 

@@ -55,6 +55,9 @@ _AUTOMATIC = Author("automatic")
 class ModelBuilder:
     """The snapshots that it returns share their arrays with those that it returns later."""
 
+    leaves_it_to_the_trainer = False
+    """For a whole process that the daemon runs beside its trainer, and that must answer quickly."""
+
     def __init__(
         self,
         config: Config,
@@ -111,6 +114,8 @@ class ModelBuilder:
 
     def update(self) -> Snapshot:
         """Bring the snapshot up to date, however long that takes."""
+        if self.leaves_it_to_the_trainer:
+            return self.published() or starter_snapshot()
         snapshot = self.catch_up(self.wanted_recipe())
         if snapshot and not self.is_reweighting_due(snapshot):
             return snapshot

@@ -112,9 +112,9 @@ def learn(
     builder: ModelBuilder, submissions: Iterable[Submission], author: Author, *, force: bool
 ) -> Summary:
     """Learn all of the submissions or none, and publish the model."""
-    remaining = iter(submissions)
-    first = list(itertools.islice(remaining, LARGE_BATCH))
-    if len(first) == LARGE_BATCH:
+    remaining, most = iter(submissions), None if builder.leaves_it_to_the_trainer else LARGE_BATCH
+    first = list(itertools.islice(remaining, most))
+    if len(first) == most:
         return _learn_in_bulk(builder, itertools.chain(first, remaining), author, force)
     scanner = Scanner(builder.config, ServedModel(builder.held() or starter_snapshot()))
     summary = record_corrections(builder.journal, scanner, first, author)

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from nbmilter.learning.builder import LARGE_BATCH
+from nbmilter.store.files import locked
 from tests.console.conftest import PASSWORD
 from tests.console.mail import MARKUP, forgery, ham, hostile, spam
 from tests.support.daemon import wait_until
@@ -97,6 +99,19 @@ def test_many_are_deleted_at_once_but_only_when_confirmed(site, ann, bob):
     assert "Deleted 3" in user.press("/quarantine", id=ids, action="spam", is_sure="yes").text
     assert "Nothing is held" in user.get("/quarantine").text
     assert "of 3" in site.visitor(bob).get("/quarantine").text
+
+
+def test_no_release_or_page_waits_for_the_model_to_be_built(site, ann):
+    ids = [site.hold(spam(), ann) for _ in range(LARGE_BATCH)]
+    state = site.daemon.state_dir
+    with locked(state / "bulk.lock"), locked(state / "model.lock"):
+        assert (
+            "Released 20" in site.visitor(ann).press("/quarantine", id=ids, action="release").text
+        )
+        for path in ("/", "/review", f"/quarantine/{site.hold(hostile('a.exe'), ann)}"):
+            assert site.admin.get(path).is_success
+    site.daemon.wait_for_model()
+    assert site.daemon.metric("nbmilter_model_messages", label="ham") == 60 + LARGE_BATCH
 
 
 def test_a_raw_message_is_only_a_download(site, ann):
