@@ -33,7 +33,7 @@ spamd:
   listen: off               # such as [127.0.0.1:783, "[::1]:783"]
   allow_learn: false        # true lets `spamc -L` teach
 
-# Between Postfix and Dovecot, where each mailbox gets its own verdict: see docs/lmtp.md.
+# Between Postfix and Dovecot, where each mailbox gets its own verdict: see docs/postfix.md.
 lmtp:
   listen: off               # such as 127.0.0.1:10028
   relay: unix:/run/dovecot/lmtp
@@ -107,7 +107,7 @@ policy:
 quarantine:
   keep: 30d                 # six months is 6mo
 
-# An account whose outbound mail looks stolen: see docs/accounts.md.
+# An account whose outbound mail looks stolen: see docs/senders.md.
 outbound:
   protect: watch            # stop also defers its mail, until `nbmilter accounts resume`
 

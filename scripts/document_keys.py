@@ -1,6 +1,7 @@
-"""Rewrite the tables of keys in docs/configuration.md from the schema. `--check` only compares.
+"""Rewrite the manual's tables of keys from the schema. `--check` only compares.
 
 A table follows a comment that names its sections, such as `<!-- keys: model learning -->`.
+It can also name one key, and leave one out with `-` before its name.
 The section `*` has the keys that all listeners share, which are repeated only for another default.
 """
 
@@ -16,7 +17,7 @@ from nbmilter.config.keys import Key
 from nbmilter.config.loader import schema_keys
 from nbmilter.config.schema import Config, ListenerSettings
 
-PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
+MANUAL = Path(__file__).parent.parent / "docs"
 _TABLE = re.compile(r"(<!-- keys: (.*) -->\n)(?:\|.*\n)*")
 # The page says that these are the keys of `policy.allow` again.
 _REPEATED = "policy.block."
@@ -66,19 +67,20 @@ def table(sections: list[str]) -> str:
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
     for section in sections:
         for name, key, value in listed_keys():
-            if name.partition(".")[0] == section:
+            if section in (name, name.partition(".")[0]) and f"-{name}" not in sections:
                 default = "" if name in _VARYING else f"`{as_written(key, value)}`"
                 rows.append(f"| `{name}` | {default} | {key.help} |")
     return "\n".join(rows) + "\n"
 
 
 def main() -> None:
-    page = PAGE.read_text(encoding="utf-8")
-    current = _TABLE.sub(lambda found: found[1] + table(found[2].split()), page)
-    if "--check" not in sys.argv:
-        PAGE.write_text(current, encoding="utf-8")
-    elif current != page:
-        sys.exit(f"{PAGE.name} is out of date; run python scripts/document_keys.py")
+    for path in MANUAL.glob("*.md"):
+        page = path.read_text(encoding="utf-8")
+        current = _TABLE.sub(lambda found: found[1] + table(found[2].split()), page)
+        if current != page and "--check" in sys.argv:
+            sys.exit(f"{path.name} is out of date; run python scripts/document_keys.py")
+        if current != page:
+            path.write_text(current, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# docs/runbook.md has a section for each alert.
+# docs/monitoring.md has a section for each alert.
 # After a change: promtool test rules nbmilter-alerts.test.yml
 groups:
   - name: nbmilter

@@ -1,7 +1,7 @@
 """How far a lesson is believed. This is all that depends on who taught it.
 
 A lesson weighs as much as it surprises the model, so a wrong one would weigh most. Belief is a
-share of that weight. docs/teachers.md explains it, and docs/model.md gives the formulas.
+share of that weight. docs/model.md explains it, and gives the formulas.
 
 - Doubt: a lesson that the model flatly contradicts counts little, until other users agree.
 - Trust: so does any surprise from a teacher whose surprises are mostly of that kind. If that lasts,

@@ -138,6 +138,6 @@ def test_the_rule_cases_pass():
 def test_every_alert_has_a_case_and_a_section_in_the_runbook():
     alerts = {rule["alert"] for rule in RULES}
     cases = (PROMETHEUS / "nbmilter-alerts.test.yml").read_text()
-    runbook = (PROJECT / "docs" / "runbook.md").read_text()
+    runbook = (PROJECT / "docs" / "monitoring.md").read_text()
     assert alerts == set(re.findall(r"alertname: (\w+)", cases))
-    assert alerts == set(re.findall(r"(?m)^## (Nbmilter\w+)", runbook))
+    assert alerts == set(re.findall(r"(?m)^### (Nbmilter\w+)", runbook))

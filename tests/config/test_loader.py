@@ -186,7 +186,8 @@ def test_the_manual_is_current():
 
 
 def test_the_manual_lists_every_key():
-    manual = (PROJECT / "docs/configuration.md").read_text()
+    pages = ("configuration.md", "classifiers.md")
+    manual = "".join((PROJECT / "docs" / each).read_text() for each in pages)
     repeated = ("shadow.", "policy.block.")
     names = [name for name, _, _ in schema_keys(Config()) if not name.startswith(repeated)]
     unlisted = [name for name in names if f"`{name}`" not in manual]

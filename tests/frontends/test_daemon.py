@@ -29,7 +29,7 @@ def daemon(tmp_path_factory):
 
 @pytest.fixture
 def capped_worker(daemon):
-    """It may grow by five times limits.memory, the headroom that docs/limits.md asks for."""
+    """It may grow by five times limits.memory, the headroom that docs/reliability.md asks for."""
     daemon.configure(proxy={"relay": f"maildir:{daemon.maildir}"})
     send(daemon.ports["proxy"], make_message(0, False))
     (worker,) = daemon.children()

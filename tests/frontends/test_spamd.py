@@ -145,7 +145,9 @@ def test_refused_message_comes_back_whole(spamc, frontends):
 
 
 def test_procmail_recipe_in_the_docs_files_spam(frontends, tmp_path):
-    recipe = re.search(r"```procmail\n(.*?)```", (PROJECT / "docs/spamd.md").read_text(), re.S)[1]
+    recipe = re.search(r"```procmail\n(.*?)```", (PROJECT / "docs/migrating.md").read_text(), re.S)[
+        1
+    ]
     spamc = f"{need_program('spamc')} -d 127.0.0.1 -p {frontends.ports['spamd']}"
     rc = tmp_path / "procmailrc"
     rc.write_text(f"MAILDIR={tmp_path}\nDEFAULT=Inbox/\n" + recipe.replace("spamc", spamc))

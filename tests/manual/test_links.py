@@ -1,12 +1,11 @@
 """Every relative link in the manual leads to a file, and its anchor to a heading there."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-PROJECT = Path(__file__).parent.parent
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+from tests.manual.examples import PAGES
+from tests.support.requirements import PROJECT
 
 
 def prose(page):
@@ -24,7 +23,7 @@ def resolves(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, PROJECT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_resolve(page):
     links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page))
     assert [link for link in links if not resolves(page, link)] == []
