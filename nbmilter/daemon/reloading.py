@@ -25,6 +25,7 @@ from nbmilter.store.model_info import ModelInfo
 from nbmilter.store.snapshot import (
     SHADOW_NAME,
     SNAPSHOT_NAME,
+    OutdatedSnapshot,
     Snapshot,
     SnapshotError,
     SnapshotFile,
@@ -74,7 +75,7 @@ class ModelFeed:
                 self._seen = file_state(path)
             raise
         if not is_servable(news.snapshot.info.recipe):
-            raise SnapshotError(f"{path}: made by another version of nbmilter; it will be rebuilt")
+            raise OutdatedSnapshot(f"{path}: made by another version of nbmilter")
         ServedModel(news.snapshot)  # Whatever would fail in a worker fails here first.
         self._is_sound = True
         return None if news.patches == b"" else news
@@ -247,6 +248,9 @@ class Reloader:
             self._condition.reload_is_good[what] = True
 
     def _refuse(self, what: Subject, error: Exception) -> None:
+        if isinstance(error, OutdatedSnapshot) and not self._condition.is_serving:
+            self._log.info("rebuilding", what=what, detail=str(error))
+            return
         was_retry = self._retry_at.pop(what, None) is not None
         if isinstance(error.__cause__ or error, OSError | MemoryError):
             self._retry_at[what] = time.monotonic() + _RETRY_SECONDS

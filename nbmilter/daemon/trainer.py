@@ -29,7 +29,7 @@ from nbmilter.store.journal import Journal
 from nbmilter.store.message_log import MessageLog
 from nbmilter.store.model_info import Health, stored_health
 from nbmilter.store.quarantine import Quarantine
-from nbmilter.store.snapshot import SNAPSHOT_NAME, SnapshotError, SnapshotFile
+from nbmilter.store.snapshot import SNAPSHOT_NAME, OutdatedSnapshot, SnapshotError, SnapshotFile
 
 _TICK_SECONDS = 0.25
 _PUBLISH_EVERY_SECONDS = 0.25
@@ -145,6 +145,8 @@ class Trainer:
             return
         try:
             self._file.refresh()
+        except OutdatedSnapshot:
+            self._damaged = state  # The supervisor reports this one.
         except SnapshotError as error:
             self._damaged = state
             self._parent.row.count(RELOADS, "model", "error")

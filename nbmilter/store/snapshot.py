@@ -55,6 +55,10 @@ class SnapshotError(StoreError):
     pass
 
 
+class OutdatedSnapshot(SnapshotError):
+    """Another release wrote it. After an upgrade that is expected, and no fault."""
+
+
 class Patch(NamedTuple):
     """A small change to a model, which costs what it holds and not what the model holds."""
 
@@ -257,7 +261,7 @@ def read_whole(descriptor: int, *, private_copy: bool) -> tuple[Snapshot, Bookma
     if len(start) < len(MAGIC) + _FRAME_BYTES:
         raise SnapshotError("the file is truncated")
     if not start.startswith(MAGIC):
-        raise SnapshotError("not a model of this version of nbmilter")
+        raise OutdatedSnapshot("not a model of this version of nbmilter")
     bookmark = Bookmark.after_base(start[len(MAGIC) :])
     if os.fstat(descriptor).st_size < bookmark.end:
         raise SnapshotError("the file is truncated")
@@ -302,7 +306,7 @@ def _opened(path: Path) -> Iterator[int]:
         with path.open("rb", buffering=0) as file:
             yield file.fileno()
     except SnapshotError as error:
-        raise SnapshotError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
 
 
 def _encode_block(
@@ -334,7 +338,7 @@ def _decode_block(block: memoryview) -> tuple[ModelInfo, dict[str, list[str]], l
     try:
         return info_from_json(header.pop("info")), header, arrays
     except (KeyError, TypeError) as error:
-        raise SnapshotError("made by another version of nbmilter; it will be rebuilt") from error
+        raise OutdatedSnapshot("made by another version of nbmilter") from error
 
 
 def _verify(block: memoryview) -> None:

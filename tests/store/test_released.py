@@ -104,3 +104,12 @@ def test_a_rollback_to_lessons_whose_text_the_old_release_deleted_fails(site):
         old.execute(f"DELETE FROM entries WHERE is_spam IS NOT NULL AND {gone}")
         old.execute("UPDATE entries SET expired = 1 WHERE is_spam IS NULL")
     assert "cannot be restored" in site.run("model", "rollback", 2, check=False).stderr
+
+
+def test_an_earlier_releases_model_is_rebuilt_and_is_no_error(site):
+    (site.state_dir / "model.snapshot").write_bytes(b"nbmilter model 1" + bytes(1000))
+    with site:
+        site.wait_for_model()
+        assert site.reloads("model", "error") == 0
+    assert "info rebuilding what=model" in site.log()
+    assert " error " not in site.log()
