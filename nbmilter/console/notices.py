@@ -96,11 +96,10 @@ def latest_moment(schedule: str, now: float) -> float:
 
 def is_ours(config: Config, recipient: str, envelope: StoredEnvelope) -> bool:
     """Held mail may have been on its way out, and a stranger must never get a notice."""
-    return (
-        envelope.is_for_mailbox
-        or is_own_address(config, recipient, is_outbound=True)
-        or domain_of(user_key(config, recipient)) == domain_of(sender_of(config))
-    )
+    is_in_senders_domain = domain_of(user_key(config, recipient)) == domain_of(sender_of(config))
+    # Never more than the quarantine shows a user, or the notice's link would open nothing.
+    may_be_outbound = envelope.is_outbound or not is_in_senders_domain
+    return envelope.is_for_mailbox or is_own_address(config, recipient, is_outbound=may_be_outbound)
 
 
 def send_notices(

@@ -122,6 +122,15 @@ def test_no_notice_goes_to_a_stranger_a_trap_or_one_who_wants_none(office):
     assert office.notify(is_asked=True) == [("relayed@elsewhere.example", "not_ours")]
 
 
+def test_the_senders_domain_is_ours_only_for_inbound_mail_and_until_ours_are_named(office):
+    office.configure(quarantine={"notices_from": "filter@provider.example"})
+    office.hold(ham(), "cy@provider.example")
+    office.hold(ham(), "di@provider.example", is_outbound=True)
+    assert office.notify(is_asked=True) == [("cy@provider.example", "not_ours")]
+    office.configure(authentication={"own_domains": []})
+    assert office.notify(is_asked=True) == [("cy@provider.example", "sent")]
+
+
 def test_an_unknown_address_is_not_tried_for_ever_and_delays_nobody(office, sink):
     office.hold(ham(), "gone@example.org", ANN)
     sink.script["RCPT"] = lambda line: b"550 unknown" if b"gone" in line else b"250 ok"
