@@ -19,6 +19,7 @@ from typing import Literal, NamedTuple
 
 from nbmilter.config.schema import Config
 from nbmilter.console.rendering import counted, templates
+from nbmilter.daemon.suspects import Suspects, fingerprint
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
 from nbmilter.frontends.release import RecipientRefused, Unanswered
@@ -27,6 +28,7 @@ from nbmilter.operations.quarantine import held_mail, quarantine_of, send_sealed
 from nbmilter.policy import Envelope, is_own_address, trapped, user_key
 from nbmilter.policy.lists import entries_for
 from nbmilter.policy.verdict import probability_of
+from nbmilter.scanner import Scanner
 from nbmilter.store.files import locked
 from nbmilter.store.notices import LINK_DAYS, Mention, Notices
 from nbmilter.store.quarantine import Held, StoredEnvelope
@@ -110,6 +112,7 @@ def send_notices(
         raise UserError("notices link to the console; run `nbmilter setup console --url URL`")
     with locked(config.state_dir / "notices.lock"), Notices(config.state_dir) as store:
         mentions, now = store.mentions(), time.time()
+        harmful = Suspects(config.state_dir, on_fault=lambda _: None).harmful
         by_recipient, strangers = _by_recipient(config)
         yield from (Sending(each, "not_ours") for each in strangers)
         with Filter(config, is_brief=True) as site:
@@ -122,7 +125,7 @@ def send_notices(
                     continue
                 if is_asked or _is_due(news, schedule, now):
                     uncounted = [name for name, mention in told.items() if mention == "none"]
-                    items = list(_scored_again(site, news, recipient))
+                    items = list(_scored_again(site, news, recipient, harmful))
                     yield _notify(config, store, recipient, items, uncounted, lists_all)
         still_held = {each.id for each in quarantine_of(config).held()[0]}
         store.prune(still_held.__contains__)
@@ -148,16 +151,25 @@ def _by_recipient(config: Config) -> tuple[dict[str, list[Held]], set[str]]:
     return {key: list(messages.values()) for key, messages in theirs.items()}, strangers
 
 
-def _scored_again(site: Filter, messages: Sequence[Held], recipient: str) -> Iterator[Item]:
-    """A rule or a block list does not make spam sure: the score before them counts."""
+def _scored_again(
+    site: Filter, messages: Sequence[Held], recipient: str, harmful: frozenset[int]
+) -> Iterator[Item]:
     for held in messages:
-        stored = held.envelope
-        envelope = Envelope(stored.sender, (recipient,), stored.client)
         with contextlib.suppress(FileNotFoundError), site.scanner() as scanner:
-            scan = scanner.scan(held.read(), envelope)
+            yield _item(scanner, held, recipient, harmful)
+
+
+def _item(scanner: Scanner, held: Held, recipient: str, harmful: frozenset[int]) -> Item:
+    """A rule or a block list does not make spam sure: the score before them counts."""
+    raw, stored = held.read(), held.envelope
+    # Rules hold mail that cannot be scanned. It is listed unscored, and stops nobody's notice.
+    with contextlib.suppress(Exception):
+        if fingerprint(raw) not in harmful:
+            scan = scanner.scan(raw, Envelope(stored.sender, (recipient,), stored.client))
             log_odds = scan.assessment.log_odds if scan.assessment else 0.0
             is_sure = probability_of(log_odds) >= SURE or scan.verdict.rule == "gtube"
-            yield Item(held, log_odds, is_sure, scan.verdict.category != "spam")
+            return Item(held, log_odds, is_sure, scan.verdict.category != "spam")
+    return Item(held, 0.0, is_sure=False, looks_good=False)
 
 
 def _notify(

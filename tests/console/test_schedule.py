@@ -10,8 +10,10 @@ import pytest
 
 from nbmilter.config.loader import load_config
 from nbmilter.console import notices
+from nbmilter.daemon.suspects import Suspects, fingerprint
 from nbmilter.errors import UserError
 from nbmilter.operations.quarantine import quarantine_of
+from nbmilter.scanner import Scanner
 from nbmilter.store.quarantine import StoredEnvelope
 from tests.console.mail import ham, spam
 from tests.support.clock import Machine
@@ -110,6 +112,23 @@ def test_good_mail_comes_first_by_todays_model_and_sure_spam_is_only_counted(off
     assert text.index("agenda minutes") < text.index("looks like good") < text.index("doubtful")
     assert "jackpot" not in text
     assert "surely spam: 2 messages" in text
+
+
+def test_mail_that_cannot_be_scanned_is_listed_and_stops_no_notice(office, monkeypatch):
+    deadly, broken, scanned = spam(), spam(), []
+    suspects = Suspects(office.state_dir, pytest.fail)
+    suspects.accuse(fingerprint(deadly), may_be_chance=False)
+    suspects.wait_until_saved(30)
+
+    def fail(_scanner, raw, _envelope):
+        scanned.append(raw)
+        raise RecursionError
+
+    monkeypatch.setattr(Scanner, "scan", fail)
+    office.hold(deadly, ANN)
+    office.hold(broken, "bob@example.org")
+    assert sorted(office.notify(is_asked=True)) == [(ANN, "sent"), ("bob@example.org", "sent")]
+    assert scanned == [broken]
 
 
 def test_no_notice_goes_to_a_stranger_a_trap_or_one_who_wants_none(office):
