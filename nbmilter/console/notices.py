@@ -24,6 +24,7 @@ from nbmilter.errors import UserError
 from nbmilter.filter import Filter
 from nbmilter.frontends.release import RecipientRefused, Unanswered
 from nbmilter.message.addresses import domain_of
+from nbmilter.message.filter_traces import NOTICE_FIELD
 from nbmilter.operations.quarantine import held_mail, quarantine_of, send_sealed
 from nbmilter.policy import Envelope, is_own_address, trapped, user_key
 from nbmilter.policy.lists import entries_for
@@ -237,6 +238,7 @@ def _compose(config: Config, address: str, listed: list[Item], sure: int, token:
     message["Message-ID"] = make_msgid(domain=domain_of(sender))
     message["Auto-Submitted"] = "auto-generated"
     message["X-Auto-Response-Suppress"] = "All"
+    message[NOTICE_FIELD] = "held mail"
     message.set_content(templates.get_template("notice.txt").render(fields), cte="quoted-printable")
     html = templates.get_template("notice.mail.html").render(fields)
     message.add_alternative(html, subtype="html", cte="quoted-printable")

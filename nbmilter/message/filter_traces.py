@@ -15,6 +15,8 @@ class Tag(enum.Enum):
     OTHER_SPAM = enum.auto()
 
 
+NOTICE_FIELD = "X-Nbmilter-Notice"
+
 _OUR_STATUS = re.compile(rb"\s*(Yes|No),\s+score=\S+\s+required=\S+\s+probability=\S+\s+verdict=")
 _SPAM_FIELD = re.compile(
     rb"""^x-(?:
@@ -49,6 +51,13 @@ def tag_of(raw: bytes) -> Tag:
     if _SPAM_FIELD.search(header.block) or _TAG_AS_WRITTEN.match(subject):
         return Tag.OTHER_SPAM
     return Tag.OUR_HAM if ours else Tag.NONE
+
+
+def is_our_notice(raw: bytes) -> bool:
+    """Anyone can write the field, but the filter replaces a status that a sender wrote."""
+    header = message_header(raw)
+    is_marked = bool(header.get(NOTICE_FIELD.lower().encode()))
+    return is_marked and b"rule=released" in header.get(b"x-spam-status")
 
 
 def without_filter_tags(subject: str) -> str:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from nbmilter.errors import UserError
 from nbmilter.message.decoding import decode_transfer
+from nbmilter.message.filter_traces import is_our_notice
 from nbmilter.message.header import message_header
 from nbmilter.reading.mime import MESSAGE_TYPES, Part, find_parts
 from nbmilter.sources import files as sources
@@ -28,6 +29,7 @@ from nbmilter.sources.files import (
 from nbmilter.sources.folders import Role, levels_of, name_on_disk, role_of
 from nbmilter.sources.marks import Mark, is_from_takeout, stored_marks
 
+A_NOTICE = "a notice of held mail, which quotes spam"
 _NOTHING_ATTACHED = "without an attached message; forward as an attachment, not inline"
 
 Paths = tuple[str, ...]
@@ -224,6 +226,8 @@ class _LabelledPaths:
             self._tally.fault(_NOTHING_ATTACHED, message.source)
 
     def _why_skipped(self, message: StoredMessage) -> str | None:
+        if is_our_notice(message.raw):
+            return A_NOTICE
         marks = stored_marks(message)
         if self._attached:  # The other marks speak of the covering mail.
             return "deleted" if Mark.DELETED in marks else None

@@ -131,6 +131,19 @@ def test_mail_that_cannot_be_scanned_is_listed_and_stops_no_notice(office, monke
     assert scanned == [broken]
 
 
+def test_a_notice_that_was_read_and_kept_is_no_lesson_but_an_imitation_is(office, sink, tmp_path):
+    office.hold(ham(), ANN)
+    office.notify(is_asked=True)
+    (notice,), inbox = sink.wait_for(), tmp_path / "mail" / "ann"
+    for part in ("cur", "new", "tmp"):
+        (inbox / part).mkdir(parents=True)
+    (inbox / "cur" / "1.mx:2,S").write_bytes(notice.data)
+    (inbox / "cur" / "2.mx:2,S").write_bytes(ham(x_nbmilter_notice="held mail"))
+    for source in (("--ham", inbox), ("--mailboxes", inbox.with_name("%u"))):
+        result = office.run("learn", "--dry-run", *source)
+        assert "Skipped 1: a notice of held mail" in result.stdout + result.stderr
+
+
 def test_no_notice_goes_to_a_stranger_a_trap_or_one_who_wants_none(office):
     office.configure(
         learning={"traps": ["old@example.org"]},

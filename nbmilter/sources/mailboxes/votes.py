@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nbmilter.errors import UserError
-from nbmilter.message.filter_traces import Tag, tag_of
+from nbmilter.message.filter_traces import Tag, is_our_notice, tag_of
 from nbmilter.progress import Progress, silent
 from nbmilter.sources.files import why_not_mail
 from nbmilter.sources.folders import Role
@@ -32,7 +32,7 @@ from nbmilter.sources.mailboxes import disk
 from nbmilter.sources.mailboxes.doveadm import Doveadm
 from nbmilter.sources.mailboxes.server import Fault, Fetched, Folder, Listed, Mailbox
 from nbmilter.sources.marks import Mark
-from nbmilter.sources.selection import FolderTally, Taken, Tally, why_not_a_vote
+from nbmilter.sources.selection import A_NOTICE, FolderTally, Taken, Tally, why_not_a_vote
 from nbmilter.store.ledger import FolderRecord, Owner, Page
 
 _LEAST_LIMIT = 200
@@ -204,7 +204,10 @@ class MailboxVotes:
                 for message, source, raw in pile.fetch(messages):
                     is_spam, tag = pile.record.is_spam, tag_of(raw)
                     is_move = _is_move(pile, message, tag)
-                    if not (is_move or self._is_vote_where_it_lies(tag, is_spam, message.marks)):
+                    if is_our_notice(raw):
+                        pile.record.done.append(message.key)
+                        pile.tally.skip(A_NOTICE)
+                    elif not (is_move or self._is_vote_where_it_lies(tag, is_spam, message.marks)):
                         pile.record.tagged.append(message.key)
                         passed_over += 1
                     elif not room:
