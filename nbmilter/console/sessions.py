@@ -1,5 +1,6 @@
 """Who is signed in, and how often anyone may try. Both last only as long as the process."""
 
+import contextlib
 import secrets
 import threading
 import time
@@ -13,6 +14,8 @@ from nbmilter.console import passwords
 from nbmilter.errors import UserError
 from nbmilter.policy import user_key
 from nbmilter.policy.users import without_extension
+from nbmilter.store.erasures import erasures, name_digest
+from nbmilter.store.journal import Journal
 
 ADMIN = "admin"
 
@@ -51,7 +54,7 @@ class Session:
     user: str | None
     """A `user_key`, or None for the admin."""
     granted_by: object
-    """The admin's hash, or the IMAP server. The session ends when that changes."""
+    """The admin's hash, or a user's `_standing`. The session ends when that changes."""
     form_token: str = field(default_factory=secrets.token_urlsafe)
     began: float = field(default_factory=time.monotonic)
     seen: float = field(default_factory=time.monotonic)
@@ -121,12 +124,13 @@ class Sessions:
         if not is_right:
             raise Refused("The name or the password is wrong.")
         self._throttle.succeed(name, client)
-        return self._open(Session(user, server if user else hashed))
+        return self._open(Session(user, _standing(config, user) if user else hashed))
 
     def find(self, config: Config, cookie: str) -> Session | None:
         if (session := self._by_cookie.get(cookie)) is None:
             return None
-        grantor = config.console.imap if session.user else passwords.stored_hash(config.state_dir)
+        user = session.user
+        grantor = _standing(config, user) if user else passwords.stored_hash(config.state_dir)
         if session.has_expired or session.granted_by != grantor:
             self.sign_out(cookie)
             return None
@@ -146,6 +150,16 @@ class Sessions:
                 del live[own[0]]
             self._by_cookie = live | {cookie: session}
         return cookie
+
+
+def _standing(config: Config, user: str) -> object:
+    """The server that vouches for the name, and its erasures: after one, it is a successor's."""
+    times = []
+    with contextlib.suppress(UserError, OSError):  # The pages will tell of such a fault.
+        if Journal.exists(config.state_dir):
+            with Journal(config.state_dir) as journal:
+                times = [each.time for each in erasures(journal) if name_digest(user) in each.names]
+    return config.console.imap, times
 
 
 def _user_of(config: Config, login: str) -> str:

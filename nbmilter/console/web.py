@@ -198,7 +198,7 @@ class Console:
 
     def _route(self, page: Page) -> Route:
         async def answer(request: Request) -> Response:
-            visit = self._visit(request)
+            visit = await run_in_threadpool(self._visit, request)
             try:
                 if refusal := _check_audience(visit, page) or await _read_form(visit, page):
                     return refusal

@@ -140,6 +140,12 @@ def test_signing_out_ends_the_session_itself(site, ann):
     assert not is_in(thief)
 
 
+def test_erasing_a_user_signs_them_out_and_a_successor_can_sign_in(site, ann, bob):
+    gone, colleague = site.visitor(ann), site.visitor(bob)
+    site.daemon.run("erase", "--user", ann, "--yes")
+    assert (is_in(gone), is_in(colleague), is_in(site.visitor(ann))) == (False, True, True)
+
+
 @pytest.mark.parametrize("back", ["//evil.example", "/\\evil.example", "http://evil.example"])
 def test_signing_in_leads_only_to_our_own_pages(site, ann, back):
     answer = site.visitor().post(
