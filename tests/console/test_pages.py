@@ -83,6 +83,9 @@ def test_only_the_admin_releases_some_mail_and_a_user_can_ask(site, ann, message
     held_id = record.copies[0].held_as
     answer = site.visitor(ann).press("/quarantine", id=held_id, action="release")
     assert "Only the admin can release" in answer.text
+    user = site.visitor(ann)
+    assert "Not spam" not in user.get(f"/messages/{record.id}").text
+    assert "Only the admin can vouch" in user.press("/teach", id=record.id, label="ham").text
     assert (site.inbox(ann), site.votes(record)) == ([], [])
     assert "asked you to release" in site.admin.get("/").text
     assert held_id in site.admin.get("/quarantine?asked=yes").text

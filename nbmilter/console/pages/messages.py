@@ -78,7 +78,7 @@ def search(visit: Visit) -> Response:
 def one(visit: Visit) -> Response:
     config = visit.config
     record = messages.find(config, visit.request.path_params["id"], visit.user)
-    held = _still_held(visit, record)
+    held = still_held(visit, record)
     judgement = record.gravest
     evidence = [Evidence(*each) for each in record.evidence(judgement)][:EVIDENCE_SHOWN]
     return visit.show(
@@ -93,7 +93,7 @@ def one(visit: Visit) -> Response:
     )
 
 
-def _still_held(visit: Visit, record: Record) -> dict[str, Held]:
+def still_held(visit: Visit, record: Record) -> dict[str, Held]:
     held = {}
     for name in {each.held_as for each in record.copies if each.fate == "held" and each.held_as}:
         with contextlib.suppress(NotHeld):

@@ -2,13 +2,13 @@
 
 from starlette.responses import Response
 
-from nbmilter.console.pages.messages import PAGE_SIZE, Preview, whole_number
+from nbmilter.console.pages.messages import PAGE_SIZE, Preview, still_held, whole_number
 from nbmilter.console.rendering import counted
 from nbmilter.console.web import Visit
 from nbmilter.errors import UserError
 from nbmilter.filter import Filter
 from nbmilter.learning import undo
-from nbmilter.operations import labels
+from nbmilter.operations import labels, messages, quarantine
 from nbmilter.operations import senders as choices
 from nbmilter.operations import teachers as records
 from nbmilter.operations.review import queue
@@ -22,6 +22,8 @@ def teach(visit: Visit) -> Response:
     label, message_id = visit.sent("label"), visit.sent("id")
     if label not in ("spam", "ham"):
         raise UserError("a message is either spam or ham")
+    if label == "ham" and visit.user and _awaits_the_admin(visit, message_id):
+        raise UserError("only the admin can vouch for this message; ask them to release it")
     try:
         summary = labels.teach(visit.config, [(message_id, label == "spam")], visit.author)
     except labels.NothingToTeach:
@@ -33,6 +35,15 @@ def teach(visit: Visit) -> Response:
     news = "The filter has learned" if summary.version else "You had already taught it"
     visit.tell(f"{news} that this is {what}.", version=summary.version)
     return visit.go_back()
+
+
+def _awaits_the_admin(visit: Visit, message_id: str) -> bool:
+    """A user's vote for a held forgery would let its sender's next one through."""
+    try:
+        held = [*still_held(visit, messages.find(visit.config, message_id, visit.user)).values()]
+    except messages.NotOnRecord:
+        held = [quarantine.find_held(visit.config, message_id, user=visit.user)]
+    return any(each.envelope.needs_admin for each in held)
 
 
 def review(visit: Visit) -> Response:
