@@ -12,6 +12,7 @@ from nbmilter.setup.daemon import Settings
 from nbmilter.setup.plan import Plan
 
 _PORT = 9726
+_OWN_DOMAINS = "    authentication:\n      own_domains: [example.org]\n"
 _NGINX = """\
 For nginx, in the server block of {host}:
 
@@ -53,6 +54,11 @@ def plan_console(settings: Settings, dovecot: Dovecot | None) -> Plan:
     return Plan([settings.step([("console", address)])], _notes(settings.config, address))
 
 
+def _names_a_domain(config: Config) -> bool:
+    own = config.authentication.own_domains
+    return bool(own or config.users.default_domain or config.quarantine.notices_from)
+
+
 def _notes(config: Config, address: ListenAddress) -> list[str]:
     url = urlsplit(config.console.url or "https://spam.example.org")
     notes = [
@@ -62,6 +68,11 @@ def _notes(config: Config, address: ListenAddress) -> list[str]:
     ]
     if not config.console.url:
         notes.append("Then run this again with --url, so that users get notices of held mail.")
+    elif config.quarantine.notices and not _names_a_domain(config):
+        notes.append(
+            "Notices of held mail go only to your own users. "
+            f"So list their domains in the config file, or none may get one:\n\n{_OWN_DOMAINS}"
+        )
     elif config.quarantine.notices:
         notes.append("Users get notices of their held mail. `quarantine.notices: off` stops them.")
     if not config.console.imap:

@@ -28,6 +28,8 @@ def test_unasked_it_keeps_no_text_makes_a_password_and_is_undone_whole(site):
     assert has_password(site, re.search(r"password is (\S+)", output)[1])
     assert "location /spam/ {" in output
     assert f"proxy_pass http://{site.config.console.listen[0]};" in output
+    assert "own_domains" in output
+    assert "Users get notices" not in output
     assert not site.config.lookback.text
     assert "password is" not in site.setup("console")
     site.setup("console", "--undo")
@@ -48,3 +50,9 @@ def test_a_bad_password_or_a_dry_run_changes_nothing(site):
     assert "lookback.text" in site.setup("console", "--dry-run")
     assert site.files() == before
     assert passwords.stored_hash(site.config.state_dir) is None
+
+
+def test_removal_takes_it_out_with_the_rest(site):
+    site.setup("console", "--url", "https://mail.example.org")
+    site.setup("remove")
+    assert not (site.config.console.listen or site.config.console.url)
