@@ -16,6 +16,9 @@ from pathlib import Path
 import sample_mail
 
 from nbmilter.config.loader import load_config
+from nbmilter.config.schema import Config
+from nbmilter.config.values import TcpAddress
+from nbmilter.setup.daemon import is_free, listeners
 
 CONFIG = Path(".demo/nbmilter.yaml")
 SETTINGS = """\
@@ -72,6 +75,13 @@ def wants_samples(given: str | None) -> bool:
     return not input("Start with some made-up sample mail? [Y/n] ").lower().startswith("n")
 
 
+def require_free_ports(config: Config) -> None:
+    """Or a demo that runs would lose its password, or a real filter would get the samples."""
+    for name, address in listeners(config):
+        if isinstance(address, TcpAddress) and not is_free(address):
+            sys.exit(f"{address} is in use. Stop what has it, or change {name}.listen in {CONFIG}.")
+
+
 def teach_samples(chance: random.Random) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for label, kinds in (("spam", sample_mail.SPAM), ("ham", sample_mail.HAM)):
@@ -109,10 +119,11 @@ def main() -> None:
     if not CONFIG.exists():
         CONFIG.parent.mkdir(exist_ok=True)
         CONFIG.write_text(SETTINGS)
+    config = load_config(CONFIG)
+    require_free_ports(config)
     password = subprocess.check_output(nbmilter("console", "password", "--generate"), text=True)
     if has_samples:
         teach_samples(chance)
-    config = load_config(CONFIG)
     with subprocess.Popen(nbmilter("serve")) as daemon, contextlib.suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, lambda *_: daemon.terminate())
         for address in config.proxy.listen[:1]:
