@@ -94,6 +94,15 @@ def test_only_the_admin_releases_some_mail_and_a_user_can_ask(site, ann, message
     assert held_id not in site.admin.get("/quarantine?asked=yes").text
 
 
+def test_a_declined_request_is_closed_and_logged_and_the_mail_stays(site, ann):
+    held_id = site.hold(forgery(), ann)
+    site.visitor(ann).press("/quarantine", id=held_id, action="release")
+    site.admin.press("/quarantine", id=held_id, action="decline")
+    assert held_id not in site.admin.get("/quarantine?asked=yes").text
+    assert held_id in site.admin.get("/quarantine").text
+    wait_until(lambda: f"action=decline by=admin id={held_id}" in site.daemon.log(), "the log")
+
+
 def test_many_are_deleted_at_once_but_only_when_confirmed(site, ann, bob):
     ids = [site.hold(spam(), ann, bob) for _ in range(3)]
     user = site.visitor(ann)

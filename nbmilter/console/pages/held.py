@@ -92,6 +92,7 @@ def act(visit: Visit) -> Response:
     elif action == "decline" and visit.user is None:
         for held in chosen:
             release_requests.decline(visit.config, held)
+            visit.log("decline", id=held.id)
         visit.tell("The request is closed, and the message stays held.")
     elif action not in ("delete", "spam"):
         raise UserError("that is not something that can be done to held mail")
