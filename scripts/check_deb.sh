@@ -45,6 +45,13 @@ expect_unfiltered() {
     arrives INBOX not header X-Spam-Status ''
 }
 
+hold_a_message() {
+    sed -i 's/^  quarantine: off/  quarantine: 0.99/' $CONFIG
+    systemctl restart nbmilter
+    send "$GTUBE"
+    eventually bash -c "ls $STATE/quarantine/new | grep ."
+}
+
 move() {
     python3 - "$1" "$2" "$subject" << 'END'
 import imaplib, sys
@@ -99,7 +106,7 @@ stand_alone() {
 install_neighbours() {
     debconf-set-selections <<< 'postfix postfix/main_mailer_type select Internet Site
 postfix postfix/mailname string example.org'
-    apt-get install -qq --no-install-recommends dbus systemd-sysv postfix spamc swaks man-db \
+    apt-get install -qq --no-install-recommends dbus systemd-sysv postfix spamc swaks man-db curl \
         dovecot-imapd dovecot-lmtpd dovecot-sieve
     rm /usr/sbin/policy-rc.d
     useradd --create-home alice
@@ -146,6 +153,27 @@ follow_the_readme() {
     runuser -u alice -- test ! -w /run/nbmilter/spamd -a ! -w /run/dovecot/nbmilter-teach
 }
 
+# The admin signs in, and alice releases a held message from her notice.
+use_the_console() {
+    local url=http://127.0.0.1:9726 form link
+    nbmilter setup console --url $url --imap 127.0.0.1:143 --password-stdin --yes <<< 'correct horse'
+    for form in 'name=admin&password=correct+horse' 'name=alice&password=secret'; do
+        curl -fsSL --cookie '' --data "$form" $url/sign-in | grep -c 'Sign out' > /dev/null
+    done
+    curl -fsS $url/static/console.css > /dev/null
+    hold_a_message
+    nbmilter quarantine notify --all
+    subject=held
+    arrives INBOX
+    link=$(doveadm fetch -u alice text.utf8 subject held | grep -om1 "$url/notice/[-_[:alnum:]]*")
+    curl -fsS --data "id=$(ls $STATE/quarantine/new)" "$link"
+    subject=probe
+    arrives INBOX header X-Spam-Status rule=released
+    sed -i 's/^  quarantine: 0.99/  quarantine: off/' $CONFIG
+    systemctl reload nbmilter
+    test -z "$(find $STATE ! -user nbmilter)"
+}
+
 read_manuals() {
     grep -q 'nbmilter quarantine release' <(man nbmilter)
     grep -q 'thresholds.tag' <(man nbmilter.yaml)
@@ -173,6 +201,19 @@ find_warnings() {
     test -z "$(journalctl -u nbmilter -p warning | sed -n '/verdict=/p')"
 }
 
+# Each release of Postfix warns of other settings.
+try_every_mode() {
+    local mode
+    for mode in after-queue before-queue lmtp milter; do
+        nbmilter setup postfix --undo --yes
+        nbmilter setup postfix --mode $mode --yes
+        diff <(postconf -c /before/etc/postfix -n 2>&1 > /dev/null | sed s,/before,,) \
+            <(postconf -n 2>&1 > /dev/null)
+        test "$(postconf -h milter_default_action)" = "$(postconf -dh milter_default_action)"
+        expect_filtered
+    done
+}
+
 use_a_socket() {
     nbmilter setup postfix --undo --yes
     local socket=unix:/var/spool/postfix/nbmilter/milter.sock
@@ -191,10 +232,7 @@ upgrade() {
 }
 
 remove_and_purge() {
-    sed -i 's/^  quarantine: off/  quarantine: 0.99/' $CONFIG
-    systemctl restart nbmilter
-    send "$GTUBE"
-    test -n "$(ls $STATE/quarantine/new)"
+    hold_a_message
     apt-get remove -qq nbmilter
     test ! -e /usr/lib/nbmilter -a -f $CONFIG -a -f $STATE/journal.sqlite3
     expect_the_server_as_it_was --exclude=nbmilter.service
@@ -210,7 +248,13 @@ upgrade_from_the_earlier() {
     nbmilter setup postfix --mode after-queue --yes
     nbmilter setup dovecot --yes
     expect_a_move_to_teach
+    hold_a_message
     dpkg --force-confold --install /new.deb
+    test "$(lessons_of_alice)" -gt 1
+    nbmilter quarantine release "$(ls $STATE/quarantine/new)"
+    arrives INBOX
+    sed -i 's/^  quarantine: 0.99/  quarantine: off/' $CONFIG
+    systemctl reload nbmilter
     expect_filtered
     expect_a_move_to_teach
     nbmilter setup postfix --yes
@@ -306,9 +350,9 @@ eventually pgrep --parent $container --exact systemd
 init=$(pgrep --parent $container --exact systemd)
 inside=(env -i "$(command -v nsenter)" --all --target "$init")
 eventually "${inside[@]}" /usr/bin/systemctl list-units
-for name in without_nbmilter follow_the_readme read_manuals run_timers find_warnings use_a_socket \
-    upgrade remove_and_purge upgrade_from_the_earlier purge_without_python move_the_state \
-    purge_what_was_wired_by_hand; do
+for name in without_nbmilter follow_the_readme use_the_console read_manuals run_timers find_warnings \
+    try_every_mode use_a_socket upgrade remove_and_purge upgrade_from_the_earlier \
+    purge_without_python move_the_state purge_what_was_wired_by_hand; do
     step $name "${inside[@]}"
 done
 echo 'The package passed.'
