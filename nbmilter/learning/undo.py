@@ -131,7 +131,7 @@ def _take_back(
             }
             version = journal.begin_version("undo", author)
             if not _restore(journal, before, version):
-                raise UserError(f"no lesson of {whose} is in effect; see `model teachers`")
+                raise UserError(f"no lesson of {whose} is in effect")
         if stored_health(journal).remedy:
             builder.reweigh()  # The lessons that made it necessary may be gone.
         builder.update()
