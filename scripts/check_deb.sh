@@ -156,6 +156,7 @@ follow_the_readme() {
 # The admin signs in, and alice releases a held message from her notice.
 use_the_console() {
     local url=http://127.0.0.1:9726 form link
+    printf 'authentication:\n  own_domains: [example.org]\n' >> $CONFIG
     nbmilter setup console --url $url --imap 127.0.0.1:143 --password-stdin --yes <<< 'correct horse'
     for form in 'name=admin&password=correct+horse' 'name=alice&password=secret'; do
         curl -fsSL --cookie '' --data "$form" $url/sign-in | grep -c 'Sign out' > /dev/null
