@@ -153,21 +153,25 @@ follow_the_readme() {
     runuser -u alice -- test ! -w /run/nbmilter/spamd -a ! -w /run/dovecot/nbmilter-teach
 }
 
-# The admin signs in, and alice releases a held message from her notice.
+# From her notice, alice asks for a held message, and the admin releases it.
 use_the_console() {
-    local url=http://127.0.0.1:9726 form link
+    local url=http://127.0.0.1:9726 form held link token
     printf 'authentication:\n  own_domains: [example.org]\n' >> $CONFIG
     nbmilter setup console --url $url --imap 127.0.0.1:143 --password-stdin --yes <<< 'correct horse'
-    for form in 'name=admin&password=correct+horse' 'name=alice&password=secret'; do
-        curl -fsSL --cookie '' --data "$form" $url/sign-in | grep -c 'Sign out' > /dev/null
+    hold_a_message
+    held=$(ls $STATE/quarantine/new)
+    for form in 'name=alice&password=secret' 'name=admin&password=correct+horse'; do
+        token=$(curl -fsSL --cookie-jar /tmp/jar --data "$form" $url/sign-in \
+            | sed -n 's/.*name="form_token" value="\(.*\)".*/\1/p' | tail -n 1)
+        test -n "$token"
     done
     curl -fsS $url/static/console.css > /dev/null
-    hold_a_message
     nbmilter quarantine notify --all
     subject=held
     arrives INBOX
     link=$(doveadm fetch -u alice text.utf8 subject held | grep -om1 "$url/notice/[-_[:alnum:]]*")
-    curl -fsS --data "id=$(ls $STATE/quarantine/new)" "$link"
+    curl -fsSL --data "id=$held" "$link" | grep -c 'admin has been asked' > /dev/null
+    curl -fsS --cookie /tmp/jar --data "id=$held&action=release&form_token=$token" $url/quarantine
     subject=probe
     arrives INBOX header X-Spam-Status rule=released
     sed -i 's/^  quarantine: 0.99/  quarantine: off/' $CONFIG
