@@ -175,7 +175,7 @@ use_the_console() {
     subject=probe
     arrives INBOX header X-Spam-Status rule=released
     sed -i 's/^  quarantine: 0.99/  quarantine: off/' $CONFIG
-    systemctl reload nbmilter
+    systemctl restart nbmilter
     test -z "$(find $STATE ! -user nbmilter)"
 }
 
@@ -259,7 +259,7 @@ upgrade_from_the_earlier() {
     nbmilter quarantine release "$(ls $STATE/quarantine/new)"
     arrives INBOX
     sed -i 's/^  quarantine: 0.99/  quarantine: off/' $CONFIG
-    systemctl reload nbmilter
+    systemctl restart nbmilter
     expect_filtered
     expect_a_move_to_teach
     nbmilter setup postfix --yes
