@@ -85,7 +85,13 @@ def lessons(dovecot):
 
 def test_moves_teach_and_the_next_similar_message_scores_differently(dovecot, user):
     text = "orchid tincture quarterly telescope offer expires"
-    message, similar = (make_message(next(_numbers), False, f"{text} {end}") for end in "ab")
+    # From strangers, since one report of a sender who is known from ham is doubted.
+    message, similar = (
+        make_message(next(_numbers), False, f"{text} {end}").replace(
+            b"@ham.example.net", b"@new.test"
+        )
+        for end in "ab"
+    )
     (spam, ham), at_first = lessons(dovecot), score(dovecot, similar)
     user.receive(message)
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -197,7 +198,8 @@ def test_the_manual_lists_every_key():
 
 def test_the_manual_names_all_that_needs_a_restart():
     manual = (PROJECT / "docs/configuration.md").read_text()
-    assert "Only `state_dir`, `workers` and the `*` keys of listeners need a restart." in manual
+    sentence = re.search(r"Only (`state_dir`[^.]*)need a restart\.", manual)[1]
     shared = [name for name, _, _ in schema_keys(ListenerSettings())]
+    assert re.findall(r"`(\w+)`", sentence) == ["state_dir", "workers", *shared]
     named = {"state_dir", "workers", *(f"{each}.{key}" for each in LISTENERS for key in shared)}
     assert {name for name, key, _ in schema_keys(Config()) if key.needs_restart} == named

@@ -145,9 +145,10 @@ def test_sighup_reloads_both(daemon):
 def test_a_snapshot_cut_short_in_place_harms_nothing_and_is_rebuilt(daemon, sink):
     before = status_of(daemon, sink, make_message(1000, True))
     failures, successes = daemon.reloads("model", "error"), daemon.reloads("model")
-    os.truncate(daemon.state_dir / SNAPSHOT_NAME, 5000)
-    assert status_of(daemon, sink, make_message(1000, True)) == before
-    wait_until(lambda: daemon.reloads("model", "error") > failures, "the damage to be reported")
+    with locked(daemon.state_dir / "bulk.lock"):  # Or upkeep may mend it before anyone has looked.
+        os.truncate(daemon.state_dir / SNAPSHOT_NAME, 5000)
+        assert status_of(daemon, sink, make_message(1000, True)) == before
+        wait_until(lambda: daemon.reloads("model", "error") > failures, "the damage to be reported")
     wait_until(lambda: daemon.reloads("model") > successes, "the repair")
     assert status_of(daemon, sink, make_message(1000, True)) == before
 

@@ -47,9 +47,10 @@ def test_envelope_belongs_to_one_message_and_the_client_to_the_connection(fronte
         mta.begin("<aborted@x>", ["<aborted@x>"], login="aborted")
         mta.write(b"A")
         mta.send(HAM, "<>", ["<w@x>"], queue_id="Q2")
+    name = {"client_name": "client.example.net"}
     assert [envelope for _, envelope in frontends.scanned] == [
-        Envelope("jörg@x", ("u@x", "v@x"), "2001:db8::1", True, "Q1"),
-        Envelope("", ("w@x",), "2001:db8::1", False, "Q2"),
+        Envelope("jörg@x", ("u@x", "v@x"), "2001:db8::1", True, "Q1", login="jörg", **name),
+        Envelope("", ("w@x",), "2001:db8::1", False, "Q2", **name),
     ]
 
 

@@ -73,7 +73,7 @@ def test_a_list_id_that_names_an_allowed_domain_gains_nothing(office, run):
 @pytest.mark.parametrize("typed", ["", "*.example", "shop", "192.0.2.1", "a b@c.example"])
 def test_what_is_no_sender_is_refused_and_nothing_is_stored(office, run, typed):
     before = office.version
-    assert "A SENDER is" in run("senders", "block", "--user", "ann", SHOP, typed)
+    assert "A sender is" in run("senders", "block", "--user", "ann", SHOP, typed)
     assert "the name is empty" in run("senders", "block", "--user", " ", SHOP)
     assert office.version == before
 
