@@ -5,6 +5,7 @@ released from notices and in the console. The first half of the mail meets every
 half meets only those that end no process, so that a leak would show.
 """
 
+import contextlib
 import itertools
 import tempfile
 import threading
@@ -144,8 +145,11 @@ class Soak:
     def _inject(self, name: str) -> None:
         """A failure is kept for the report, and the mail goes on."""
         self._injected[name] += 1
+        fault = FAULTS[name]
+        is_remounting = fault.needs_own_disk and fault.ends_processes
         try:
-            FAULTS[name].inject(self._rig)
+            with self._readers.turn if is_remounting else contextlib.nullcontext():
+                fault.inject(self._rig)
             self._rig.wait_until_recovered()
         except Exception:
             self._unrecovered.append(name)

@@ -43,11 +43,13 @@ class Readers:
         self._rig, self._spam = rig, [message for message, is_spam in mail if is_spam]
         self._done: Counter[str] = Counter()
         self._is_over = threading.Event()
+        self.turn = threading.Lock()
+        """Whoever holds it keeps our files in the state folder closed."""
         url = f"http://127.0.0.1:{free_port()}"
         self._http = httpx.Client(base_url=url, trust_env=False, timeout=60)
         rig.daemon.configure(
             rules=_RULES,
-            recipients={_USER: {"thresholds": {"quarantine": 0.9}}},
+            recipients={_USER: {"thresholds": {"quarantine": 0.99}}},
             console={"listen": url.removeprefix("http://"), "url": url},
             quarantine={"notices_from": _NOTICES_FROM},
         )
@@ -83,7 +85,8 @@ class Readers:
     def _keep_working(self) -> None:
         while not self._is_over.wait(_PAUSE_SECONDS):
             try:
-                self._work(_AUDITED)
+                with self.turn:
+                    self._work(_AUDITED)
             except (httpx.HTTPError, UserError, OSError):
                 self._done["Rounds cut short by a fault"] += 1
 
