@@ -43,6 +43,8 @@ _LOW_BOUNDS = {
 }
 # It duplicates every message that it meets, whatever the filter does.
 _LEFT_OUT = "next_hop_dies_before_its_250"
+# One remounts the state folder, and the others count lessons.
+_WITHOUT_READERS = ("disk_read_only_at_start", "learn_killed", "two_learns_at_once")
 
 _FAILURES = {
     "Lost": "missing",
@@ -145,11 +147,9 @@ class Soak:
     def _inject(self, name: str) -> None:
         """A failure is kept for the report, and the mail goes on."""
         self._injected[name] += 1
-        fault = FAULTS[name]
-        is_remounting = fault.needs_own_disk and fault.ends_processes
         try:
-            with self._readers.turn if is_remounting else contextlib.nullcontext():
-                fault.inject(self._rig)
+            with self._readers.turn if name in _WITHOUT_READERS else contextlib.nullcontext():
+                FAULTS[name].inject(self._rig)
             self._rig.wait_until_recovered()
         except Exception:
             self._unrecovered.append(name)

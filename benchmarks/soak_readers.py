@@ -44,7 +44,7 @@ class Readers:
         self._done: Counter[str] = Counter()
         self._is_over = threading.Event()
         self.turn = threading.Lock()
-        """Whoever holds it keeps our files in the state folder closed."""
+        """While another holds it, we cast no vote and have no file of the state folder open."""
         url = f"http://127.0.0.1:{free_port()}"
         self._http = httpx.Client(base_url=url, trust_env=False, timeout=60)
         rig.daemon.configure(
