@@ -43,8 +43,13 @@ _LOW_BOUNDS = {
 }
 # It duplicates every message that it meets, whatever the filter does.
 _LEFT_OUT = "next_hop_dies_before_its_250"
-# One remounts the state folder, and the others count lessons.
-_WITHOUT_READERS = ("disk_read_only_at_start", "learn_killed", "two_learns_at_once")
+_WITHOUT_READERS = (
+    "disk_read_only_at_start",  # It remounts the state folder.
+    "learn_killed",  # These count lessons.
+    "two_learns_at_once",
+    "snapshot_truncated",  # These would kill this process, while it has the model mapped.
+    "snapshot_truncated_at_start",
+)
 
 _FAILURES = {
     "Lost": "missing",
