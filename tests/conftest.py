@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import requirements
+from tests.support.smtp import Sink
 
 _MEMORY = "/dev/shm"
 _ROOM_FOR_A_RUN = 6 * 2**30
@@ -62,3 +63,9 @@ def no_postfix_of_the_machines(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MAIL_CONFIG", str(tmp_path_factory.mktemp("postfix")))
         yield
+
+
+@pytest.fixture
+def sink():
+    with Sink() as sink:
+        yield sink

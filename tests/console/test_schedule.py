@@ -20,7 +20,6 @@ from tests.support.clock import Machine
 from tests.support.daemon import Daemon, free_port, wait_until
 from tests.support.mail import SPAM_WORDS
 from tests.support.site import LocalSite, both_classes
-from tests.support.smtp import Sink
 
 ANN = "ann@example.org"
 
@@ -51,12 +50,6 @@ def sure_spam():
 def text_of(delivery):
     message = email.message_from_bytes(delivery.data, policy=email.policy.default)
     return message.get_body("plain").get_content()
-
-
-@pytest.fixture
-def sink():
-    with Sink() as sink:
-        yield sink
 
 
 @pytest.fixture

@@ -1,13 +1,6 @@
 import pytest
 
 from tests.support.frontends import Frontends
-from tests.support.smtp import Sink
-
-
-@pytest.fixture
-def sink():
-    with Sink() as sink:
-        yield sink
 
 
 @pytest.fixture

@@ -55,12 +55,6 @@ class Site:
 
 
 @pytest.fixture
-def sink():
-    with Sink() as sink:
-        yield sink
-
-
-@pytest.fixture
 def site(tmp_path, sink):
     return Site(tmp_path, sink)
 

@@ -1,13 +1,12 @@
 """Format 2 still opens, whole. Never regenerate these files: add a folder."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from nbmilter.config.schema import AuthenticationSettings
-from nbmilter.learning import cluster, undo
+from nbmilter.learning import undo
 from nbmilter.store.correspondents import CorrespondentReader
 from nbmilter.store.quarantine import Quarantine
 from tests.support.mail import make_message
@@ -50,9 +49,7 @@ def test_the_backup_imports(tmp_path):
 
 def test_the_stream_is_read(tmp_path):
     site = LocalSite(tmp_path)
-    for line in (RELEASED / "stream.jsonl").read_text().splitlines():
-        with site.journal.writing():
-            cluster.merge(site.journal, cluster.read_event(json.loads(line), is_format_1=False))
+    site.read_stream(RELEASED / "stream.jsonl")
     assert_whole(site)
 
 

@@ -1,6 +1,5 @@
 """What release 0.3.0 stored still opens, whole. Never regenerate these files: add a folder."""
 
-import json
 import shutil
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 
 from nbmilter.config.schema import Config
 from nbmilter.console import passwords
-from nbmilter.learning import cluster, undo
+from nbmilter.learning import undo
 from nbmilter.operations import labels, messages, quarantine, release_requests, senders
 from nbmilter.operations.accounts import suspect_accounts
 from nbmilter.store.correspondents import Correspondents
@@ -50,9 +49,7 @@ def test_the_backup_imports(tmp_path):
 
 def test_the_stream_is_read(tmp_path):
     site = LocalSite(tmp_path)
-    for line in (RELEASED / "stream.jsonl").read_text().splitlines():
-        with site.journal.writing():
-            cluster.merge(site.journal, cluster.read_event(json.loads(line), is_format_1=False))
+    site.read_stream(RELEASED / "stream.jsonl")
     assert_whole(site)
 
 

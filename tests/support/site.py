@@ -1,7 +1,9 @@
 """A site's state folder, driven in this process, which is far quicker than through commands."""
 
+import json
+
 from nbmilter.config.schema import Config, ModelSettings
-from nbmilter.learning import teaching
+from nbmilter.learning import cluster, teaching
 from nbmilter.learning.builder import ModelBuilder, current_snapshot
 from nbmilter.learning.teaching import Submission
 from nbmilter.policy import Envelope
@@ -42,6 +44,12 @@ class LocalSite:
 
     def forget(self, batch):
         return teaching.forget(self.builder, [lesson.raw for lesson in batch], ADMIN)
+
+    def read_stream(self, path):
+        """Events of a cluster's stream, one on each line."""
+        for line in path.read_text().splitlines():
+            with self.journal.writing():
+                cluster.merge(self.journal, cluster.read_event(json.loads(line), is_format_1=False))
 
     def scanner(self):
         return Scanner(self.config, ServedModel(current_snapshot(self.config)))
