@@ -121,6 +121,8 @@ class Daemon:
 
     def kill(self):
         """kill -9 of the supervisor and all of its children."""
+        if self.process is None:
+            return
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
