@@ -73,7 +73,7 @@ def _within_budget(fields: list[bytes]) -> str:
 def _as_text(lines: list[bytes]) -> str:
     """A line for each, decoded and normalised. Nearly all are ASCII, which needs neither."""
     joined = b"\n".join(lines)
-    if not joined.isascii() or b"?" in joined:
+    if not joined.isascii() or b"=?" in joined:
         joined = b"\n".join([_decoded(line) for line in lines])
     return _SPACES.sub(b" ", joined.translate(_CONTROLS_TO_SPACES)).decode()
 
