@@ -38,14 +38,12 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 """A batch makes thousands of objects, and none of them is in a cycle."""
 
 _cores = contextvars.ContextVar("cores", default=1)
-_before_forking = contextvars.ContextVar[Callable[[], None]]("before_forking")
 
 
 @contextlib.contextmanager
-def all_cores(before_forking: Callable[[], None] = lambda: None) -> Iterator[None]:
+def all_cores() -> Iterator[None]:
     """Let this thread fork. `taskset` limits how many cores it takes."""
     token = _cores.set(min(len(os.sched_getaffinity(0)), _MOST_CHILDREN))
-    _before_forking.set(before_forking)
     try:
         yield
     finally:
@@ -83,7 +81,6 @@ def map_batches(function: Callable[[T], R], work: Iterable[T]) -> Iterator[R]:
     first = list(itertools.islice(work, _FEWEST_BATCHES if cores > 1 else 0))
     if len(first) < _FEWEST_BATCHES:
         return map(function, itertools.chain(first, work))
-    _before_forking.get()()
     return _in_children(function, itertools.chain(first, work), cores)
 
 

@@ -48,13 +48,6 @@ def test_nothing_forks_unasked():
     assert process_ids(30) == {os.getpid()}
 
 
-def test_what_children_share_is_loaded_only_if_they_are_started(three_cores):
-    loaded = []
-    with parallel.all_cores(lambda: loaded.append("tables")):
-        assert list(parallel.map_batches(lambda _: loaded, range(2))) == [[], []]
-        assert list(parallel.map_batches(lambda _: loaded, range(9))) == [["tables"]] * 9
-
-
 def test_work_runs_only_a_little_ahead_of_the_caller(three_cores):
     work = itertools.count()
     assert list(itertools.islice(parallel.map_batches(abs, work), 20)) == list(range(20))

@@ -23,7 +23,6 @@ from nbmilter.evaluation.protocols import CurvePoint, Run
 from nbmilter.evaluation.samples import Sample
 from nbmilter.evaluation.summary import as_text
 from nbmilter.progress import Progress
-from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import site_of
 from nbmilter.sources.mailboxes.votes import MailboxVotes
 from nbmilter.sources.selection import Tally, select
@@ -82,7 +81,7 @@ def eval_command() -> None:
     A CORPUS is a TREC index, or a table of labels and texts. Settings that are not given come from
     the config file. The site's model and lessons are neither used nor changed.
     """
-    click.get_current_context().with_resource(parallel.all_cores(load_tables))
+    click.get_current_context().with_resource(parallel.all_cores())
 
 
 @eval_command.command(cls=mail_options.TakesManyPaths)

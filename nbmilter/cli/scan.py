@@ -27,7 +27,6 @@ from nbmilter.learning.choices import latest_move
 from nbmilter.operations import messages
 from nbmilter.policy import Envelope, Verdict, user_key
 from nbmilter.reading.links import hosts
-from nbmilter.reading.reader import load_tables
 from nbmilter.scanner import Scan, Scanner, adding_up
 from nbmilter.scoring.taste import MOVE
 from nbmilter.sources.files import StoredMessage, read_source, unwrap_report
@@ -75,7 +74,7 @@ def scan_command(sources: tuple[str, ...], as_json: bool, config: Config, user: 
     """
     problems: list[str] = []
     work = parallel.batches(_messages(sources, problems.append), lambda message: len(message.raw))
-    with _scanner(config) as scanner, parallel.all_cores(load_tables):
+    with _scanner(config) as scanner, parallel.all_cores():
 
         def lines_of(batch: list[StoredMessage]) -> str:
             scans = scanner.scan_all([unwrap_report(message.raw) for message in batch], user)

@@ -12,7 +12,6 @@ from nbmilter.cli.common import progress_bars
 from nbmilter.config.schema import Config
 from nbmilter.filter import Filter
 from nbmilter.learning.builder import ModelBuilder
-from nbmilter.reading.reader import load_tables
 from nbmilter.store.clock import Clock
 from nbmilter.store.journal import Author
 
@@ -41,7 +40,7 @@ def open_builder(config: Config) -> Iterator[ModelBuilder]:
         progress_bars() as progress,
         Filter(config, progress) as site,
         site.builder() as builder,
-        parallel.all_cores(load_tables),
+        parallel.all_cores(),
     ):
         Clock.read(config.state_dir)  # So that the record knows the time on these lessons.
         yield builder

@@ -1,7 +1,8 @@
 """Transfer encodings, charsets, encoded-words and HTML's references, such as `&eacute;`.
 
 Bad input costs only itself; nothing raises. A label means what it means to a browser. Text that
-declares no charset is left to chardet.
+declares no charset is left to chardet: charset-normalizer is slower, and takes English with a pound
+sign for Japanese.
 """
 
 import binascii

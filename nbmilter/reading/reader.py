@@ -9,7 +9,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from nbmilter.message import delivery
-from nbmilter.message.addresses import organisation
 from nbmilter.message.decoding import decode_header, decode_shown_header
 from nbmilter.message.document import Document, Message, Sender, Site
 from nbmilter.message.filter_traces import without_filter_tags
@@ -60,12 +59,6 @@ def read_with_parts(
     parts = list(map(_parts, raws, headers))
     bodies = list(map(read_body, raws, parts, map(_DISGUISES, subjects)))
     return list(map(_message, raws, headers, subjects, fields, senders, bodies)), parts
-
-
-def load_tables() -> None:
-    """Most are loaded when a message first needs them. Processes forked after this share them."""
-    read_message(b"\nA caf\xe9 with no charset.", Site())
-    organisation("www.example.org")
 
 
 def _parts(raw: bytes, header: Header) -> list[Part]:
