@@ -282,8 +282,7 @@ class WeightedBayes:
         amounts = np.array(by_group, np.int32).repeat(MAX_PASSAGES).take(passages)
         counted = amounts.nonzero()[0]
         indexes = (slots.take(counted) >> PASSAGE_BITS).astype(np.intp)
-        # With a slot's two counts as one number, numpy fetches and stores them much faster.
-        table = self._arrays["counts"].view(np.int64).ravel()
+        table = _as_one_number(self._arrays["counts"])
         taken = table.take(indexes)
         pairs = taken.view(np.int32).reshape(-1, 2)
         self._arrays["shared"][:] -= _shared(pairs, self._log_ratios.take(indexes))
@@ -303,7 +302,7 @@ def arrays_of(
     """A model with no lessons, on this share of the starter's ham and spam counts."""
     pairs = np.rint(pairs * starter_share).astype(np.int32)
     counts, log_ratios = np.zeros((2**SLOT_BITS, 2), np.int32), np.zeros(2**SLOT_BITS, np.int16)
-    counts[slots], log_ratios[slots] = pairs, _log_ratios(pairs)
+    _as_one_number(counts)[slots], log_ratios[slots] = _as_one_number(pairs), _log_ratios(pairs)
     influences = np.log([_STARTER_INFLUENCE.get(group.field, 1) for group in GROUPS])
     return {
         "counts": counts,
@@ -313,6 +312,11 @@ def arrays_of(
         "shared": np.array(_shared(pairs, log_ratios[slots]), np.int64),
         "starter_share": np.array([starter_share], np.float64),
     }
+
+
+def _as_one_number(pairs: NDArray[np.int32]) -> NDArray[np.int64]:
+    """A view in which numpy fetches and stores a slot's two counts much faster."""
+    return pairs.view(np.int64).ravel()
 
 
 def _lesson_weight(
@@ -376,7 +380,7 @@ def _adjusted_influences(steps: NDArray[np.int64]) -> list[float]:
 
 def _log_ratios(pairs: NDArray[np.int32]) -> NDArray[np.int16]:
     """log(spam / ham), shrunk where the counts are small or nearly equal."""
-    ham, spam = pairs[:, 0] + _SMOOTHING, pairs[:, 1] + _SMOOTHING
+    ham, spam = pairs.T.astype(np.float64, order="C") + _SMOOTHING
     confidence = np.abs(spam - ham) / (spam + ham)
     ratios: NDArray[np.float64] = np.rint(np.log(spam / ham) * confidence * (2 * _RATIO_UNIT))
     return ratios.astype(np.int16)

@@ -27,6 +27,7 @@ from nbmilter.learning.recipe import (
     model_info,
     own_recipe,
     retrained_snapshot,
+    starter_info,
     starter_snapshot,
     stopgap_recipe,
 )
@@ -319,7 +320,7 @@ def current_info(config: Config) -> ModelInfo:
     """Describes `current_snapshot`, without training one for the sake of it."""
     with _builder_if_taught(config) as builder:
         if builder is None:
-            return starter_snapshot().info
+            return starter_info()
         own = _sites_own(builder)
         return own.info if own else model_info(builder.journal, builder.wanted_recipe())
 

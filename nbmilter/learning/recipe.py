@@ -80,9 +80,13 @@ def fresh_learner(recipe: Recipe) -> Learner:
     return learner
 
 
+def starter_info() -> ModelInfo:
+    return ModelInfo(starter_recipe(), Head(), created=0.0)
+
+
 def starter_snapshot() -> Snapshot:
-    info = ModelInfo(starter_recipe(), Head(), created=0.0)
-    return Snapshot(info, {**load_starter(), **Memory().arrays()}, WeightedBayes.learning_only)
+    arrays = {**load_starter(), **Memory().arrays()}
+    return Snapshot(starter_info(), arrays, WeightedBayes.learning_only)
 
 
 def model_info(journal: Journal, recipe: Recipe) -> ModelInfo:

@@ -157,7 +157,7 @@ class Facts(Multiset):
 
 
 def _subject(subject: str) -> int:
-    return xxh3_64_intdigest(subject.encode(errors="replace")) & _SUBJECT
+    return int(xxh3_64_intdigest(subject.encode(errors="replace")) & _SUBJECT)
 
 
 def _detail(detail: str) -> int:
