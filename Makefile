@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 run: $(VENV)/installed
 	@$(BIN)/python scripts/demo.py $(if $(SAMPLES),--samples $(SAMPLES))
 
+# Hundreds of tests make a model of 42 MB, so glibc is told to keep that memory for the next.
 check: lint
-	$(BIN)/pytest -n 3 --no-servers -r fE
+	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=500000000 $(BIN)/pytest -n 3 --quick -r fE
 
 # More processes than cores, because tests of servers spend half of their time waiting.
 test: $(VENV)/installed-dev

@@ -23,11 +23,11 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-servers", action="store_true", help="skip tests that start a server")
+    parser.addoption("--quick", action="store_true", help="skip tests of servers and whole corpora")
 
 
 def pytest_configure(config):
-    requirements.may_start_servers = not config.getoption("--no-servers")
+    requirements.is_quick_run = config.getoption("--quick")
     # As the command does. NumPy's idle threads would spin on the cores that other tests need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if "TMPDIR" not in os.environ and _memory_can_hold_the_scratch_files():

@@ -6,12 +6,12 @@ import pytest
 
 from nbmilter.store.journal import Journal
 from tests.support.daemon import Daemon
-from tests.support.mail import make_message, train
+from tests.support.mail import make_message, taught
 
 
 @pytest.fixture
 def site(tmp_path):
-    return train(Daemon(tmp_path, model={"min_messages": 10}), 20)
+    return taught(Daemon(tmp_path, model={"min_messages": 10}), 20)
 
 
 def test_a_users_votes_are_listed_and_undone_by_time(site):

@@ -21,11 +21,12 @@ from nbmilter.doctor.examination import examine
 from nbmilter.doctor.postfix import default_of
 from tests.support.daemon import Daemon, free_port
 from tests.support.dovecot import Dovecot
-from tests.support.mail import train
+from tests.support.mail import taught
 from tests.support.postfix import INBOUND_SETTINGS, OUTBOUND_SETTINGS
 from tests.support.requirements import need_program, need_root
 from tests.support.smtp import Sink
 
+_SMALL = {"min_messages": 5}
 MAIN_CF = """\
 compatibility_level = 3.6
 myhostname = mx.example.org
@@ -55,6 +56,7 @@ class Site:
         self.filter = Daemon(
             folder,
             state_dir=str(trained_state),
+            model=_SMALL,
             own_hosts=["mx.example.org"],
             policy={"leave_outbound": True},
             outbound={"protect": "off"},
@@ -121,7 +123,8 @@ class Site:
 
 @pytest.fixture(scope="module")
 def trained_state(tmp_path_factory):
-    return train(Daemon(tmp_path_factory.mktemp("trained"))).state_dir
+    """Of few lessons, since each examination scores them all."""
+    return taught(Daemon(tmp_path_factory.mktemp("trained"), model=_SMALL), 5).state_dir
 
 
 @pytest.fixture(scope="module")

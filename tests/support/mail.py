@@ -2,6 +2,8 @@
 
 import random
 
+from tests.support.requirements import need_server
+
 SPAM_WORDS = "winner casino pills bonus lottery cheap jackpot viagra prize unsubscribe crypto loan"
 HAM_WORDS = "meeting agenda patch review minutes lunch release schedule budget draft garden choir"
 _COMMON_WORDS = "the a for with today please this your from about new and"
@@ -33,6 +35,12 @@ def write_messages(folder, numbers, is_spam):
 
 
 def train(daemon, count=60):
+    """For a daemon that will be started, so that a run without servers does not teach in vain."""
+    need_server()
+    return taught(daemon, count)
+
+
+def taught(daemon, count):
     """Teach enough of both classes to replace the starter. Use numbers from 1000 as new mail."""
     spam = write_messages(daemon.folder / "spam", range(count), is_spam=True)
     ham = write_messages(daemon.folder / "ham", range(count), is_spam=False)

@@ -23,7 +23,7 @@ _TOOLS = {
 }
 
 # conftest.py sets these.
-may_start_servers = True
+is_quick_run = False
 run_folder = None
 
 
@@ -35,7 +35,7 @@ def missing(reason):
 
 def need_server():
     """Whatever starts a server process calls this, so no test has to be marked."""
-    if not may_start_servers:
+    if is_quick_run:
         pytest.skip("needs a server")
 
 
@@ -71,6 +71,8 @@ def made_once(name, fill):
 
 def need_corpus(name):
     """The path of a corpus's TREC index."""
+    if is_quick_run:
+        pytest.skip("needs a whole corpus")
     unpack = ["tar", "-xf", need_corpus_file(f"{name}.tar.xz")]
     folder = made_once(f"corpus-{name}", lambda into: subprocess.run(unpack, cwd=into, check=True))
     return folder / name / "index"
