@@ -32,6 +32,19 @@ _EXEMPTIONS = ("allowed", "authenticated", "outbound", "released")
 _MOST_NAMED = 5
 
 
+class _Question(NamedTuple):
+    """What each recipient's policy is asked about."""
+
+    config: Config
+    envelope: Envelope
+    log_odds: float | None
+    content_log_odds: float | None
+    is_gtube: bool
+    on_starter: bool
+    is_for_traps_alone: bool
+    matcher: Matcher | None
+
+
 class _Say(NamedTuple):
     """What one recipient's policy makes of the message."""
 
@@ -42,10 +55,18 @@ class _Say(NamedTuple):
     is_blocked: bool
 
     @property
+    def is_unsure(self) -> bool:
+        return _reaches(probability_of(self.log_odds), self.thresholds.unsure)
+
+    @property
+    def is_decided_by_rule(self) -> bool:
+        return bool(self.matches and self.matches[-1].rule.then)
+
+    @property
     def severity(self) -> tuple[bool, bool, float, bool]:
         """The admin's order counts for more than any score."""
         is_against = self.treatment != "pass"
-        is_ordered = self.is_blocked or bool(self.matches and self.matches[-1].rule.then)
+        is_ordered = self.is_blocked or self.is_decided_by_rule
         return is_against, is_against and is_ordered, self.log_odds, bool(self.matches)
 
 
@@ -79,49 +100,19 @@ def decide(
     withholds; a caller that does not say whether it serves is taken at the model's name. The
     admin's rules need `traits`.
     """
-    on_starter = model == "starter" if on_starter is None else on_starter
     is_gtube = is_gtube and not is_left_alone(config, envelope) and envelope.passed_as != "released"
-    is_for_traps_alone = bool(envelope.recipients) and not _without_traps(config, envelope)
+    question = _Question(
+        config,
+        envelope,
+        CERTAIN_LOG_ODDS if is_gtube else log_odds,
+        content_log_odds,
+        is_gtube,
+        on_starter=model == "starter" if on_starter is None else on_starter,
+        is_for_traps_alone=bool(envelope.recipients) and not _without_traps(config, envelope),
+        matcher=Matcher(config, envelope, traits) if traits else None,
+    )
     rules = _rules(config, envelope, FromAddress(author, is_author_authenticated))
-    matcher = Matcher(config, envelope, traits) if traits else None
-    if is_gtube:
-        log_odds = CERTAIN_LOG_ODDS
-
-    def say_of(recipient: str, listed: str | None) -> _Say | None:
-        """None if they are exempt, and no rule decides."""
-        is_ruled = matcher and is_subject_to_rules(config, envelope, recipient)
-        matches = matcher.for_recipient(recipient) if matcher and is_ruled else ()
-        then = matches[-1].rule.then if matches else None
-        own = None if listed in _EXEMPTIONS else log_odds
-        thresholds, is_blocked = thresholds_for(config, recipient), listed == "blocked"
-        if then == "ham":
-            return _Say("pass", -CERTAIN_LOG_ODDS, thresholds, matches, False)
-        if own is None and not then:
-            return None
-        may_reject = bool(then or thresholds.reject) and _may_reject(config, envelope, recipient)
-        treatment: Action = "pass"
-        if own is not None:
-            is_certain = is_gtube or is_blocked
-            added = sum([each.rule.points for each in matches]) / points(1)
-            lesser = own if content_log_odds is None else min(own, content_log_odds)
-            own += added
-            may_withhold = (is_certain or not on_starter) and not is_for_traps_alone
-            treatment = _treatment(
-                thresholds,
-                1.0 if is_certain else probability_of(own),
-                1.0 if is_certain else probability_of(lesser + added),
-                may_quarantine=may_withhold,
-                may_reject=may_withhold and may_reject,
-            )
-        if then:
-            # A rule never makes the treatment milder than the score and the lists have it.
-            ordered = "tag" if is_for_traps_alone else _ordered(matches[-1], may_reject)
-            treatment = max(treatment, ordered, key=_MILDEST_FIRST.index)
-        if own is None or then or is_blocked:
-            own = CERTAIN_LOG_ODDS
-        return _Say(treatment, own, thresholds, matches, is_blocked)
-
-    says = [say for recipient, listed in rules if (say := say_of(recipient, listed))]
+    says = [say for recipient, listed in rules if (say := _say_of(question, recipient, listed))]
     tag_threshold = min([say.thresholds.tag for say in says], default=config.thresholds.tag)
     if not says and not is_gtube:
         return Verdict("skipped", "pass", 0.0, tag_threshold, model, rules[0][1])
@@ -129,22 +120,9 @@ def decide(
     if len(says) < len(rules):
         treatments.add("pass")
 
-    log_odds, matches, rule = CERTAIN_LOG_ODDS, tuple[Match, ...](), None
-    if is_gtube:
-        rule = "gtube"
-    else:
-        # The verdict shows the score and the rules of whoever is the most against the message.
-        shown = max(says, key=lambda say: say.severity)
-        log_odds, matches = shown.log_odds, shown.matches
-        if shown.is_blocked and not (matches and matches[-1].rule.then):
-            matches, rule = (), "blocked"
-        else:
-            rule = ",".join([each.rule.name for each in matches[-_MOST_NAMED:]]) or None
+    log_odds, rule, matches = (CERTAIN_LOG_ODDS, "gtube", ()) if is_gtube else _grounds(says)
     if treatments == {"pass"} and not is_gtube:
-        is_unsure = any(
-            _reaches(probability_of(say.log_odds), say.thresholds.unsure) for say in says
-        )
-        category: Category = "unsure" if is_unsure else "ham"
+        category: Category = "unsure" if any(say.is_unsure for say in says) else "ham"
         return Verdict(category, "pass", log_odds, tag_threshold, model, rule, None, matches)
     action, withheld = min(treatments, key=_MILDEST_FIRST.index), None
     if action in ("pass", "tag"):
@@ -152,6 +130,52 @@ def decide(
     elif config.policy.dry_run:
         action, withheld = "tag", action
     return Verdict("spam", action, log_odds, tag_threshold, model, rule, withheld, matches)
+
+
+def _say_of(question: _Question, recipient: str, listed: str | None) -> _Say | None:
+    """None if they are exempt, and no rule decides."""
+    config, envelope, matcher = question.config, question.envelope, question.matcher
+    is_ruled = matcher and is_subject_to_rules(config, envelope, recipient)
+    matches = matcher.for_recipient(recipient) if matcher and is_ruled else ()
+    then = matches[-1].rule.then if matches else None
+    own = None if listed in _EXEMPTIONS else question.log_odds
+    thresholds, is_blocked = thresholds_for(config, recipient), listed == "blocked"
+    if then == "ham":
+        return _Say("pass", -CERTAIN_LOG_ODDS, thresholds, matches, False)
+    if own is None and not then:
+        return None
+
+    may_reject = bool(then or thresholds.reject) and _may_reject(config, envelope, recipient)
+    treatment: Action = "pass"
+    if own is not None:
+        is_certain, content = question.is_gtube or is_blocked, question.content_log_odds
+        added = sum([each.rule.points for each in matches]) / points(1)
+        lesser = own if content is None else min(own, content)
+        own += added
+        may_withhold = (is_certain or not question.on_starter) and not question.is_for_traps_alone
+        treatment = _treatment(
+            thresholds,
+            1.0 if is_certain else probability_of(own),
+            1.0 if is_certain else probability_of(lesser + added),
+            may_quarantine=may_withhold,
+            may_reject=may_withhold and may_reject,
+        )
+    if then:
+        # A rule never makes the treatment milder than the score and the lists have it.
+        ordered = "tag" if question.is_for_traps_alone else _ordered(matches[-1], may_reject)
+        treatment = max(treatment, ordered, key=_MILDEST_FIRST.index)
+    if own is None or then or is_blocked:
+        own = CERTAIN_LOG_ODDS
+    return _Say(treatment, own, thresholds, matches, is_blocked)
+
+
+def _grounds(says: list[_Say]) -> tuple[float, str | None, tuple[Match, ...]]:
+    """A verdict shows the score and the rules of whoever is the most against the message."""
+    say = max(says, key=lambda each: each.severity)
+    if say.is_blocked and not say.is_decided_by_rule:
+        return say.log_odds, "blocked", ()
+    names = ",".join([each.rule.name for each in say.matches[-_MOST_NAMED:]])
+    return say.log_odds, names or None, say.matches
 
 
 def failed(
