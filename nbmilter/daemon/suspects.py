@@ -22,12 +22,16 @@ _STABLE_FIELDS = (b"\nFrom:", b"\nSubject:")
 
 
 def fingerprint(raw: bytes) -> int:
-    """The same on every retry, though each has new trace fields. Never 0, and exact as a float."""
+    """The same on every retry, and in the quarantine, whatever fields are put on top.
+
+    Never 0, and exact as a float.
+    """
     body_at = header_end(raw)
     digest = xxhash.xxh3_64(memoryview(raw)[body_at:])
+    header = b"\n" + raw[:body_at]
     for name in _STABLE_FIELDS:
-        if (start := raw.find(name, 0, body_at)) >= 0:
-            digest.update(raw[start : raw.find(b"\n", start + 1)])
+        if (start := header.find(name)) >= 0:
+            digest.update(header[start : header.find(b"\n", start + 1)])
     return digest.intdigest() >> 12 | 1
 
 
