@@ -15,7 +15,6 @@ from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning.builder import ModelBuilder, current_snapshot
 from nbmilter.policy import Action, Category, Envelope
-from nbmilter.progress import Progress, silent
 from nbmilter.scanner import Scan, Scanner
 from nbmilter.scoring.model import ServedModel
 from nbmilter.store.database import KeptOpen
@@ -47,13 +46,8 @@ class Result:
 class Filter:
     """Threads may share one, and their calls take turns. Do not carry one across a fork."""
 
-    def __init__(
-        self, config: Config, progress: Progress = silent, *, is_brief: bool = False
-    ) -> None:
-        """A brief one maps the model: a quicker start, but fatal if someone truncates the file."""
+    def __init__(self, config: Config) -> None:
         self._config = config
-        self._is_brief = is_brief
-        self._progress = progress
         self._lock = threading.RLock()
         self._journal = KeptOpen(Journal, config.state_dir)
         self._file = SnapshotFile(config.state_dir / SNAPSHOT_NAME)
@@ -81,7 +75,7 @@ class Filter:
         """The verdict that `user` gets, or else the site's, with so many pieces of evidence."""
         raw = _as_bytes(raw)
         with self.scanner() as scanner:
-            return result_of(scanner.scan(raw, Envelope(user=user)), evidence)
+            return _result_of(scanner.scan(raw, Envelope(user=user)), evidence)
 
     def scan_all(
         self, raws: Iterable[bytes], user: str | None = None, *, evidence: int = _EVIDENCE
@@ -89,7 +83,7 @@ class Filter:
         """The same for each message, and quicker than one at a time."""
         raws = list(map(_as_bytes, raws))
         with self.scanner() as scanner:
-            return [result_of(scan, evidence) for scan in scanner.scan_all(raws, user)]
+            return [_result_of(scan, evidence) for scan in scanner.scan_all(raws, user)]
 
     def learn(self, raw: bytes, spam: bool = True, user: str | None = None) -> bool:
         """Teach as that user, or else as the admin. False if they had taught the same already."""
@@ -112,15 +106,15 @@ class Filter:
 
     @contextlib.contextmanager
     def builder(self) -> Iterator[ModelBuilder]:
-        """For the commands, which teach many messages as one batch. Not part of the interface."""
+        """Not part of the interface."""
         registry.check_available(self._config.model)
         with self._lock, self._journal as journal:
             self._scanner = None  # Teaching writes to the arrays that it reads.
-            yield ModelBuilder(self._config, journal, self._progress, self._file)
+            yield ModelBuilder(self._config, journal, file=self._file)
 
     @contextlib.contextmanager
     def scanner(self) -> Iterator[Scanner]:
-        """For `explain`, which shows more than a result. Not part of the interface."""
+        """Not part of the interface."""
         is_taught = Journal.exists(self._config.state_dir)
         with self._lock, self._journal if is_taught else contextlib.nullcontext() as journal:
             yield self._scanner_at(journal)
@@ -129,7 +123,7 @@ class Filter:
         moment = (journal.head(), file_state(self._file.path)) if journal else None
         if self._scanner is None or moment != self._scanned_at:
             self._scanner = None  # A refresh that fails may have changed its arrays.
-            snapshot = self._held_if_current(journal) if journal and not self._is_brief else None
+            snapshot = self._held_if_current(journal) if journal else None
             model = ServedModel(snapshot or current_snapshot(self._config))
             self._scanner, self._scanned_at = Scanner(self._config, model), moment
         return self._scanner
@@ -153,7 +147,7 @@ def _author(user: str | None) -> Author:
     return Author("python", user, is_user=user is not None)
 
 
-def result_of(scan: Scan, evidence: int) -> Result:
+def _result_of(scan: Scan, evidence: int) -> Result:
     verdict = scan.verdict
     return Result(
         probability=verdict.probability,

@@ -10,7 +10,7 @@ import click
 
 from nbmilter.cli import mail_options
 from nbmilter.cli.common import config_option, json_option, print_json, print_table, progress_bars
-from nbmilter.cli.training import author_option, open_builder
+from nbmilter.cli.training import author_option, command_builder
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 from nbmilter.learning import nightly, teaching
@@ -124,7 +124,7 @@ def learn_command(
         _report_dry_run(tally, server, as_json)
         return
 
-    with open_builder(config) as builder, contextlib.ExitStack() as stack:
+    with command_builder(config) as builder, contextlib.ExitStack() as stack:
         if server:
             run = nightly.new_votes(server, builder, tally, reread=reread)
             given = itertools.chain(given, map(_submission, stack.enter_context(run)))
@@ -144,7 +144,7 @@ def forget_command(
 ) -> None:
     """Take back what these messages taught."""
     messages = Forgettable(sources, attached)
-    with open_builder(config) as builder:
+    with command_builder(config) as builder:
         summary = teaching.forget(builder, messages, author)
     summary.unchanged = max(0, messages.count - summary.forgotten)
     if not messages.count and not summary.forgotten:

@@ -20,7 +20,7 @@ from nbmilter.cli.common import (
     printable,
 )
 from nbmilter.cli.query_options import read_moment
-from nbmilter.cli.training import current_author, open_builder
+from nbmilter.cli.training import command_builder, current_author
 from nbmilter.config import values
 from nbmilter.config.schema import Config, Thresholds
 from nbmilter.errors import UserError
@@ -125,7 +125,7 @@ def teachers_command(as_json: bool, config: Config) -> None:
 @config_option
 def rollback_command(version: int | None, as_json: bool, config: Config) -> None:
     """Return exactly to VERSION or, without one, undo the latest learning batch."""
-    with open_builder(config) as builder:
+    with command_builder(config) as builder:
         restored, made = undo.roll_back(builder, version, current_author())
         _report(builder.journal, made, f"Returned to version {restored}.", as_json)
 
@@ -168,7 +168,7 @@ def undo_command(
         )
     if user in ("auto", "trap", "admin") and not _is_a_user(config, user):
         user, teacher = None, cast(Teacher, user)  # As `model teachers` names them.
-    with open_builder(config) as builder:
+    with command_builder(config) as builder:
         if batch is not None:
             made = undo.undo_batch(builder, batch, current_author())
         else:
@@ -185,7 +185,7 @@ def undo_command(
 def expire_command(as_json: bool, config: Config) -> None:
     """Expire all that `retention` says is due, however much that is."""
     config.refuse_doubts()
-    with open_builder(config) as builder:
+    with command_builder(config) as builder:
         before = builder.journal.head().version
         expired = apply_retention(builder, current_author()) if before else 0
     if as_json:
@@ -203,7 +203,7 @@ def expire_command(as_json: bool, config: Config) -> None:
 @config_option
 def rebuild_command(as_json: bool, config: Config) -> None:
     """Expire old lessons, and weigh the rest anew."""
-    with open_builder(config) as builder:
+    with command_builder(config) as builder:
         if not builder.journal.head().version:
             raise UserError(f"nothing has been learned in {config.state_dir}")
         before = builder.journal.head().version
@@ -279,7 +279,7 @@ def import_command(file: Path, as_json: bool, config: Config) -> None:
         lessons = verify_backup(file)
         if aside := set_aside_if_damaged(config.state_dir):
             click.echo(f"The journal was damaged, and is now {aside}.", err=True)
-        builder = stack.enter_context(open_builder(config))
+        builder = stack.enter_context(command_builder(config))
         made = undo.import_backup(builder, file, current_author())
         _report(builder.journal, made, f"Imported {counted(lessons, 'lesson')}.", as_json)
 
@@ -324,7 +324,7 @@ def _thresholds_yaml(current: Thresholds, tag: float) -> str:
 def tune_command(budget: float, as_json: bool, config: Config) -> None:
     """Advise a threshold that keeps false positives within a budget."""
     try:
-        with open_builder(config) as builder:
+        with command_builder(config) as builder:
             advice = advise(builder, budget)
     except TooLittleHam as shortage:
         if as_json:

@@ -1,6 +1,5 @@
 """`scan` and `explain`."""
 
-import contextlib
 import itertools
 import json
 import sys
@@ -22,12 +21,12 @@ from nbmilter.cli.common import (
 )
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.filter import Filter
+from nbmilter.learning.builder import current_scanner
 from nbmilter.learning.choices import latest_move
 from nbmilter.operations import messages
 from nbmilter.policy import Envelope, Verdict, user_key
 from nbmilter.reading.links import hosts
-from nbmilter.scanner import Scan, Scanner, adding_up
+from nbmilter.scanner import Scan, adding_up
 from nbmilter.scoring.taste import MOVE
 from nbmilter.sources.files import StoredMessage, read_source, unwrap_report
 from nbmilter.store.files import file_state
@@ -41,12 +40,6 @@ _PROOFS = {"passed": "authenticated", "unproven": "not authenticated", "failed":
 _user_option = click.option(
     "--user", metavar="NAME", help="Give the verdict that this login or address gets."
 )
-
-
-@contextlib.contextmanager
-def _scanner(config: Config) -> Iterator[Scanner]:
-    with Filter(config, is_brief=True) as site, site.scanner() as scanner:
-        yield scanner
 
 
 def _result(source: str, verdict: Verdict) -> dict[str, Any]:
@@ -74,13 +67,14 @@ def scan_command(sources: tuple[str, ...], as_json: bool, config: Config, user: 
     """
     problems: list[str] = []
     work = parallel.batches(_messages(sources, problems.append), lambda message: len(message.raw))
-    with _scanner(config) as scanner, parallel.all_cores():
+    scanner = current_scanner(config)
 
-        def lines_of(batch: list[StoredMessage]) -> str:
-            scans = scanner.scan_all([unwrap_report(message.raw) for message in batch], user)
-            pairs = zip(batch, scans, strict=True)
-            return "".join([_line(each.source, scan.verdict, as_json) for each, scan in pairs])
+    def lines_of(batch: list[StoredMessage]) -> str:
+        scans = scanner.scan_all([unwrap_report(message.raw) for message in batch], user)
+        pairs = zip(batch, scans, strict=True)
+        return "".join([_line(each.source, scan.verdict, as_json) for each, scan in pairs])
 
+    with parallel.all_cores():
         sys.stdout.writelines(parallel.map_batches(lines_of, work))
     sys.stdout.flush()
     if problems:
@@ -124,9 +118,8 @@ def _explain_file(source: str, user: str | None, config: Config) -> dict[str, An
     found = list(itertools.islice(read_source(source), 2))
     if len(found) != 1:
         raise UserError(f"{source} holds {'several messages' if found else 'no message'}")
-    with _scanner(config) as scanner:
-        scan = scanner.scan(unwrap_report(found[0].raw), Envelope(user=user))
-        move = _deciding_move(config, scan, user) if user else None
+    scan = current_scanner(config).scan(unwrap_report(found[0].raw), Envelope(user=user))
+    move = _deciding_move(config, scan, user) if user else None
     assert scan.message is not None
     return _result(source, scan.verdict) | {
         "from": scan.message.sender.address,

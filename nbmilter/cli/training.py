@@ -10,8 +10,7 @@ import click
 from nbmilter import parallel
 from nbmilter.cli.common import progress_bars
 from nbmilter.config.schema import Config
-from nbmilter.filter import Filter
-from nbmilter.learning.builder import ModelBuilder
+from nbmilter.learning.builder import ModelBuilder, open_builder
 from nbmilter.store.clock import Clock
 from nbmilter.store.journal import Author
 
@@ -35,11 +34,11 @@ author_option = click.option(
 
 
 @contextlib.contextmanager
-def open_builder(config: Config) -> Iterator[ModelBuilder]:
+def command_builder(config: Config) -> Iterator[ModelBuilder]:
+    """With progress bars, and on all cores."""
     with (
         progress_bars() as progress,
-        Filter(config, progress) as site,
-        site.builder() as builder,
+        open_builder(config, progress) as builder,
         parallel.all_cores(),
     ):
         Clock.read(config.state_dir)  # So that the record knows the time on these lessons.

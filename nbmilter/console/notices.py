@@ -19,9 +19,8 @@ from typing import Literal, NamedTuple
 
 from nbmilter.config.schema import Config
 from nbmilter.console.rendering import counted, templates
-from nbmilter.daemon.suspects import Suspects, fingerprint
+from nbmilter.console.rescans import Rescanner
 from nbmilter.errors import UserError
-from nbmilter.filter import Filter
 from nbmilter.frontends.release import RecipientRefused, Unanswered
 from nbmilter.message.addresses import domain_of
 from nbmilter.message.filter_traces import NOTICE_FIELD
@@ -29,7 +28,7 @@ from nbmilter.operations.quarantine import held_mail, quarantine_of, send_sealed
 from nbmilter.policy import Envelope, is_own_address, trapped, user_key
 from nbmilter.policy.lists import entries_for
 from nbmilter.policy.verdict import probability_of
-from nbmilter.scanner import Scanner
+from nbmilter.scanner import Scan
 from nbmilter.store.files import locked
 from nbmilter.store.notices import LINK_DAYS, Mention, Notices
 from nbmilter.store.quarantine import Held, StoredEnvelope
@@ -112,22 +111,18 @@ def send_notices(
     if not are_possible(config):
         raise UserError("notices link to the console; run `nbmilter setup console --url URL`")
     with locked(config.state_dir / "notices.lock"), Notices(config.state_dir) as store:
-        mentions, now = store.mentions(), time.time()
-        harmful = Suspects(config.state_dir, on_fault=lambda _: None).harmful
+        mentions, now, rescanner = store.mentions(), time.time(), Rescanner(config)
         by_recipient, strangers = _by_recipient(config)
         yield from (Sending(each, "not_ours") for each in strangers)
-        with Filter(config, is_brief=True) as site:
-            for recipient, messages in by_recipient.items():
-                told = {each.id: mentions.get((each.id, recipient)) for each in messages}
-                wanted = (None, "none", "counted") if lists_all else (None,)
-                news = [each for each in messages if told[each.id] in wanted]
-                schedule = schedule_of(config, recipient)
-                if not (schedule and news):
-                    continue
-                if is_asked or _is_due(news, schedule, now):
-                    uncounted = [name for name, mention in told.items() if mention == "none"]
-                    items = list(_scored_again(site, news, recipient, harmful))
-                    yield _notify(config, store, recipient, items, uncounted, lists_all)
+        for recipient, messages in by_recipient.items():
+            told = {each.id: mentions.get((each.id, recipient)) for each in messages}
+            wanted = (None, "none", "counted") if lists_all else (None,)
+            news = [each for each in messages if told[each.id] in wanted]
+            schedule = schedule_of(config, recipient)
+            if schedule and news and (is_asked or _is_due(news, schedule, now)):
+                uncounted = [name for name, mention in told.items() if mention == "none"]
+                items = list(_scored_again(rescanner, news, recipient))
+                yield _notify(config, store, recipient, items, uncounted, lists_all)
         still_held = {each.id for each in quarantine_of(config).held()[0]}
         store.prune(still_held.__contains__)
 
@@ -152,25 +147,19 @@ def _by_recipient(config: Config) -> tuple[dict[str, list[Held]], set[str]]:
     return {key: list(messages.values()) for key, messages in theirs.items()}, strangers
 
 
-def _scored_again(
-    site: Filter, messages: Sequence[Held], recipient: str, harmful: frozenset[int]
-) -> Iterator[Item]:
+def _scored_again(rescanner: Rescanner, messages: Sequence[Held], recipient: str) -> Iterator[Item]:
     for held in messages:
-        with contextlib.suppress(FileNotFoundError), site.scanner() as scanner:
-            yield _item(scanner, held, recipient, harmful)
+        with contextlib.suppress(FileNotFoundError):
+            yield _item(held, rescanner.scan(held, (recipient,)))
 
 
-def _item(scanner: Scanner, held: Held, recipient: str, harmful: frozenset[int]) -> Item:
+def _item(held: Held, scan: Scan | None) -> Item:
     """A rule or a block list does not make spam sure: the score before them counts."""
-    raw, stored = held.read(), held.envelope
-    # Rules hold mail that cannot be scanned. It is listed unscored, and stops nobody's notice.
-    with contextlib.suppress(Exception):
-        if fingerprint(raw) not in harmful:
-            scan = scanner.scan(raw, Envelope(stored.sender, (recipient,), stored.client))
-            log_odds = scan.assessment.log_odds if scan.assessment else 0.0
-            is_sure = probability_of(log_odds) >= SURE or scan.verdict.rule == "gtube"
-            return Item(held, log_odds, is_sure, scan.verdict.category != "spam")
-    return Item(held, 0.0, is_sure=False, looks_good=False)
+    if scan is None:
+        return Item(held, 0.0, is_sure=False, looks_good=False)
+    log_odds = scan.assessment.log_odds if scan.assessment else 0.0
+    is_sure = probability_of(log_odds) >= SURE or scan.verdict.rule == "gtube"
+    return Item(held, log_odds, is_sure, scan.verdict.category != "spam")
 
 
 def _notify(

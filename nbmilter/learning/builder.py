@@ -32,6 +32,8 @@ from nbmilter.learning.recipe import (
     stopgap_recipe,
 )
 from nbmilter.progress import Progress, silent
+from nbmilter.scanner import Scanner
+from nbmilter.scoring.model import ServedModel
 from nbmilter.store.files import daemon_is_running, locked
 from nbmilter.store.journal import Author, Head, Journal
 from nbmilter.store.model_info import ModelInfo, Recipe, store_health, stored_health
@@ -308,6 +310,18 @@ def _kind_of_version(rebuild: Rebuild, author: Author) -> VersionKind | None:
 
 def _described(settings: ModelSettings) -> str:
     return json.dumps(dataclasses.asdict(settings), sort_keys=True)
+
+
+@contextlib.contextmanager
+def open_builder(config: Config, progress: Progress = silent) -> Iterator[ModelBuilder]:
+    registry.check_available(config.model)
+    with Journal(config.state_dir) as journal:
+        yield ModelBuilder(config, journal, progress)
+
+
+def current_scanner(config: Config) -> Scanner:
+    """For a brief job. It maps the model: a quick start, but fatal if the file is truncated."""
+    return Scanner(config, ServedModel(current_snapshot(config)))
 
 
 def current_snapshot(config: Config) -> Snapshot:

@@ -6,7 +6,6 @@ model still gets nearly all of them right, and ranks a new batch's spam above it
 
 import dataclasses
 import json
-import math
 import shlex
 import time
 from collections import defaultdict
@@ -23,7 +22,7 @@ from nbmilter.learning.belief import Belief, Past
 from nbmilter.learning.model import SiteModel
 from nbmilter.learning.recipe import DEFAULT_SETTINGS, fresh_learner, starter_recipe
 from nbmilter.learning.training import prepared_texts, weighing_order
-from nbmilter.policy import probability_of
+from nbmilter.policy.verdict import log_odds_of, probability_of
 from nbmilter.scoring.model import classifier_arrays
 from nbmilter.store.journal import Head, Journal
 from nbmilter.store.model_info import Health, Recipe, store_health, stored_health
@@ -35,7 +34,7 @@ _MOST_WRONG = {False: 0.05, True: 0.5}
 """By class: the share of ham that may be tagged, and of spam that may be missed."""
 _CLEARLY_WORSE = {False: 0.03, True: 0.15}
 _FEWEST_WRONG = 4
-_TAG = math.log(Thresholds().tag / (1 - Thresholds().tag))
+_TAG = log_odds_of(Thresholds().tag)
 _FEWEST_TO_RANK = 10
 _SWAPPED = 0.8
 """The share of pairs of a ham and a spam in which the ham looks more like spam. With right labels,

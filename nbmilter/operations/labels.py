@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.filter import Filter
+from nbmilter.learning.builder import open_builder
 from nbmilter.learning.teaching import KeptMessage, Submission, Summary, learn
 from nbmilter.message.document import Message
 from nbmilter.operations import messages
@@ -32,7 +32,7 @@ def teach(
     """
     user, held = author.user if author.teacher == "user" else None, HeldMail(config)
     given = [_submission(config, held, name, is_spam, user) for name, is_spam in labels]
-    with Filter(config) as site, site.builder() as builder:
+    with open_builder(config) as builder:
         Clock.read(config.state_dir)  # So that the record knows the time on these lessons.
         return learn(builder, given, author, force=force)
 

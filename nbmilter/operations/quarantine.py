@@ -14,9 +14,9 @@ from typing import Literal, NamedTuple
 
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.filter import Filter
 from nbmilter.frontends.handoff import make_seal_key, seal_fields
 from nbmilter.frontends.release import RecipientRefused, Unanswered, hand_over
+from nbmilter.learning.builder import open_builder
 from nbmilter.learning.teaching import Submission, Summary, learn
 from nbmilter.message.document import Site
 from nbmilter.message.editing import replace_verdict
@@ -169,7 +169,7 @@ def learn_as_ham(
             except FileNotFoundError:
                 continue  # Its release will report that.
 
-    with Filter(config) as site, site.builder() as builder:
+    with open_builder(config) as builder:
         return learn(builder, lessons(), author, force=True), left_out
 
 

@@ -3,7 +3,6 @@
 Those are the ones nearest to the threshold of a tag, by today's model.
 """
 
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nbmilter.config.schema import Config
-from nbmilter.filter import Filter
+from nbmilter.learning.builder import current_scanner
 from nbmilter.message.document import Document, Message
 from nbmilter.operations import messages
 from nbmilter.operations.labels import HeldMail, kept_message
+from nbmilter.policy.verdict import log_odds_of
 from nbmilter.reading.reader import read_message
 from nbmilter.scanner import site_of
 from nbmilter.scoring.copies import phrases_of
@@ -58,16 +58,14 @@ def queue(
 ) -> list[Question]:
     """The best first, of the last week unless `since` is given. Empty while `lookback` is off."""
     query = Query(since=time.time() - _WEEK if since is None else since, viewer=viewer)
-    tag = min(max(config.thresholds.tag, 1e-9), 1 - 1e-9)
-    threshold = math.log(tag / (1 - tag))
+    threshold = log_odds_of(config.thresholds.tag)
     with messages.opened_log(config) as log:
         nearest = _nearest(log, query, threshold, limit * _READ_FOR_EACH) if log else []
         read = _with_messages(config, log, nearest) if log else iter(())
         mailings = _untaught_mailings(config, read, viewer, limit * _RESCORED_FOR_EACH)
     if not mailings:
         return []
-    with Filter(config, is_brief=True) as site, site.scanner() as scanner:
-        contents = scanner.model.contents([each.message for each in mailings])
+    contents = current_scanner(config).model.contents([each.message for each in mailings])
     questions = []
     for mailing, content in zip(mailings, contents, strict=True):
         then = mailing.record.gravest

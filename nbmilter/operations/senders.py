@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from nbmilter.config import values
 from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
-from nbmilter.filter import Filter
 from nbmilter.learning import choices
+from nbmilter.learning.builder import open_builder
 from nbmilter.message.addresses import addresses_in, plain_address
 from nbmilter.policy import user_key
 from nbmilter.store.journal import Author, Journal
@@ -25,7 +25,7 @@ def choose(
 ) -> tuple[list[str], int]:
     """Block or allow. Returns the senders as they are stored, and how many choices were new."""
     senders = list(map(_sender, typed))
-    with Filter(config) as site, site.builder() as builder:
+    with open_builder(config) as builder:
         return senders, choices.choose(builder, user, senders, is_spam=is_spam, origin=origin)
 
 
@@ -37,7 +37,7 @@ def forget(config: Config, user: str, typed: Sequence[str] | None, origin: str) 
         None if typed is None else [spelling for each in typed for spelling in _spellings(each)]
     )
     author = Author(origin, user_key(config, user), is_user=True)
-    with Filter(config) as site, site.builder() as builder:
+    with open_builder(config) as builder:
         return choices.forget_senders(builder, user, wanted, author)
 
 

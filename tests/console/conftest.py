@@ -9,9 +9,9 @@ import re
 import httpx
 import pytest
 
-from nbmilter import Filter
 from nbmilter.config.loader import load_config
 from nbmilter.learning import undo
+from nbmilter.learning.builder import open_builder
 from nbmilter.operations import messages
 from nbmilter.store.message_log import Query
 from tests.support.daemon import Daemon, free_port, wait_until
@@ -121,7 +121,7 @@ class Site:
 
     def forget_the_tests_votes(self):
         """Made-up spam is so alike that a few releases would let all of it through."""
-        with Filter(self.config) as local, local.builder() as builder:
+        with open_builder(self.config) as builder:
             if (version := builder.journal.head().version) != self._clean_version:
                 _, made = undo.roll_back(builder, 1, ADMIN)
                 self._clean_version = version = made.number

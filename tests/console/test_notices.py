@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from nbmilter.daemon.suspects import Suspects, fingerprint
 from nbmilter.store import notices
 from tests.console.mail import forgery, hostile, spam
 from tests.support.clock import Machine
@@ -34,6 +35,18 @@ def test_a_link_scanner_changes_nothing_and_meets_no_password_prompt(site, ann):
         assert not re.search(r"(?i)password|sign.in", scanner.get(address).text)
     assert (len(site.inbox(ann)), site.votes(record)) == (1, [])
     assert "Released." in scanner.post(link, data={"id": held_id}).text
+
+
+def test_mail_that_ended_a_worker_has_its_pages_without_being_read(site, ann):
+    record = site.receive(deadly := spam(), ann)
+    held_id, link = record.copies[0].held_as, site.notice_for(ann)[1]
+    assert "jackpot" in site.admin.get(f"/quarantine/{held_id}").text
+    suspects = Suspects(site.daemon.state_dir, pytest.fail)
+    suspects.accuse(fingerprint(deadly), may_be_chance=False)
+    suspects.wait_until_saved(30)
+    for address in (f"/quarantine/{held_id}", f"{link}/{held_id}"):
+        assert "The filter fails on this message" in site.admin.get(address).text
+    assert site.admin.get(f"/messages/{record.id}").is_success
 
 
 def test_a_link_opens_only_the_messages_of_its_notice(site, ann, bob):

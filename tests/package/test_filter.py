@@ -77,8 +77,6 @@ def test_it_agrees_with_explain_after_lessons_from_elsewhere(spam_filter, tmp_pa
         assert getattr(result, name) == explained[name]
     assert [each._asdict() for each in result.evidence] == explained["evidence"]
     assert result.model != "starter"
-    with nbmilter.Filter(load_config(tmp_path / "nbmilter.yaml"), is_brief=True) as brief:
-        assert brief.scan(HAM) == result
     assert spam_filter.scan_all([HAM]) == [result] == [pickle.loads(pickle.dumps(result))]
 
 

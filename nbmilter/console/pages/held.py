@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from starlette.responses import Response
 
-from nbmilter.console.pages.messages import PAGE_SIZE, query_of, scanned, whole_number
+from nbmilter.console.pages.messages import PAGE_SIZE, query_of, shown_of, whole_number
 from nbmilter.console.rendering import counted
+from nbmilter.console.rescans import Rescanner
 from nbmilter.console.web import Visit
 from nbmilter.errors import UserError
 from nbmilter.operations import labels, quarantine, release_requests
-from nbmilter.policy import Envelope
 from nbmilter.store.quarantine import Held, NotHeld
 
 _OUTCOMES = {
@@ -51,13 +51,11 @@ def askers(held: Held, requests: dict[str, list[str]]) -> list[str]:
 
 def one(visit: Visit) -> Response:
     held = _find(visit, visit.request.path_params["id"])
-    stored = held.envelope
-    envelope = Envelope(stored.sender, stored.recipients, stored.client)
     return visit.show(
         "held",
         held=held,
         askers=askers(held, release_requests.open_requests(visit.config)),
-        **scanned(visit.config, held.read(), envelope),
+        **shown_of(Rescanner(visit.config).scan(held, held.envelope.recipients)),
     )
 
 

@@ -10,18 +10,17 @@ from starlette.responses import Response
 from nbmilter.classifiers.protocol import Evidence
 from nbmilter.config.schema import Config
 from nbmilter.config.values import moment
+from nbmilter.console.rescans import Rescanner
 from nbmilter.console.web import Visit
 from nbmilter.errors import UserError
-from nbmilter.filter import Filter
+from nbmilter.learning.builder import current_scanner
 from nbmilter.message.document import Document, Message
 from nbmilter.operations import messages
 from nbmilter.operations.labels import kept_message
 from nbmilter.operations.quarantine import find_held
 from nbmilter.operations.replay import blocking_rules
-from nbmilter.policy import Envelope
 from nbmilter.reading.links import hosts
-from nbmilter.reading.reader import read_message
-from nbmilter.scanner import Scan, adding_up, site_of
+from nbmilter.scanner import Scan, adding_up
 from nbmilter.store.message_log import Query, Record
 from nbmilter.store.message_log.record import ACTIONS, VERDICTS
 from nbmilter.store.quarantine import Held, NotHeld
@@ -102,24 +101,23 @@ def still_held(visit: Visit, record: Record) -> dict[str, Held]:
 
 
 def _preview(config: Config, record: Record, held: Held | None) -> Preview | None:
-    message: Message
+    message: Message | None = None
     if packed := messages.kept_text(config, record):
         message = kept_message(record, packed)
     elif held:
-        message = read_message(held.read(), site_of(config))
-    else:
+        message = Rescanner(config).read(held)
+    if message is None:
         return None
     if record.phrases:
         return Preview(message.document, [Evidence(*each) for each in record.phrases])
-    with Filter(config, is_brief=True) as site, site.scanner() as scanner:
-        return Preview(message.document, scanner.model.content(message).evidence(EVIDENCE_SHOWN))
+    content = current_scanner(config).model.content(message)
+    return Preview(message.document, content.evidence(EVIDENCE_SHOWN))
 
 
-def scanned(config: Config, raw: bytes, envelope: Envelope) -> dict[str, object]:
+def shown_of(scan: Scan | None) -> dict[str, object]:
     """What a page shows of a message that is scored now."""
-    with Filter(config, is_brief=True) as site, site.scanner() as scanner:
-        scan: Scan = scanner.scan(raw, envelope)
-        evidence = scan.explanation(EVIDENCE_SHOWN)
-    assert scan.message
+    if not (scan and scan.message):
+        return {"scan": None, "preview": None}
+    evidence = scan.explanation(EVIDENCE_SHOWN)
     preview = Preview(scan.message.document, evidence)
     return {"scan": scan, "sender": scan.message.sender, "evidence": evidence, "preview": preview}

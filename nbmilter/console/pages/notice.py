@@ -7,10 +7,9 @@ from starlette.responses import Response
 
 from nbmilter.console.pages.held import askers, log_release
 from nbmilter.console.pages.messages import Preview
+from nbmilter.console.rescans import Rescanner
 from nbmilter.console.web import Visit
 from nbmilter.operations import quarantine, release_requests
-from nbmilter.reading.reader import read_message
-from nbmilter.scanner import site_of
 from nbmilter.store.journal import Author
 from nbmilter.store.notices import Notice, Notices
 from nbmilter.store.quarantine import Held, NotHeld
@@ -36,11 +35,10 @@ def preview(visit: Visit) -> Response:
     if not (notice := _notice(visit)):
         return _expired(visit)
     held = _find(visit, notice, visit.request.path_params["id"])
-    document = read_message(held.read(), site_of(visit.config)).document
+    message = Rescanner(visit.config).read(held)
+    shown = Preview(message.document) if message else None
     requests = release_requests.open_requests(visit.config)
-    return visit.show(
-        "notice_preview", held=held, askers=askers(held, requests), preview=Preview(document)
-    )
+    return visit.show("notice_preview", held=held, askers=askers(held, requests), preview=shown)
 
 
 def act(visit: Visit) -> Response:

@@ -6,8 +6,8 @@ from nbmilter.console.pages.messages import PAGE_SIZE, Preview, still_held, whol
 from nbmilter.console.rendering import counted
 from nbmilter.console.web import Visit
 from nbmilter.errors import UserError
-from nbmilter.filter import Filter
 from nbmilter.learning import undo
+from nbmilter.learning.builder import open_builder
 from nbmilter.operations import labels, messages, quarantine
 from nbmilter.operations import senders as choices
 from nbmilter.operations import teachers as records
@@ -59,7 +59,7 @@ def review(visit: Visit) -> Response:
 
 def undo_version(visit: Visit) -> Response:
     """A user can take back only what they did here themselves."""
-    with Filter(visit.config) as site, site.builder() as builder:
+    with open_builder(visit.config) as builder:
         version = builder.journal.version(whole_number(visit.sent("version")) or 0)
         is_theirs = version and (version.origin, version.user) == ("console", visit.user)
         if not (version and (visit.user is None or is_theirs)):
@@ -79,7 +79,7 @@ def undo_teacher(visit: Visit) -> Response:
     user = visit.sent("name") if teacher == "user" else None
     if teacher is None:
         raise UserError("there is no such teacher")
-    with Filter(visit.config) as site, site.builder() as builder:
+    with open_builder(visit.config) as builder:
         made = undo.undo_votes(builder, visit.author, user=user, teacher=teacher)
     visit.log("undo", teacher=teacher, user=user)
     visit.tell(f"{_taken_back(made)} To restore them, return to version {made.number - 1}.")
@@ -104,7 +104,7 @@ def history(visit: Visit) -> Response:
 def roll_back(visit: Visit) -> Response:
     if (number := whole_number(visit.sent("version"))) is None:
         raise UserError("there is no such version")
-    with Filter(visit.config) as site, site.builder() as builder:
+    with open_builder(visit.config) as builder:
         _, made = undo.roll_back(builder, number, visit.author)
     visit.log("rollback", version=number)
     visit.tell(f"Returned to version {number}. To undo that, return to version {made.number - 1}.")

@@ -7,8 +7,9 @@ from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from nbmilter.config.loader import ConfigError
-from nbmilter.console.pages.messages import scanned
+from nbmilter.console.pages.messages import shown_of
 from nbmilter.console.web import Visit
+from nbmilter.learning.builder import current_scanner
 from nbmilter.operations.replay import config_with, replay
 from nbmilter.policy import Envelope
 from nbmilter.sources.files import unwrap_report
@@ -55,4 +56,5 @@ def scan(visit: Visit) -> Response:
         problem = "Paste a message, or choose a file."
         return visit.show("scan", HTTPStatus.BAD_REQUEST, scan=None, problem=problem)
     envelope = Envelope(user=visit.sent("user").strip() or None)
-    return visit.show("scan", problem="", **scanned(visit.config, unwrap_report(raw), envelope))
+    scanned = current_scanner(visit.config).scan(unwrap_report(raw), envelope)
+    return visit.show("scan", problem="", **shown_of(scanned))
