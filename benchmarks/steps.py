@@ -51,7 +51,7 @@ def judged_in(corpus: Corpus, site: Site, seed: int, teaches_itself: bool) -> li
     judged = []
 
     def observe(entry: Entry, scan: Scan) -> None:
-        judged.append(Judged(entry, scan.assessment.content.log_odds, scan.assessment.findings))
+        judged.append(Judged(entry, scan.score.content.log_odds, scan.score.findings))
 
     with (
         site.mail(corpus, seed) as (entries, mailboxes),

@@ -12,7 +12,7 @@ from itertools import repeat
 
 from nbmilter import policy
 from nbmilter.classifiers.protocol import Assessment, Evidence
-from nbmilter.config.schema import Config, Thresholds
+from nbmilter.config.schema import Config
 from nbmilter.message.addresses import organisations
 from nbmilter.message.document import Message, Site
 from nbmilter.message.route import SmtpFacts
@@ -45,7 +45,7 @@ class Scan:
     verdict: Verdict
     size: int
     message: Message | None = None
-    assessment: Score | None = None
+    score: Score | None = None
     """None if it was not scored."""
     own_log_odds: float | None = None
     """The site's own classifier's, with the sender's history. None while the starter serves."""
@@ -54,7 +54,7 @@ class Scan:
 
     def evidence(self, limit: int) -> list[Evidence]:
         """The admin's rules come first."""
-        score = self.assessment
+        score = self.score
         ruled = rule_evidence(self.verdict, score.log_odds if score else 0.0)[:limit]
         return ruled + (score.evidence(limit - len(ruled)) if score else [])
 
@@ -114,7 +114,7 @@ class Scanner:
             return scan
         if scan.message is None:
             return self.failed(scan.size, alone, scan.traits)
-        scored = None if self._is_exempt(alone, scan.message) else scan.assessment
+        scored = None if self._is_exempt(alone, scan.message) else scan.score
         content = scored.content if scored else None
         return self._judge(scan.size, alone, scan.message, content, scan.traits)
 
@@ -187,29 +187,29 @@ class Scanner:
         checks = bool(self._own or self.site.trusted) and not policy.is_outbound(config, envelope)
         recall = self._correspondents.recall if self._own else no_recall
         case = Case(message, memory.facts, memory.reports, Recipient(), self._own, checks, recall)
-
-        def score_for(logins: tuple[str, ...], readers: list[str], thresholds: Thresholds) -> Score:
-            # To names the alias that a user wrote from, but any stranger can write it.
-            if message.sender.proof == "passed" or not readers:
-                readers = [*readers, *message.sender.addressees]
-            addresses = tuple(self._logins(each)[0] for each in readers) if checks else ()
-            return score(case._replace(recipient=Recipient(logins, addresses)), content, thresholds)
-
-        def own_score(name: str) -> Score:
-            logins = self._logins(name)
-            return score_for(
-                logins, [name], thresholds_for(config, name if "@" in name else logins[0])
-            )
-
         if len(names) == 1:
-            return own_score(names[0])
-        site, personal = score_for((), names[:_MOST_VOUCHING], config.thresholds), []
-        for own in map(own_score, names):
-            personal.append(own)
+            return self._score_for(names[0], case, content)
+
+        site = score(self._read_by(case, (), names[:_MOST_VOUCHING]), content, config.thresholds)
+        personal = []
+        for name in names:
+            personal.append(own := self._score_for(name, case, content))
             differences = (each.log_odds - site.log_odds for each in (own, personal[0]))
             if not own.is_personal or math.prod(differences) <= 0:
                 return site
         return min(personal, key=lambda each: abs(each.log_odds - site.log_odds), default=site)
+
+    def _score_for(self, name: str, case: Case, content: Assessment) -> Score:
+        logins = self._logins(name)
+        thresholds = thresholds_for(self.config, name if "@" in name else logins[0])
+        return score(self._read_by(case, logins, [name]), content, thresholds)
+
+    def _read_by(self, case: Case, logins: tuple[str, ...], readers: list[str]) -> Case:
+        # To names the alias that a user wrote from, but any stranger can write it.
+        if case.sender.proof == "passed" or not readers:
+            readers = [*readers, *case.sender.addressees]
+        addresses = tuple(self._logins(each)[0] for each in readers) if case.checks_identity else ()
+        return case._replace(recipient=Recipient(logins, addresses))
 
 
 def _connection(envelope: Envelope) -> SmtpFacts | None:

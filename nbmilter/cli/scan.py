@@ -134,7 +134,7 @@ def _explain_file(source: str, user: str | None, config: Config) -> dict[str, An
 
 
 def _deciding_move(config: Config, scan: Scan, user: str) -> dict[str, Any] | None:
-    shifts = scan.assessment.shifts if scan.assessment else []
+    shifts = scan.score.shifts if scan.score else []
     if not (scan.message and any(each.field == MOVE for each in shifts)):
         return None
     with Journal(config.state_dir) as journal:

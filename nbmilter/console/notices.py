@@ -157,7 +157,7 @@ def _item(held: Held, scan: Scan | None) -> Item:
     """A rule or a block list does not make spam sure: the score before them counts."""
     if scan is None:
         return Item(held, 0.0, is_sure=False, looks_good=False)
-    log_odds = scan.assessment.log_odds if scan.assessment else 0.0
+    log_odds = scan.score.log_odds if scan.score else 0.0
     is_sure = probability_of(log_odds) >= SURE or scan.verdict.rule == "gtube"
     return Item(held, log_odds, is_sure, scan.verdict.category != "spam")
 

@@ -149,9 +149,9 @@ class WorkerService:
         if not self.config.lookback.messages:
             return
         try:
-            is_personal = bool(scan.assessment and scan.assessment.is_personal)
+            is_personal = bool(scan.score and scan.score.is_personal)
             own_scores = {
-                recipient: self._scanner.for_recipient(scan, envelope, recipient).assessment
+                recipient: self._scanner.for_recipient(scan, envelope, recipient).score
                 for recipient, verdict, _, _ in (treatments if frontend == "lmtp" else ())
                 if is_personal or verdict.log_odds != scan.verdict.log_odds
             }
@@ -164,13 +164,13 @@ class WorkerService:
         verdict = scan.verdict
         self._row.count(counters.MESSAGES, frontend, verdict.category, verdict.action)
         self._row.observe(counters.SIZE, scan.size)
-        if scan.assessment:
+        if scan.score:
             self._row.observe(counters.PROBABILITY, verdict.probability)
         if verdict.withheld:
             self._row.count(counters.DRY_RUN, verdict.withheld)
 
     def _consult_shadow(self, scan: Scan, envelope: Envelope) -> None:
-        if not (self._shadow and scan.message and scan.assessment) or scan.verdict.rule:
+        if not (self._shadow and scan.message and scan.score) or scan.verdict.rule:
             return
         self._show_progress()
         log_odds = self._shadow.assess(scan.message).log_odds

@@ -32,7 +32,7 @@ def as_sent(scanner: Scanner, scan: Scan, envelope: Envelope) -> Sent:
     colleagues = {each for each in recipients if is_own_address(config, each, is_outbound=True)}
     is_spam, subject, hosts = False, "", set()
     if message:
-        content = scan.assessment.content if scan.assessment else scanner.model.content(message)
+        content = scan.score.content if scan.score else scanner.model.content(message)
         is_spam = message.is_gtube or probability_of(content.log_odds) >= config.thresholds.tag
         subject = message.document.subject
         hosts = {link.partition("/")[0] for link in message.document.links.split()}

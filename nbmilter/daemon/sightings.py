@@ -51,12 +51,12 @@ class Recorder:
     def record(self, sighting: Sighting) -> Record:
         """Without its phrases."""
         frontend, scan, envelope, treatments, when, own_scores, is_continuation = sighting
-        shared = _judgement(scan.verdict, scan.assessment)
+        shared = _judgement(scan.verdict, scan.score)
         is_going_out, is_mailbox = is_outbound(self.config, envelope), frontend == "lmtp"
         copies = []
         for recipient, verdict, fate, stored_as in treatments:
             is_shared = verdict is scan.verdict and recipient not in own_scores
-            score = own_scores.get(recipient, scan.assessment)
+            score = own_scores.get(recipient, scan.score)
             copy = Copy(
                 shared if is_shared else _judgement(verdict, score),
                 recipient,
@@ -81,7 +81,7 @@ class Recorder:
             sender=envelope.sender,
             cut_short=("subject", "links", "attachments"),
             model=scan.verdict.model,
-            on_starter=scan.own_log_odds is None and scan.assessment is not None,
+            on_starter=scan.own_log_odds is None and scan.score is not None,
             passed_as=envelope.passed_as,
             is_continuation=is_continuation,
             is_queued=envelope.is_queued,
@@ -95,7 +95,7 @@ class Recorder:
 
 def phrases(scan: Scan) -> tuple[Piece, ...]:
     """Only for a record that is suspect. Ham is people's private mail."""
-    return _pieces(scan.assessment.content.evidence(_PHRASES_KEPT)) if scan.assessment else ()
+    return _pieces(scan.score.content.evidence(_PHRASES_KEPT)) if scan.score else ()
 
 
 def _judgement(verdict: Verdict, score: Score | None) -> Judgement:

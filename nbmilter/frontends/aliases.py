@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable
 
 from nbmilter.config.schema import Config
 from nbmilter.policy import Verdict, user_key
-
-_MILDEST_FIRST = ("pass", "tag", "quarantine", "reject")
+from nbmilter.policy.verdict import MILDEST_FIRST
 
 
 def minds_aliases(config: Config) -> bool:
@@ -56,7 +55,7 @@ def mailbox_verdicts(
         if user_key(config, mailbox) in addressed:
             return verdict_of(mailbox)
         verdicts = (through(alias, mailbox) for alias in aliases)
-        return min(verdicts, key=lambda verdict: _MILDEST_FIRST.index(verdict.action))
+        return min(verdicts, key=lambda verdict: MILDEST_FIRST.index(verdict.action))
 
     return {mailbox: for_mailbox(mailbox) for mailbox in mailboxes}
 

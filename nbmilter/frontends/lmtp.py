@@ -15,6 +15,7 @@ from functools import partial
 from nbmilter.frontends import handoff
 from nbmilter.frontends.listener import Connection, LimitReached
 from nbmilter.frontends.pipeline import Arrival, Outcome, Outcomes, Places, outcomes, with_verdict
+from nbmilter.frontends.received import sasl_login
 from nbmilter.frontends.relay import LmtpDelivery, Relay
 from nbmilter.frontends.relay_session import (
     NEXT_HOP_FAILED,
@@ -58,7 +59,8 @@ class LmtpTransaction(RelayedTransaction):
         return reply
 
     def data(self, raw: bytes) -> Outcomes:
-        envelope = dataclasses.replace(self._envelope(raw), is_queued=True)
+        login = sasl_login(raw, self._origin.queue_id)
+        envelope = dataclasses.replace(self._envelope(login), is_queued=True)
         arrival = Arrival(raw, envelope, self._sender.parameters, is_for_mailboxes=True)
         arrival = handoff.at_delivery(self._service.config, arrival)
         return outcomes(self._service, "lmtp", arrival, partial(self._deliver, arrival))

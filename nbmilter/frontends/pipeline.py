@@ -220,7 +220,7 @@ async def _hold(
     copy = min(copies, key=lambda each: each.verdict.log_odds)
     store = (Quarantine.of_traps if copy.is_for_traps else Quarantine)(config.state_dir)
     rules = {envelope.recipients[at]: each.verdict.order for each in copies for at in each.places}
-    findings = scan.assessment.findings if scan.assessment else ()
+    findings = scan.score.findings if scan.score else ()
     stored = StoredEnvelope(
         envelope.sender,
         tuple(rules),

@@ -23,8 +23,8 @@ from nbmilter.frontends.pipeline import (
 )
 from nbmilter.frontends.received import (
     is_from_before_the_queue,
+    sasl_login,
     topmost_received,
-    was_sent_with_sasl,
 )
 from nbmilter.frontends.relay import Relay, queue_id_in
 from nbmilter.frontends.relay_session import (
@@ -64,8 +64,8 @@ class ProxyTransaction(RelayedTransaction):
         return self._softened(await super().rcpt(command, recipient))
 
     async def data(self, raw: bytes, *, is_queued: bool) -> bytes:
-        service = self._service
-        envelope = dataclasses.replace(self._envelope(raw), is_queued=is_queued)
+        service, login = self._service, sasl_login(raw, self._origin.queue_id)
+        envelope = dataclasses.replace(self._envelope(login), is_queued=is_queued)
         envelope = handoff.at_the_door(service.config, raw, envelope)
         if trap_recipients(service.config, envelope) != self._traps:
             # A reload has changed who gets the message, and RCPT cannot be taken back.
@@ -75,7 +75,7 @@ class ProxyTransaction(RelayedTransaction):
             envelope,
             self._sender.parameters,
             self._recipient_options,
-            is_submitted=was_sent_with_sasl(raw, envelope.queue_id),
+            is_submitted=login is not None,
         )
         outcome = await filter_message(
             service, "proxy", arrival, lambda verdict: self._relay(raw, envelope, verdict)

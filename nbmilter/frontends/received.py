@@ -47,28 +47,19 @@ def received_field(hop: Hop, envelope: Envelope) -> str:
     )
 
 
-def was_sent_with_sasl(raw: bytes, queue_id: str | None) -> bool:
-    return _hop_with_sasl(raw, queue_id) is not None
+def sasl_login(raw: bytes, queue_id: str | None) -> str | None:
+    """None unless the field with this queue id tells of a login (RFC 3848).
 
-
-def reported_login(raw: bytes, queue_id: str | None) -> str | None:
-    """Postfix names it only under `smtpd_sasl_authenticated_header`, in the line before `by`."""
-    if not (hop := _hop_with_sasl(raw, queue_id)):
-        return None
-    named = _LOGIN.fullmatch(raw, raw.rfind(b"\n", 0, hop.start()) + 1, hop.start())
-    return named[1].decode(errors="replace") if named else None
-
-
-def _hop_with_sasl(raw: bytes, queue_id: str | None) -> re.Match[bytes] | None:
-    """The field with this queue id, if it tells of a login (RFC 3848).
-
-    A sender cannot know the id in time, and any field of theirs is below Postfix's.
+    It is empty without `smtpd_sasl_authenticated_header`, under which Postfix names it in the line
+    before `by`. A sender cannot know the id in time, and any field of theirs is below Postfix's.
     """
     hops = _BY_POSTFIX.finditer(raw, 0, header_end(raw)) if queue_id else ()
-    for hop in itertools.islice(hops, _HOPS_SEARCHED):
-        if hop[2].decode() == queue_id:
-            return hop if hop[1].endswith((b"SMTPA", b"SMTPSA")) else None
-    return None
+    latest = itertools.islice(hops, _HOPS_SEARCHED)
+    hop = next((each for each in latest if each[2].decode() == queue_id), None)
+    if not (hop and hop[1].endswith((b"SMTPA", b"SMTPSA"))):
+        return None
+    named = _LOGIN.fullmatch(raw, raw.rfind(b"\n", 0, hop.start()) + 1, hop.start())
+    return named[1].decode(errors="replace") if named else ""
 
 
 def topmost_received(raw: bytes) -> bytes | None:

@@ -12,7 +12,6 @@ from typing import ClassVar, Generic, TypeVar
 from nbmilter.config.schema import LmtpSettings, ProxySettings
 from nbmilter.frontends.listener import Capacity, Connection, LimitReached, Listener
 from nbmilter.frontends.pipeline import trap_recipients
-from nbmilter.frontends.received import reported_login, was_sent_with_sasl
 from nbmilter.frontends.relay import Relay, Transaction
 from nbmilter.frontends.service import FilterService, FrontendName
 from nbmilter.frontends.smtp_codec import (
@@ -89,15 +88,15 @@ class RelayedTransaction:
     def _looks_for_logins(self) -> bool:
         return True
 
-    def _envelope(self, raw: bytes) -> Envelope:
+    def _envelope(self, login: str | None) -> Envelope:
+        """`login` is as `sasl_login` gives it."""
         # A login that shows only now must not turn a trap, which RCPT has settled, into a person.
         may_have_login = self._looks_for_logins and not self._traps
-        is_authenticated = may_have_login and was_sent_with_sasl(raw, self._origin.queue_id)
         return dataclasses.replace(
             self._origin,
             recipients=tuple(self.recipients),
-            authenticated=is_authenticated,
-            reported_login=reported_login(raw, self._origin.queue_id),
+            authenticated=may_have_login and login is not None,
+            reported_login=login or None,
         )
 
     async def _ask(self, step: Awaitable[Reply]) -> Reply:

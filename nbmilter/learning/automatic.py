@@ -36,7 +36,7 @@ class AutomaticVote(NamedTuple):
 def automatic_vote(config: Config, scan: Scan, envelope: Envelope) -> AutomaticVote | None:
     """What a message that was just filtered has to teach."""
     own, verdict = scan.own_log_odds, scan.verdict
-    if scan.message is None or scan.assessment is None:
+    if scan.message is None or scan.score is None:
         return None
     if scan.message.is_gtube or not scan.message.is_mail:
         return None

@@ -20,6 +20,7 @@ from nbmilter.policy.rules import Match, Matcher, Traits
 from nbmilter.policy.users import user_key
 from nbmilter.policy.verdict import (
     CERTAIN_LOG_ODDS,
+    MILDEST_FIRST,
     Action,
     Category,
     Verdict,
@@ -27,7 +28,6 @@ from nbmilter.policy.verdict import (
     probability_of,
 )
 
-_MILDEST_FIRST: tuple[Action, ...] = ("pass", "tag", "quarantine", "reject")
 _EXEMPTIONS = ("allowed", "authenticated", "outbound", "released")
 _MOST_NAMED = 5
 
@@ -124,7 +124,7 @@ def decide(
     if treatments == {"pass"} and not is_gtube:
         category: Category = "unsure" if any(say.is_unsure for say in says) else "ham"
         return Verdict(category, "pass", log_odds, tag_threshold, model, rule, None, matches)
-    action, withheld = min(treatments, key=_MILDEST_FIRST.index), None
+    action, withheld = min(treatments, key=MILDEST_FIRST.index), None
     if action in ("pass", "tag"):
         action = "tag"
     elif config.policy.dry_run:
@@ -163,7 +163,7 @@ def _say_of(question: _Question, recipient: str, listed: str | None) -> _Say | N
     if then:
         # A rule never makes the treatment milder than the score and the lists have it.
         ordered = "tag" if question.is_for_traps_alone else _ordered(matches[-1], may_reject)
-        treatment = max(treatment, ordered, key=_MILDEST_FIRST.index)
+        treatment = max(treatment, ordered, key=MILDEST_FIRST.index)
     if own is None or then or is_blocked:
         own = CERTAIN_LOG_ODDS
     return _Say(treatment, own, thresholds, matches, is_blocked)

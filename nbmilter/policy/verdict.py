@@ -3,11 +3,12 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from nbmilter.policy.rules import Match
 
 Action = Literal["pass", "tag", "quarantine", "reject"]
+MILDEST_FIRST: tuple[Action, ...] = get_args(Action)
 Category = Literal["ham", "unsure", "spam", "skipped", "error"]
 
 # Probability 0.9 is 5 points, where SpamAssassin starts to tag.

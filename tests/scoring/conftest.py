@@ -40,7 +40,7 @@ class Office(LocalSite):
     def findings(self, raw, *recipients):
         """By name: what was added to the content's score, besides the sender's history."""
         scan = self.receive(raw, *recipients)
-        return {each.field: each for each in scan.assessment.shifts if each.field != "sender"}
+        return {each.field: each for each in scan.score.shifts if each.field != "sender"}
 
     def send(self, raw, *recipients, sender="user@example.org"):
         envelope = Envelope(sender, recipients, authenticated=True)

@@ -29,7 +29,7 @@ def written(author, subject, text, **fields):
 
 
 def copy_finding(office, raw):
-    found = [each for each in office.receive(raw).assessment.findings if each.name == "copy"]
+    found = [each for each in office.receive(raw).score.findings if each.name == "copy"]
     return found[0].strength if found else None
 
 

@@ -113,8 +113,8 @@ def test_members_of_a_list_that_rewrites_from_have_their_own_history(office):
         return letter(f"{name} via Wood <wood@lists.example>", "pass", **through("wood"))
 
     office.teach_ham(post("Kim"))
-    assert office.receive(post("Kim")).assessment.findings
-    assert not office.receive(post("Lee")).assessment.findings
+    assert office.receive(post("Kim")).score.findings
+    assert not office.receive(post("Lee")).score.findings
 
 
 def test_rescuing_a_lookalike_makes_it_real_for_that_user_alone(office):
@@ -200,7 +200,7 @@ def test_one_rescue_overturns_any_proof_for_its_sender_and_route(office, proof):
         False,
     )
     scan = office.receive(mail(), ANN)
-    assert scan.verdict.log_odds < scan.assessment.content.log_odds
+    assert scan.verdict.log_odds < scan.score.content.log_odds
 
 
 def test_junking_spam_on_a_list_blocks_neither_the_list_nor_its_members(office):

@@ -23,7 +23,7 @@ def office(tmp_path_factory):
 
 
 def proven(office, raw, *recipients):
-    found = office.receive(raw, *recipients).assessment.findings
+    found = office.receive(raw, *recipients).score.findings
     return ["spam" if each.weight > 0 else "ham" for each in found if each.strength == "proof"]
 
 
@@ -50,7 +50,7 @@ def test_a_known_sender_is_still_guarded(office):
 
 @pytest.mark.parametrize("author", ["pat@good.example", "billing@timber.example"])
 def test_history(office, author):
-    first, *_ = office.receive(letter(author, "pass", **HOP)).assessment.findings
+    first, *_ = office.receive(letter(author, "pass", **HOP)).score.findings
     assert first.sentence == f"{author} is known from 3 ham and 0 spam"
 
 

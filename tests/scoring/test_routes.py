@@ -24,7 +24,7 @@ SRS = "SRS0=k3Jd=QA=good.example=pat@alumni.example"
 
 def history(office, raw, envelope=None):
     scan = office.scanner().scan(raw, envelope or Envelope())
-    return sum(each.weight for each in scan.assessment.shifts if each.field == "sender")
+    return sum(each.weight for each in scan.score.shifts if each.field == "sender")
 
 
 @pytest.mark.parametrize(

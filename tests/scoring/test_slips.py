@@ -24,9 +24,7 @@ def office(tmp_path):
 
 
 def history_of(office, raw):
-    return sum(
-        each.weight for each in office.receive(raw).assessment.findings if each.name == "sender"
-    )
+    return sum(each.weight for each in office.receive(raw).score.findings if each.name == "sender")
 
 
 @pytest.mark.parametrize("is_spammy", [False, True])
