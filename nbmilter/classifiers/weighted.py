@@ -109,7 +109,7 @@ _SIZE_EXPONENT = 0.4
 
 _Passage = tuple[int, float]
 """Its size, and its leaning: the mean log-ratio, scaled so that 1 is nearly sure of spam."""
-_Places = tuple[Features, Positions]
+_KeyPositions = tuple[Features, Positions]
 """Where the distinct keys are in the text. Only evidence needs it."""
 
 
@@ -232,11 +232,13 @@ class WeightedBayes:
         ham, spam = (self._arrays["messages"] / COUNT_UNIT).tolist()
         self._balance = _lean_for_balance(ham, spam, self._starter_share)
 
-    def _assess(self, document: Document, places: _Places | None, scores: _Scores) -> Assessment:
+    def _assess(
+        self, document: Document, places: _KeyPositions | None, scores: _Scores
+    ) -> Assessment:
         return Assessment(scores.log_odds, partial(self._evidence, document, places, scores))
 
     def _evidence(
-        self, document: Document, places: _Places | None, scores: _Scores, limit: int
+        self, document: Document, places: _KeyPositions | None, scores: _Scores, limit: int
     ) -> list[Evidence]:
         more, fewer = ("ham", "spam") if self._balance > 0 else ("spam", "ham")
         pieces = [

@@ -49,7 +49,7 @@ def model_command() -> None:
     """See, undo and back up what was learned."""
 
 
-def _describe(step: teachers.Step) -> dict[str, object]:
+def _describe(step: teachers.HistoryEntry) -> dict[str, object]:
     version = step.version
     shown = ("time", "kind", "origin", "host", "user", "spam", "ham", "forgotten")
     return {

@@ -225,13 +225,13 @@ def notify_command(lists_all: bool, as_json: bool, config: Config) -> None:
         raise UserError(f"{counted(failures, 'notice')} could not be sent")
 
 
-_Chosen = list[tuple[Held, Sequence[str]]]
+_Selection = list[tuple[Held, Sequence[str]]]
 """Messages, each with the recipients that are meant. None of those means all."""
 
 
 def _chosen(
     config: Config, folder: Folder, names: Sequence[str], query: Query, addresses: Sequence[str]
-) -> tuple[_Chosen, list[UserError]]:
+) -> tuple[_Selection, list[UserError]]:
     if names and query != Query():
         raise click.UsageError("an ID takes no filter other than --to")
     if not all(address.strip() for address in addresses):
@@ -239,7 +239,7 @@ def _chosen(
     if not names:
         matches = _matches(config, folder, query, addresses)
         return matches, [] if matches else [UserError("no held message matches")]
-    chosen: _Chosen = []
+    chosen: _Selection = []
     catalogue, errors = quarantine_of(config, folder).catalogue(), []
     for name in dict.fromkeys(names):
         try:
@@ -250,7 +250,7 @@ def _chosen(
     return chosen, errors
 
 
-def _shares(config: Config, files: list[Held], addresses: Sequence[str]) -> _Chosen:
+def _shares(config: Config, files: list[Held], addresses: Sequence[str]) -> _Selection:
     """LMTP stores a file for each batch of recipients. An address belongs to only one of them."""
     if not addresses:
         return [(held, ()) for held in files]
@@ -266,7 +266,7 @@ def _shares(config: Config, files: list[Held], addresses: Sequence[str]) -> _Cho
     return list(shares.items())
 
 
-def _matches(config: Config, folder: Folder, query: Query, addresses: Sequence[str]) -> _Chosen:
+def _matches(config: Config, folder: Folder, query: Query, addresses: Sequence[str]) -> _Selection:
     """Only a whole address or domain will do here, since `ann@` is also part of `joann@`."""
     is_user = is_read_by(config, *addresses)
     domains = {each.lower().removeprefix("@") for each in addresses}
@@ -306,7 +306,7 @@ def _reports_of(held: Held, deliveries: Sequence[Delivery]) -> Iterator[str | Us
 
 
 def _for_each(
-    chosen: _Chosen,
+    chosen: _Selection,
     act: Callable[[Held, Sequence[str]], Iterable[str | UserError]],
     errors: Sequence[UserError],
 ) -> None:

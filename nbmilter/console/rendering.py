@@ -51,13 +51,13 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
-class Stretch(NamedTuple):
+class TextRun(NamedTuple):
     text: str
     weight: float = 0.0
     """Of the telling phrase that it is, if any."""
 
 
-def marked(text: str, phrases: Sequence[Evidence]) -> Iterator[Stretch]:
+def marked(text: str, phrases: Sequence[Evidence]) -> Iterator[TextRun]:
     """The text in pieces. The classifier's phrases are in lower case, and may join lines."""
     telling = sorted((each for each in phrases if each.feature.strip()), key=lambda e: -len(e[1]))
     patterns = (r"\s+".join(map(re.escape, each.feature.split())) for each in telling)
@@ -67,10 +67,10 @@ def marked(text: str, phrases: Sequence[Evidence]) -> Iterator[Stretch]:
     for count, found in enumerate(re.finditer(pattern, text, re.IGNORECASE) if telling else ()):
         if count == _MOST_MARKS:
             break
-        yield Stretch(text[start : found.start()])
-        yield Stretch(found[0], telling[(found.lastindex or 1) - 1].weight)
+        yield TextRun(text[start : found.start()])
+        yield TextRun(found[0], telling[(found.lastindex or 1) - 1].weight)
         start = found.end()
-    yield Stretch(text[start:])
+    yield TextRun(text[start:])
 
 
 templates = jinja2.Environment(

@@ -27,10 +27,10 @@ class SpamdFrontend(Listener):
         return _Session(self, connection)
 
     def turn_away(self, transport: asyncio.Transport, words: bytes) -> None:
-        transport.set_protocol(_Refusal(transport, words))
+        transport.set_protocol(_TurnedAway(transport, words))
 
 
-class _Refusal(asyncio.Protocol):
+class _TurnedAway(asyncio.Protocol):
     """Waits for the request, since PING must get nothing: `spamc -K` takes any status for PONG."""
 
     def __init__(self, transport: asyncio.Transport, words: bytes) -> None:

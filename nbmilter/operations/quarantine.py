@@ -38,7 +38,7 @@ from nbmilter.store.quarantine import Folder, Held, NotHeld, Quarantine, StoredE
 
 _BYTES_READ_FOR_SUBJECT = 64 * 1024
 
-Result = Literal["released", "copied", "already", "trap", "in_doubt", "failed"]
+ReleaseFate = Literal["released", "copied", "already", "trap", "in_doubt", "failed"]
 
 
 class Listing(NamedTuple):
@@ -51,7 +51,7 @@ class Delivery(NamedTuple):
     """What a release came to for some of a message's recipients."""
 
     recipients: tuple[str, ...]
-    fate: Result
+    fate: ReleaseFate
     """`copied` to addresses that it was not held for. With the last two it stays held."""
     detail: str = ""
     """The next hop's receipt, or what went wrong."""
@@ -266,7 +266,7 @@ def _addressees(
         each for name in to for each in list(filter(is_read_by(config, name), known)) or [name]
     ]
     wanted, skipped = list(dict.fromkeys(named or envelope.recipients)), []
-    obstacles: dict[Result, Sequence[str]] = {
+    obstacles: dict[ReleaseFate, Sequence[str]] = {
         "trap": trapped(config, Envelope(recipients=tuple(wanted))),
         "already": () if again else envelope.released,
         "in_doubt": () if again else envelope.in_doubt,

@@ -124,7 +124,7 @@ def replay(
             result.messages += 1
             result.oldest = record.time
             text = log.text(record) if log and wants_text and record.has_text else None
-            past = _Past(record, Text(text).document.headers if text else None, live_rules)
+            past = _Replayed(record, Text(text).document.headers if text else None, live_rules)
             try:
                 copies = past.changes(changed)
             except _Unjudged as reason:
@@ -153,7 +153,7 @@ class _Unjudged(Exception):
     pass
 
 
-class _Past:
+class _Replayed:
     """A logged message. It is judged only if all that the log leaves open gives one outcome."""
 
     def __init__(self, record: Record, headers: str | None, live_rules: frozenset[Rule]) -> None:

@@ -12,7 +12,7 @@ from nbmilter.store.records import TEACHERS, Version
 from nbmilter.store.votes import TeacherRecord
 
 
-class Step(NamedTuple):
+class HistoryEntry(NamedTuple):
     """Of the model's history."""
 
     version: Version
@@ -38,7 +38,7 @@ def history(
     limit: int | None = None,
     before: int | None = None,
     with_automatic: bool = False,
-) -> list[Step]:
+) -> list[HistoryEntry]:
     """Newest first."""
     if not Journal.exists(config.state_dir):
         return []
@@ -50,9 +50,11 @@ def history(
         return [step_of(journal, each) for each in itertools.islice(versions, limit)]
 
 
-def step_of(journal: Journal, version: Version) -> Step:
+def step_of(journal: Journal, version: Version) -> HistoryEntry:
     restored = journal.version_with_id(version.restores)
-    return Step(version, restored.number if restored else 0 if version.restores == "" else None)
+    return HistoryEntry(
+        version, restored.number if restored else 0 if version.restores == "" else None
+    )
 
 
 def _made_by(

@@ -12,7 +12,7 @@ from nbmilter.reading import formats
 from nbmilter.reading.css import Budget
 from nbmilter.reading.disguise import MARKUP, as_seen
 from nbmilter.reading.formats import Format, shown_parts
-from nbmilter.reading.html import Page, read_html
+from nbmilter.reading.html import PageText, read_html
 from nbmilter.reading.links import find_addresses, find_addresses_in_markup, list_addresses
 from nbmilter.reading.mime import MESSAGE_TYPES, Part, find_parts, forwarded
 
@@ -55,8 +55,8 @@ class _Source(NamedTuple):
     format: Format | None
 
 
-class _Reading(NamedTuple):
-    page: Page
+class _ReadPart(NamedTuple):
+    page: PageText
     addresses: list[str]
 
 
@@ -91,11 +91,11 @@ def read_body(raw: bytes, parts: list[Part], disguises: Iterable[str] = ()) -> B
     )
 
 
-def _read_shown(sources: list[_Source], thrift: int, budget: Budget) -> list[_Reading]:
+def _read_shown(sources: list[_Source], thrift: int, budget: Budget) -> list[_ReadPart]:
     """Where the alternative that is shown has no words, the next best is read as well."""
     parts = [source.part for source in sources]
     kinds = [source.format for source in sources]
-    readings: dict[int, _Reading] = {}
+    readings: dict[int, _ReadPart] = {}
     for divisor in _THRIFT_OF_EACH_TRY:
         shown = [at for at in shown_parts(parts, kinds) if at not in readings]
         shown = first_and_last(shown, MAX_READ_PARTS // divisor)
@@ -111,15 +111,15 @@ def _read_shown(sources: list[_Source], thrift: int, budget: Budget) -> list[_Re
     return [readings[at] for at in sorted(readings)]
 
 
-def _read(source: _Source, share: int, pages: int, budget: Budget) -> _Reading:
+def _read(source: _Source, share: int, pages: int, budget: Budget) -> _ReadPart:
     text, html = _wording(source, share)
     addresses = find_addresses(text)
     if not html:
-        return _Reading(Page(text, "", ""), addresses)
+        return _ReadPart(PageText(text, "", ""), addresses)
     page = read_html(html, budget, pages)
     # If all seems hidden, it is likelier that a style was misjudged.
     text += page.text if page.text.strip() else page.hidden_text
-    return _Reading(page._replace(text=text), addresses + find_addresses_in_markup(html, pages))
+    return _ReadPart(page._replace(text=text), addresses + find_addresses_in_markup(html, pages))
 
 
 def thrift_for(raw: bytes) -> int:

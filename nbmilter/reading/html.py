@@ -80,14 +80,14 @@ _TAG_NAME = re.compile(rf"</?[^{_SPACE}/>]*")
 _IS_IN_A_NAME = bytes(chr(code) not in "\t\n\f\r /\"'" for code in range(256))
 
 
-class Page(NamedTuple):
+class PageText(NamedTuple):
     text: str
     hidden_text: str
     markup: str
     """The tags and style sheets near its beginning and its end."""
 
 
-def read_html(source: str, budget: Budget | None = None, pages: int = 1) -> Page:
+def read_html(source: str, budget: Budget | None = None, pages: int = 1) -> PageText:
     """`pages` is how many share the message's limits."""
     budget = budget or Budget()
     encoded = source.encode(errors="replace")
@@ -97,7 +97,7 @@ def read_html(source: str, budget: Budget | None = None, pages: int = 1) -> Page
     else:
         texts = list(_read_in_pieces(encoded.decode(), budget, pages))
     shown, hidden = zip(*texts, strict=True)
-    return Page("".join(shown), " ".join(hidden), _markup(source))
+    return PageText("".join(shown), " ".join(hidden), _markup(source))
 
 
 def _markup(source: str) -> str:

@@ -25,7 +25,7 @@ _SMALLEST_FONT = 3
 UNKNOWN_VALUE = "unknown()"
 INHERITED = ("colour", "font size", "invisible")
 
-_Tokens = Sequence[Any]
+_CssValue = Sequence[Any]
 _Quantity = tuple[float, str]
 """A number and its unit."""
 _PIXELS = {
@@ -195,15 +195,15 @@ def read_declaration(text: str) -> tuple[Declaration, ...]:
     )
 
 
-def _keyword(tokens: _Tokens) -> str:
+def _keyword(tokens: _CssValue) -> str:
     return tokens[0].lower_value if len(tokens) == 1 and tokens[0].type == "ident" else ""
 
 
-def _is(*keywords: str) -> Callable[[_Tokens], bool]:
+def _is(*keywords: str) -> Callable[[_CssValue], bool]:
     return lambda tokens: _keyword(tokens) in keywords
 
 
-def _quantity(tokens: _Tokens) -> _Quantity | None:
+def _quantity(tokens: _CssValue) -> _Quantity | None:
     """Of one token, which may be arithmetic. Lengths that are fixed come in pixels."""
     if len(tokens) != 1:
         return None
@@ -245,7 +245,7 @@ def _combined(
     return function([value for value, _ in known]), known[0][1]
 
 
-def _size(tokens: _Tokens) -> tuple[float, float] | None:
+def _size(tokens: _CssValue) -> tuple[float, float] | None:
     """So many pixels, and such a share of the parent's font size."""
     value, unit = _quantity(tokens) or (1, "")
     if unit == "px" or unit in _SHARES:
@@ -253,17 +253,17 @@ def _size(tokens: _Tokens) -> tuple[float, float] | None:
     return None if value or tokens[0].type == "function" else (0, 0)
 
 
-def _pixels(tokens: _Tokens) -> float:
+def _pixels(tokens: _CssValue) -> float:
     pixels, share = _size(tokens) or (USUAL_FONT_SIZE, 0)
     return pixels + share * USUAL_FONT_SIZE
 
 
-def _font_size(tokens: _Tokens) -> tuple[float, float]:
+def _font_size(tokens: _CssValue) -> tuple[float, float]:
     size = _size(tokens)
     return size if size and min(size) >= 0 else (USUAL_FONT_SIZE, 0)
 
 
-def _size_in_font(tokens: _Tokens) -> tuple[float, float]:
+def _size_in_font(tokens: _CssValue) -> tuple[float, float]:
     """The size comes before the line height and the family; a bare number there is a weight."""
     for token in tokens[:-1]:
         if token == "/":
@@ -273,7 +273,7 @@ def _size_in_font(tokens: _Tokens) -> tuple[float, float]:
     return USUAL_FONT_SIZE, 0
 
 
-def _colour(tokens: _Tokens) -> Colour:
+def _colour(tokens: _CssValue) -> Colour:
     from tinycss2.color4 import parse_color
 
     try:
@@ -285,34 +285,34 @@ def _colour(tokens: _Tokens) -> Colour:
         return UNKNOWN
 
 
-def _colour_in_background(tokens: _Tokens) -> Colour:
+def _colour_in_background(tokens: _CssValue) -> Colour:
     return next(filter(None, [_colour([token]) for token in tokens]), TRANSPARENT)
 
 
-def _has_image(tokens: _Tokens) -> bool:
+def _has_image(tokens: _CssValue) -> bool:
     return any(token.type in ("url", "function") and not _colour([token]) for token in tokens)
 
 
-def _is_faint(tokens: _Tokens) -> bool:
+def _is_faint(tokens: _CssValue) -> bool:
     value, unit = _quantity(tokens) or (1, "")
     return unit in ("", "%") and value <= _FAINTEST * (100 if unit else 1)
 
 
-def _length(tokens: _Tokens) -> float:
+def _length(tokens: _CssValue) -> float:
     """In pixels. A share of the parent's box is not known, unless it is none."""
     value, unit = _quantity(tokens) or (1, "")
     return USUAL_FONT_SIZE if unit == "%" and value else _pixels(tokens)
 
 
-def _is_off_screen(tokens: _Tokens) -> bool:
+def _is_off_screen(tokens: _CssValue) -> bool:
     return _length(tokens) <= _OFF_SCREEN
 
 
-def _is_flat(tokens: _Tokens) -> bool:
+def _is_flat(tokens: _CssValue) -> bool:
     return 0 <= _length(tokens) <= 1
 
 
-def _shrinks_to_nothing(tokens: _Tokens) -> bool:
+def _shrinks_to_nothing(tokens: _CssValue) -> bool:
     """`scale(0)` or `rect(0, 0, 0, 0)`."""
     if len(tokens) != 1 or tokens[0].type != "function":
         return False
@@ -325,11 +325,11 @@ def _shrinks_to_nothing(tokens: _Tokens) -> bool:
     return name in ("scale", "scalex", "scaley") and 0 in sizes
 
 
-def _is_drawn(tokens: _Tokens) -> bool:
+def _is_drawn(tokens: _CssValue) -> bool:
     return _keyword(tokens) != "none"
 
 
-PROPERTIES: dict[str, dict[str, Callable[[_Tokens], Any]]] = {
+PROPERTIES: dict[str, dict[str, Callable[[_CssValue], Any]]] = {
     "display": {"removed": _is("none"), "inline": _is("inline", "table-cell")},
     "visibility": {"invisible": _is("hidden", "collapse")},
     "opacity": {"faint": _is_faint},

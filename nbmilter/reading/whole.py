@@ -69,7 +69,7 @@ def read_whole(
 
     `parts` are those that were found within the scan budget, which are usually all.
     """
-    header, reading = parts[0].header or message_header(raw), _Reading(fields)
+    header, reading = parts[0].header or message_header(raw), _WholeMessage(fields)
     values = reading.values
     for field in fields:
         if field.startswith(HEADER):
@@ -102,7 +102,7 @@ def bare_hosts(text: str) -> list[str]:
     return list(filter(None, map(host_of, _WWW.findall(text)))) if "www." in text else []
 
 
-class _Reading:
+class _WholeMessage:
     def __init__(self, fields: Collection[str]) -> None:
         self.values: dict[str, list[str]] = {}
         self.incomplete: set[str] = set()
