@@ -18,7 +18,7 @@ from nbmilter.store.files import replacing_state
 
 FILE_NAME = "suspects.json"
 _MOST_REMEMBERED = 1000
-_STABLE_FIELDS = (b"\nFrom:", b"\nSubject:")
+_STABLE_FIELDS = (b"From:", b"Subject:")
 
 
 def fingerprint(raw: bytes) -> int:
@@ -28,10 +28,10 @@ def fingerprint(raw: bytes) -> int:
     """
     body_at = header_end(raw)
     digest = xxhash.xxh3_64(memoryview(raw)[body_at:])
-    header = b"\n" + raw[:body_at]
     for name in _STABLE_FIELDS:
-        if (start := header.find(name)) >= 0:
-            digest.update(header[start : header.find(b"\n", start + 1)])
+        start = 0 if raw.startswith(name) else raw.find(b"\n" + name, 0, body_at) + 1
+        if raw.startswith(name, start):
+            digest.update(raw[start : raw.find(b"\n", start)])
     return digest.intdigest() >> 12 | 1
 
 
