@@ -1,13 +1,12 @@
 """The text, markup, links and attachment names of a message's parts, within the scan budget."""
 
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from nbmilter.message import delivery
 from nbmilter.message.decoding import decode_text, decode_transfer
 from nbmilter.message.header import message_header
-from nbmilter.message.text import fair_share, first_and_last, normalise
+from nbmilter.message.text import fair_share, first_and_last, has_words, normalise
 from nbmilter.reading import formats
 from nbmilter.reading.css import Budget
 from nbmilter.reading.disguise import MARKUP, as_seen
@@ -29,7 +28,6 @@ MAX_PART_NAMES = 600
 _HUGE_MESSAGE = 30 * 10**6
 _THRIFT = 8
 _THRIFT_OF_EACH_TRY = (1, 4, 8)
-_LETTER = re.compile(r"[^\W_]")
 
 # For attached messages that must be decoded before their parts can be found.
 _MAX_DEPTH = 3
@@ -103,7 +101,7 @@ def _read_shown(sources: list[_Source], thrift: int, budget: Budget) -> list[_Re
         share = fair_share(sizes, MAX_DECODED_BYTES // thrift // divisor)
         for at in shown:
             readings[at] = _read(sources[at], share, thrift * divisor * len(shown), budget)
-        wordless = [at for at in shown if not _LETTER.search(readings[at].page.text)]
+        wordless = [at for at in shown if not has_words(readings[at].page.text)]
         if not wordless:
             break
         for at in wordless:
@@ -117,9 +115,8 @@ def _read(source: _Source, share: int, pages: int, budget: Budget) -> _ReadPart:
     if not html:
         return _ReadPart(PageText(text, "", ""), addresses)
     page = read_html(html, budget, pages)
-    # If all seems hidden, it is likelier that a style was misjudged.
-    text += page.text if page.text.strip() else page.hidden_text
-    return _ReadPart(page._replace(text=text), addresses + find_addresses_in_markup(html, pages))
+    addresses += find_addresses_in_markup(html, pages)
+    return _ReadPart(page._replace(text=text + page.text), addresses)
 
 
 def thrift_for(raw: bytes) -> int:

@@ -4,66 +4,64 @@ tinycss2 takes a microsecond for each character, and a newsletter has tens of th
 first cut at its braces and semicolons, and only the declarations that matter are tokenized.
 """
 
-import contextlib
 import functools
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple
 
-from selectolax.lexbor import LexborHTMLParser, SelectolaxError
-
-from nbmilter.reading.style import PROPERTIES, UNKNOWN_VALUE
+from nbmilter.reading.selectors import Selector, read_selectors
+from nbmilter.reading.style import PROPERTIES, UNKNOWN_VALUE, USUAL_FONT_SIZE
 
 MAX_DECLARATION = 300
 MAX_WORK = 180_000
 """For the HTML of one message, in microseconds of the worst case."""
 
 _LONGEST_CACHED_BLOCK, _LONGEST_CACHED_SHEETS = 1000, 30_000
-_MAX_SELECTOR = 300
-_MAX_FUNCTIONS = 12
-_EMPTY_PAGE = LexborHTMLParser("")
 _NEVER, _SOMETIMES, _ALWAYS = range(3)
 _NARROWEST_SCREEN, _WIDEST_SCREEN = 280, 2000
+_IN_A_LAYER = -(10**7)
+"""Such a rule yields to any that is in none, whatever their selectors."""
+_NESTED = 10**9
+"""What the outer rule's selector adds to such a rule is not worked out, so it may beat any."""
 
 # CSS Syntax 4: within these tokens, a brace or a semicolon is only text.
 _STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
 _OPAQUE = rf"""{_STRING}|\((?:[^)"']++|{_STRING})*+\)?|\\.?"""
-_COMMENT = re.compile(rf"/\*.*?(?:\*/|\Z)|({_STRING}|url\([^)]*+|\\.)", re.DOTALL)
+_COMMENT = re.compile(rf"({_STRING}|url\([^)]*+|\\.)|/\*.*?(?:\*/|\Z)([.#\[:])?", re.DOTALL)
 _DECLARATIONS = re.compile(rf"""(?:[^;"'(\\]++|{_OPAQUE})++""", re.DOTALL)
 _UP_TO_BRACE = re.compile(rf"""((?:[^{{}}"'(\\]++|{_OPAQUE})*+)([{{}}]|\Z)""", re.DOTALL)
-
-_ATTRIBUTE_TEST = rf"\[(?:[^\]\"']++|{_STRING})*+\]?"
-_ARGUMENTS = r"\((?:[^()]++|\((?:[^()]++|\([^()]*+\)?)*+\)?)*+\)?"
-_BRACKETED = rf"{_ATTRIBUTE_TEST}|{_ARGUMENTS}|\\[0-9a-fA-F]{{1,6}} ?|\\.?"
-_SELECTOR = re.compile(rf"(?:[^,\[(\\]++|{_BRACKETED})++")
-_STEP = re.compile(rf"([>+~]?)\s*+((?:[^\s>+~\[(\\]++|{_BRACKETED})++)")
-_BRACKETS = re.compile(f"{_ATTRIBUTE_TEST}|{_ARGUMENTS}")
-_NAME = re.compile(r"(?:^|[.#])[^\0-,./:-@\[-^`{-\x7f]+")
-_UNCOUNTED = re.compile(rf":where{_ARGUMENTS}|:(?:not|is|has)\b|(?<=\[)[^\]]*|\([\dn +-]*\)")
-_SIMPLE_SELECTOR = re.compile(r"[.#:]?[\w-]+|\[")
-_ADDED_CONTENT = re.compile(r":(?:before|after)$")
-_STATE = re.compile(r"::|:(?:hover|active|focus|visited|target|checked|first-l)", re.IGNORECASE)
-_WIDTH = re.compile(r"\((?:(min|max)-(?:device-)?width:|width([<>])=?)(\d{1,9})(?:px)?\)")
-
-
-class SelectorStep(NamedTuple):
-    """Of `div.a > p`, one step is `p` with the combinator `>`, and the next is `div.a`."""
-
-    compound: str
-    combinator: str
+_SIZE = re.compile(
+    r"\((?:(min|max)-(?:device-)?(?:width|height):|(?:width|height)([<>])=?)"
+    r"(\d{1,9})(?:px|(r?em))?\)"
+)
 
 
 class StyleRule(NamedTuple):
-    key: str
-    """A tag, `.class` or `#id` that all the elements it selects have, or `*`."""
-    steps: tuple[SelectorStep, ...]
-    """From the selected element outwards. None are given where the key says all that we know."""
+    selector: Selector
+    declarations: tuple[str, ...]
     specificity: int
     is_sure: bool
     """False if it applies only on some screens, or in a state such as `:hover`."""
+
+
+class Block(NamedTuple):
+    """Declarations, and what the braces around them say of where they apply."""
+
+    selectors: str = ""
+    applies: int = _ALWAYS
+    rank: int = 0
+    """It is added to the specificity."""
     declarations: tuple[str, ...] = ()
+
+    def rules(self) -> Iterator[StyleRule]:
+        # A box that is added to an element may lie behind its text.
+        backgrounds = tuple([each for each in self.declarations if "background" in each.lower()])
+        by_target = {"own": self.declarations, "added": backgrounds, "other": ()}
+        for selector in read_selectors(self.selectors):
+            if declarations := by_target[selector.target]:
+                is_sure = selector.is_sure and self.applies == _ALWAYS
+                yield StyleRule(selector, declarations, selector.specificity + self.rank, is_sure)
 
 
 class TooMuchWork(Exception):
@@ -94,21 +92,37 @@ class Budget:
 
 
 class Sheets:
-    """A page's style sheets, each given as its text and its `media`."""
+    """A page's style sheets, each given as its text and its `media`.
+
+    Selectors are read only when they are needed, but `work` is charged for them all.
+    """
 
     def __init__(self, sheets: tuple[tuple[str, str], ...]) -> None:
-        rules = [rule for sheet, media in sheets for rule in _rules(sheet, media)]
-        self.rules = sorted(rules, key=attrgetter("specificity"))
+        self.blocks = [block for sheet, media in sheets for block in _blocks(sheet, media)]
+        self.sure_blocks = [block for block in self.blocks if block.applies == _ALWAYS]
+        """Those that always apply, which alone may hide text."""
+        self.sure_declarations = frozenset().union(*[e.declarations for e in self.sure_blocks])
+        self.work = sum([8 * len(block.selectors) for block in self.blocks])
+
+    @functools.cached_property
+    def rules(self) -> list[StyleRule]:
         """The weakest first."""
-        self.by_key: dict[str, list[int]] = {}
-        self.by_declaration: dict[str, list[StyleRule]] = {}
-        """The rules that always apply, which alone may hide text."""
-        self.painted = {r.key for r in rules if "background" in "".join(r.declarations).lower()}
-        """The keys of the rules that set a background."""
+        rules = [rule for block in self.blocks for rule in block.rules()]
+        return sorted(rules, key=lambda rule: rule.specificity)
+
+    @functools.cached_property
+    def by_key(self) -> dict[str, list[int]]:
+        """The places in `rules`."""
+        by_key: dict[str, list[int]] = {}
         for number, rule in enumerate(self.rules):
-            self.by_key.setdefault(rule.key, []).append(number)
-            for text in rule.declarations if rule.is_sure else ():
-                self.by_declaration.setdefault(text, []).append(rule)
+            by_key.setdefault(rule.selector.key, []).append(number)
+        return by_key
+
+    @functools.cached_property
+    def painted(self) -> set[str]:
+        """The keys of the rules that set a background."""
+        blocks = [e for e in self.blocks if "background" in "".join(e.declarations).lower()]
+        return {rule.selector.key for block in blocks for rule in block.rules()}
 
 
 _cached_sheets = functools.lru_cache(maxsize=64)(Sheets)
@@ -120,9 +134,11 @@ def read_sheets(sheets: Sequence[tuple[str, str]], budget: Budget) -> Sheets | N
     try:
         budget.spend(80 * len(sheets) + len(written) / 3 + 12 * sum(map(written.count, "{,")))
         # Mail from one template has the same sheets.
-        return (_cached_sheets if len(written) <= _LONGEST_CACHED_SHEETS else Sheets)(tuple(sheets))
+        read = (_cached_sheets if len(written) <= _LONGEST_CACHED_SHEETS else Sheets)(tuple(sheets))
+        budget.spend(read.work)
     except TooMuchWork:
         return None
+    return read
 
 
 def split_declarations(block: str) -> tuple[str, ...]:
@@ -140,35 +156,39 @@ def _split(block: str) -> tuple[str, ...]:
         name = piece.partition(":")[0].strip()
         if name.lower() in PROPERTIES or "\\" in name or "--" in name:
             if len(piece) > MAX_DECLARATION:
+                piece = " ".join(piece.split())
+            if len(piece) > MAX_DECLARATION:
                 piece = f"{name[:MAX_DECLARATION]}:{UNKNOWN_VALUE}"
             relevant.append(piece.strip())
     return tuple(relevant)
 
 
-def _rules(sheet: str, media: str) -> Iterator[StyleRule]:
-    """A rule for each selector, in the order written. `media` is that of the style element."""
-    for selectors, block, applies in _blocks(sheet, media):
-        if declarations := split_declarations(block):
-            read = _selectors if len(selectors) <= _MAX_SELECTOR else _selectors.__wrapped__
-            for key, steps, specificity, is_sure, _ in read(selectors):
-                yield StyleRule(key, steps, specificity, is_sure and applies, declarations)
-
-
-def _blocks(sheet: str, media: str) -> Iterator[tuple[str, str, bool]]:
-    """The selectors and declarations of each rule that can apply, and whether it always does."""
+def _blocks(sheet: str, media: str) -> Iterator[Block]:
+    """Those that can apply and may matter, in the order written. `media` is the style element's."""
     sheet = _without_comments(sheet).replace("<!--", " ").replace("-->", " ")
-    blocks = [("@", _applies(f"@media {media}"))]
+    within = [Block(applies=_applies(f"@media {media}"))]
     for text, brace in _UP_TO_BRACE.findall(sheet):
+        outer = within[-1]
         if brace == "{":
-            prelude = text.rpartition(";")[2].strip()
-            outer, applies = blocks[-1]
-            if prelude.startswith("@") or not outer.startswith("@"):
-                applies = min(applies, _applies(prelude))
-            blocks.append((prelude, applies))
-        elif len(blocks) > 1:
-            prelude, applies = blocks.pop()
-            if applies != _NEVER and not prelude.startswith("@"):
-                yield prelude, text, applies == _ALWAYS
+            *statements, prelude = _DECLARATIONS.findall(f"{text} ") if ";" in text else [text]
+            is_stray = prelude.strip() != text.strip() and not text.lstrip().startswith("@")
+            within.append(_opened(outer, prelude.strip(), is_stray))
+            text = ";".join(statements)
+        elif len(within) > 1:
+            within.pop()
+        is_wanted = text and outer.selectors and outer.applies != _NEVER
+        if is_wanted and (declarations := split_declarations(text)):
+            yield Block(*outer[:3], declarations)
+
+
+def _opened(outer: Block, prelude: str, follows_stray_semicolon: bool) -> Block:
+    selectors, applies, rank, _ = outer
+    if prelude.startswith("@"):
+        is_layer = prelude.lower().startswith("@layer")
+        return Block(selectors, min(applies, _applies(prelude)), rank + _IN_A_LAYER * is_layer)
+    if selectors:
+        return Block(prelude, min(applies, _SOMETIMES), _NESTED)
+    return Block(prelude, min(applies, _SOMETIMES) if follows_stray_semicolon else applies, rank)
 
 
 def _applies(at_rule: str) -> int:
@@ -177,55 +197,26 @@ def _applies(at_rule: str) -> int:
     if at_rule.startswith("@layer"):
         return _ALWAYS
     if not at_rule.startswith("@media"):
-        return _SOMETIMES
+        return _NEVER if "keyframes" in at_rule else _SOMETIMES
     return max(map(_query_holds, at_rule.removeprefix("@media").split(",")))
 
 
 def _query_holds(query: str) -> int:
-    query = query.strip().removeprefix("only ")
+    query = " ".join(query.split()).removeprefix("only ")
     holds = min(map(_condition_holds, query.removeprefix("not ").split(" and ")))
     return _ALWAYS - holds if query.startswith("not ") else holds
 
 
 def _condition_holds(condition: str) -> int:
     condition = "".join(condition.split())
-    if width := _WIDTH.fullmatch(condition):
-        pixels = int(width[3])
+    if size := _SIZE.fullmatch(condition):
+        pixels = int(size[3]) * (USUAL_FONT_SIZE if size[4] else 1)
         is_wider = _ALWAYS - (pixels > _NARROWEST_SCREEN) - (pixels >= _WIDEST_SCREEN)
-        return is_wider if width[1] == "min" or width[2] == ">" else _ALWAYS - is_wider
+        return is_wider if size[1] == "min" or size[2] == ">" else _ALWAYS - is_wider
     return {"": _ALWAYS, "all": _ALWAYS, "screen": _ALWAYS, "print": _NEVER}.get(
         condition, _SOMETIMES
     )
 
 
 def _without_comments(css: str) -> str:
-    return _COMMENT.sub(lambda token: token[1] or " ", css) if "/*" in css else css
-
-
-@functools.lru_cache(maxsize=2048)
-def _selectors(written: str) -> list[StyleRule]:
-    """Rules with no declarations. A browser drops all for one selector that it does not know."""
-    texts = filter(None, map(str.strip, _SELECTOR.findall(written)))
-    rules = [_selector(text) for text in texts if not _ADDED_CONTENT.search(text)]
-    with contextlib.suppress(SelectolaxError):
-        if written.count("(") <= _MAX_FUNCTIONS:
-            _EMPTY_PAGE.css_matches(written)
-            return rules
-    return [rule._replace(steps=(), is_sure=False) for rule in rules]
-
-
-def _selector(text: str) -> StyleRule:
-    if len(text) > _MAX_SELECTOR:
-        return StyleRule("*", (), 10**9, False)
-    steps = [SelectorStep(compound, combinator) for combinator, compound in _STEP.findall(text)]
-    subject = _BRACKETS.sub("[]", steps[-1].compound) if steps else ""
-    names = [] if "\\" in subject or "|" in subject else _NAME.findall(subject)
-    key = names[-1] if names else "*"
-    key = key if key[0] in ".#" else key.lower()
-    specificity = sum(
-        10_000 if each[0] == "#" else 100 if each[0] in ".:[" else 1
-        for each in _SIMPLE_SELECTOR.findall(_UNCOUNTED.sub(" ", text))
-    )
-    if not steps or _STATE.search(text):
-        return StyleRule(key, (), specificity, False)
-    return StyleRule(key, () if text == key else tuple(reversed(steps)), specificity, True)
+    return _COMMENT.sub(lambda token: token[1] or token[2] or " ", css) if "/*" in css else css

@@ -14,9 +14,10 @@ from html import escape
 from typing import NamedTuple
 
 import numpy as np
-from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from nbmilter.message.decoding import resolve_references
+from nbmilter.message.text import has_words
 from nbmilter.reading.css import Budget, Sheets, TooMuchWork, read_sheets
 from nbmilter.reading.visibility import STYLE_ATTRIBUTES, Cascade
 
@@ -30,9 +31,9 @@ _TAGS_IN_A_PIECE = 200
 _LONGEST_PLAIN_TAG = 1000
 _MARKUP_AT_THE_START, _MARKUP_AT_THE_END = 8000, 2500
 
-_BLOCK_NAMES = """address article aside blockquote br button caption center dd div dl dt fieldset
-    figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre
-    section select td text textarea th ul"""
+_BLOCK_NAMES = """address article aside blockquote br button caption center dd details div dl dt
+    fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option
+    p pre section select summary td text textarea th ul"""
 _BLOCKS = frozenset(_BLOCK_NAMES.split())
 _NEVER_SHOWN = frozenset(["style", "script", "title", "iframe", "noembed", "noframes"])
 _NEVER_SHOWN_IN_SVG = "svg desc,svg metadata"
@@ -47,7 +48,8 @@ _TOKEN = re.compile(
     rf"""<(?:
         (?P<raw>(?i:style|script|title|textarea|xmp|iframe|noembed|noframes))(?=[{_SPACE}/>])
         (?P<attributes>{_ATTRIBUTES})>?
-        (?P<content>[^<]*+(?:<(?!/(?i:(?P=raw))[{_SPACE}/>])[^<]*+|(?!))*+)(?:<[^>]*+>?)?
+        (?: (?<=/>)  # In SVG that closes it.
+          | (?P<content>[^<]*+(?:<(?!/(?i:(?P=raw))[{_SPACE}/>])[^<]*+|(?!))*+)(?:<[^>]*+>?)? )
       | (?P<name>/?[a-zA-Z][^{_SPACE}/>]*+){_ATTRIBUTES}>?
       | !--(?:-?>|[^>]*+(?:(?<!--)(?<!--!)>[^>]*+|(?!))*+>?)
       | (?!!\[CDATA)[!?/][^>]*+>?
@@ -96,8 +98,14 @@ def read_html(source: str, budget: Budget | None = None, pages: int = 1) -> Page
         texts = [_read_whole(encoded, work, budget)]
     else:
         texts = list(_read_in_pieces(encoded.decode(), budget, pages))
-    shown, hidden = zip(*texts, strict=True)
-    return PageText("".join(shown), " ".join(hidden), _markup(source))
+    shown, hidden = "".join([each for each, _ in texts]), " ".join([each for _, each in texts])
+    if has_words(hidden) and not has_words(shown):
+        # It is likelier that a style was misjudged. What was set apart is no longer in order.
+        shown = hidden
+        with contextlib.suppress(TooMuchWork):
+            budget.spend(work)
+            shown, _ = _texts(_parse(encoded), len(encoded), None, budget)
+    return PageText(shown, hidden, _markup(source))
 
 
 def _markup(source: str) -> str:
@@ -171,13 +179,12 @@ def _texts(
             has_svg = True
     for element in tree.css(_NEVER_SHOWN_IN_SVG) if has_svg else ():
         element.decompose(recursive=False)
-    hidden = []
-    for node in unseen:
-        if node.tag == "html":
-            return "", node.text()
-        if node.tag not in _NEVER_SHOWN:  # Outlook hides its style element.
-            hidden.append(node.text())
+    if root := next((node for node in unseen if node.tag == "html"), None):
+        return "", root.text()
+    for node in unseen:  # First, so that no text is taken both from a node and from its ancestor.
         node.decompose(recursive=False)
+    # Outlook hides its style element.
+    hidden = [node.text() for node in unseen if node.tag not in _NEVER_SHOWN]
     for element in blocks:
         element.insert_before(" ")
         element.insert_after(" ")
@@ -221,7 +228,7 @@ def _tokens(source: str, limit: int) -> _Tokens:
     tags, texts, styles, position = [], [], [], 0
     for _, token in zip(range(limit), _TOKEN.finditer(source), strict=False):
         text, position = source[position : token.start()], token.end()
-        raw = (token["raw"] or "").lower()
+        raw = token["raw"].lower() if token["content"] else ""
         if raw == "style":
             styles.append(_sheet(token["content"], _attributes(token["attributes"])))
         elif raw in ("textarea", "xmp"):
@@ -253,9 +260,21 @@ def _trimmed(tag: str, heeded: frozenset[str], budget: Budget) -> str:
 
 def _open_tags(tree: LexborHTMLParser) -> list[str]:
     """The start tags of the elements around the template that ends a piece, outermost first."""
-    tags = []
+    elements = []
     element = next(reversed(tree.tags("template")), None)
     while element and (element := element.parent) and element.is_element_node:
-        attributes = [f' {name}="{escape(value or "")}"' for name, value in element.attrs.items()]
-        tags.append(f"<{element.tag}{''.join(attributes)}>")
-    return tags[::-1]
+        elements.append(element)
+        # What does not belong in a table is put before it, and the table stays open.
+        elements += reversed(list(_with_last_row(element.next)))
+    return list(map(_start_tag, reversed(elements)))
+
+
+def _with_last_row(table: LexborNode | None) -> Iterator[LexborNode]:
+    while table and table.tag in ("table", "thead", "tbody", "tfoot", "tr"):
+        yield table
+        table = next(reversed(list(table.iter())), None)
+
+
+def _start_tag(element: LexborNode) -> str:
+    attributes = [f' {name}="{escape(value or "")}"' for name, value in element.attrs.items()]
+    return f"<{element.tag}{''.join(attributes)}>"

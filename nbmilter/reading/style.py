@@ -8,7 +8,7 @@ A variable, such as `--size`, is an aspect too, and its value is text.
 import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby, repeat
+from itertools import filterfalse, groupby, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ USUAL_FONT_SIZE = 16.0
 _SMALLEST_FONT = 3
 
 UNKNOWN_VALUE = "unknown()"
-INHERITED = ("colour", "font size", "invisible")
+INHERITED = ("colour", "font size", "invisible", "outdented")
 
 _CssValue = Sequence[Any]
 _Quantity = tuple[float, str]
@@ -48,15 +48,20 @@ _MATHS: dict[tuple[str, int], Callable[[list[float]], float]] = {
 }
 """By name and number of arguments."""
 _PLAIN_COLOUR = re.compile(r"(background-)?color: ?#([0-9a-f]{6})")
+_HARMLESS = re.compile(r"(?:margin|padding|min-|flex)[\w-]*:[^-\\]*")
+"""So common that it pays not to read them in the search for what could hide text."""
 _INHERITING = ("inherit", "unset")
 _LEAST_CONTRAST = 0.04
 _FAINTEST = 0.05
 _OFF_SCREEN = -999
 _MOST_BACKGROUNDS = 30
 _REVEALING = {"colour": UNKNOWN, "background": UNKNOWN, "font size": (USUAL_FONT_SIZE, 0)}
-_REVEALING_WHEN_SET = ("image", "outlined", "inline")
+_REVEALING_WHEN_SET = frozenset(
+    {"image", "outlined", "inline", "animated", "overlapping"}
+    | {"min-height", "min-width", "padded", "growing"}
+)
 _REMOVING = frozenset(
-    {"removed", "faint", "pulled away", "far left", "far up", "clipped", "shrunk", "outdented"}
+    {"removed", "faint", "pulled away", "far left", "far up", "clipped", "shrunk"}
     | {"no height", "no max-height", "no width", "no max-width"}
 )
 
@@ -72,6 +77,7 @@ class Declaration(NamedTuple):
 
 class Look(NamedTuple):
     is_invisible: bool = False
+    is_outdented: bool = False
     is_outlined: bool = False
     font_size: float = USUAL_FONT_SIZE
     colour: Colour = UNKNOWN
@@ -79,29 +85,30 @@ class Look(NamedTuple):
 
     def hides_text(self) -> bool:
         is_blended = not self.is_outlined and _blends_in(self.colour, self.background)
-        return self.is_invisible or self.font_size < _SMALLEST_FONT or is_blended
+        is_tiny = self.font_size < _SMALLEST_FONT
+        return self.is_invisible or self.is_outdented or is_tiny or is_blended
 
     def under(self, style: Style) -> "Look":
         """The look of a child that has this style."""
         if not style:
             return self
-        is_invisible, is_outlined, font_size, colour, background = self
+        is_invisible, is_outdented, is_outlined, font_size, colour, background = self
         if style.get("invisible") is not None:
             is_invisible = style["invisible"]
+        if style.get("outdented") is not None and not style.get("inline"):
+            is_outdented = style["outdented"]
         if size := style.get("font size"):
             font_size = size[0] + size[1] * font_size
         if style.get("colour") not in (None, CURRENT):
             colour = style["colour"]
-        if style.get("floating"):
+        if style.get("floating") or style.get("shifted") or style.get("overlapping"):
             background = UNKNOWN  # It may lie over anything.
         if (own := style.get("background")) is not None:
             background = _painted(colour if own == CURRENT else own, background)
         if style.get("image"):
             background = UNKNOWN
-            # Text that is clear itself may show the picture.
-            is_outlined = is_outlined or bool(colour and not colour[3])
         is_outlined = is_outlined or bool(style.get("outlined"))
-        return Look(is_invisible, is_outlined, font_size, colour, background)
+        return Look(is_invisible, is_outdented, is_outlined, font_size, colour, background)
 
 
 def style_of(declarations: Iterable[Declaration]) -> Style:
@@ -113,7 +120,9 @@ def style_of(declarations: Iterable[Declaration]) -> Style:
 def removes(style: Style) -> bool:
     """Whether the element is out of sight with all that it holds."""
     get = style.get
-    if get("removed") or get("faint") or get("pulled away"):
+    if get("removed") or get("animated"):
+        return bool(get("removed"))
+    if get("faint") or get("pulled away"):
         return True
     if (get("far left") or get("far up")) and (get("floating") or get("shifted")):
         return True
@@ -121,8 +130,12 @@ def removes(style: Style) -> bool:
         return True
     if get("inline") and not get("floating"):
         return False
-    is_flat = get("no height") or get("no max-height") or get("no width") or get("no max-width")
-    return bool(get("shrunk") or get("outdented") or (is_flat and get("cropped")))
+    is_flat = get("no max-height") or (get("no height") and not get("growing"))
+    is_thin = get("no max-width") or (get("no width") and not get("growing"))
+    is_empty = (is_flat and not (get("min-height") or get("padded"))) or (
+        is_thin and not get("min-width")
+    )
+    return bool(get("shrunk") or (is_empty and (get("cropped across") or get("cropped down"))))
 
 
 def is_relative(aspect: str, value: Any) -> bool:
@@ -144,7 +157,7 @@ def only_revealing(declarations: Iterable[Declaration]) -> list[Declaration]:
 def could_hide(texts: Iterable[str]) -> dict[str, Declaration]:
     """Those of a page's declarations that could hide text there, as written and as read."""
     suspects, colours, backgrounds = {}, [], {WHITE}
-    for text in texts:
+    for text in filterfalse(_HARMLESS.fullmatch, texts):
         for declaration in read_declaration(text):
             aspect, value, _ = declaration
             if "--" in text:  # A variable may have any value.
@@ -161,7 +174,7 @@ def could_hide(texts: Iterable[str]) -> dict[str, Declaration]:
             elif aspect == "font size":
                 if value[0] < _SMALLEST_FONT and value[1] < 1:
                     suspects[text] = declaration
-            elif aspect == "invisible" or aspect in _REMOVING:
+            elif aspect in INHERITED or aspect in _REMOVING:
                 suspects[text] = declaration
     backgrounds.discard(TRANSPARENT)
     is_any = len(backgrounds) > _MOST_BACKGROUNDS
@@ -286,7 +299,8 @@ def _colour(tokens: _CssValue) -> Colour:
 
 
 def _colour_in_background(tokens: _CssValue) -> Colour:
-    return next(filter(None, [_colour([token]) for token in tokens]), TRANSPARENT)
+    without_colour = TRANSPARENT if _keyword(tokens) == "none" else UNKNOWN
+    return next(filter(None, [_colour([token]) for token in tokens]), without_colour)
 
 
 def _has_image(tokens: _CssValue) -> bool:
@@ -308,12 +322,35 @@ def _is_off_screen(tokens: _CssValue) -> bool:
     return _length(tokens) <= _OFF_SCREEN
 
 
+def _is_far_from_the_right(tokens: _CssValue) -> bool:
+    return -_length(tokens) <= _OFF_SCREEN
+
+
+def _is_negative(tokens: _CssValue) -> bool:
+    return (_quantity(tokens) or (0, ""))[0] < 0
+
+
+def _is_roomy(tokens: _CssValue) -> bool:
+    return _length(tokens) > USUAL_FONT_SIZE / 2 and _keyword(tokens) not in ("auto", "initial")
+
+
+def _side(places: str, read: Callable[[_CssValue], bool]) -> Callable[[_CssValue], bool]:
+    """Reads one side of a shorthand. `places` says where that is among 1, 2, 3 and 4 values."""
+    return lambda tokens: (
+        len(tokens) <= len(places) and read([tokens[int(places[len(tokens) - 1])]])
+    )
+
+
+def _grows(tokens: _CssValue) -> bool:
+    return _keyword(tokens) != "none" and _quantity(tokens[:1]) != (0, "")
+
+
 def _is_flat(tokens: _CssValue) -> bool:
     return 0 <= _length(tokens) <= 1
 
 
 def _shrinks_to_nothing(tokens: _CssValue) -> bool:
-    """`scale(0)` or `rect(0, 0, 0, 0)`."""
+    """`scale(0)`, `translate(-9999px)` or `rect(0, 0, 0, 0)`."""
     if len(tokens) != 1 or tokens[0].type != "function":
         return False
     name = tokens[0].lower_name
@@ -322,6 +359,8 @@ def _shrinks_to_nothing(tokens: _CssValue) -> bool:
     ]
     if name == "rect":
         return len(sizes) == 4 and max(sizes) <= 1
+    if name.startswith("translate"):
+        return min(sizes, default=0) <= _OFF_SCREEN
     return name in ("scale", "scalex", "scaley") and 0 in sizes
 
 
@@ -329,18 +368,39 @@ def _is_drawn(tokens: _CssValue) -> bool:
     return _keyword(tokens) != "none"
 
 
+_crops = _is("hidden", "clip", "auto", "scroll")
+
 PROPERTIES: dict[str, dict[str, Callable[[_CssValue], Any]]] = {
-    "display": {"removed": _is("none"), "inline": _is("inline", "table-cell")},
+    "display": {
+        "removed": _is("none"),
+        "inline": _is("inline", "table", "table-row", "table-cell"),
+    },
     "visibility": {"invisible": _is("hidden", "collapse")},
     "opacity": {"faint": _is_faint},
     "transform": {"shrunk": _shrinks_to_nothing},
     "text-indent": {"outdented": _is_off_screen},
+    "animation": {"animated": _is_drawn},
+    "animation-name": {"animated": _is_drawn},
+    "margin": {
+        "pulled away": _side("0113", _is_off_screen),
+        "overlapping": _side("0000", _is_negative),
+    },
     "margin-left": {"pulled away": _is_off_screen},
+    "margin-top": {"overlapping": _is_negative},
     "position": {"floating": _is("absolute", "fixed"), "shifted": _is("relative")},
     "left": {"far left": _is_off_screen},
+    "right": {"far left": _is_far_from_the_right},
     "top": {"far up": _is_off_screen},
     "clip": {"clipped": _shrinks_to_nothing},
-    "overflow": {"cropped": _is("hidden", "clip")},
+    "overflow": {"cropped across": _side("00", _crops), "cropped down": _side("01", _crops)},
+    "overflow-x": {"cropped across": _crops},
+    "overflow-y": {"cropped down": _crops},
+    "min-height": {"min-height": _is_roomy},
+    "min-width": {"min-width": _is_roomy},
+    "padding": {"padded": _side("0022", _is_roomy)},
+    "padding-bottom": {"padded": _is_roomy},
+    "flex": {"growing": _grows},
+    "flex-grow": {"growing": _grows},
     "height": {"no height": _is_flat},
     "max-height": {"no max-height": _is_flat},
     "width": {"no width": _is_flat},
@@ -353,8 +413,12 @@ PROPERTIES: dict[str, dict[str, Callable[[_CssValue], Any]]] = {
     "background": {"background": _colour_in_background, "image": _has_image},
     "text-shadow": {"outlined": _is_drawn},
     "-webkit-text-stroke": {"outlined": _is_drawn},
+    "-webkit-text-fill-color": {"outlined": _is_drawn},
+    "background-clip": {"outlined": _is("text")},
+    "-webkit-background-clip": {"outlined": _is("text")},
 }
 """For each property that matters, the aspects that it sets and how to read them."""
+PROPERTIES["all"] = {aspect: read for each in PROPERTIES.values() for aspect, read in each.items()}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -15,7 +15,8 @@ from operator import attrgetter
 from selectolax.lexbor import LexborHTMLParser, SelectolaxError
 from selectolax.lexbor import LexborNode as Node
 
-from nbmilter.reading.css import MAX_DECLARATION, Budget, Sheets, StyleRule, split_declarations
+from nbmilter.reading.css import MAX_DECLARATION, Block, Budget, Sheets, split_declarations
+from nbmilter.reading.selectors import Compound, Selector
 from nbmilter.reading.style import (
     INHERITED,
     TRANSPARENT,
@@ -38,10 +39,9 @@ from nbmilter.reading.style import (
 _USUAL_FONT, _OWN_COLOUR = "font-size:medium", f"color:{UNKNOWN_VALUE}"
 _DEFAULTS: dict[str | None, tuple[str, ...]] = {
     # Some readers do not carry the font into a table.
-    "table": (_USUAL_FONT, _OWN_COLOUR),
-    **dict.fromkeys(
-        ["a", "b", "em", "font", "i", "span", "strong", "td", "th", "u"], ("display:inline",)
-    ),
+    "table": (_USUAL_FONT, _OWN_COLOUR, "display:table"),
+    **dict.fromkeys(["a", "b", "em", "font", "i", "span", "strong", "u"], ("display:inline",)),
+    **dict.fromkeys(["tbody", "thead", "tfoot", "tr", "td", "th"], ("display:table-cell",)),
     **dict.fromkeys(
         ["button", "select", "textarea", "mark", "svg"],
         (_USUAL_FONT, _OWN_COLOUR, f"background-color:{UNKNOWN_VALUE}"),
@@ -64,9 +64,6 @@ _MOST_NESTED_VARIABLES = 5
 _CLASS = re.compile(r"[^\t\n\f\r ]+")
 _BARE_HEX = re.compile(r"[0-9a-f]{6}")
 _LONGEST_ATTRIBUTE = 60
-_MOST_SEARCHES = 20
-# Each of these makes the selector engine search the page again for every element.
-_SEARCH = re.compile(r":(?:nth|has|\w+-of-type)|[\s~](?<![,(]\s)(?=[^\[\]]*\))", re.IGNORECASE)
 
 
 class Cascade:
@@ -96,6 +93,7 @@ class Cascade:
         self._styles: dict[tuple[int, bool], Style] = {}
         self._backgrounds: dict[int, Colour] = {}
         self._looks: dict[int, Look | None] = {}
+        self._children: dict[int, list[Node]] = {}
         self._searched: set[tuple[int, Declaration]] = set()
 
     def hidden(self) -> Iterator[Node]:
@@ -131,15 +129,14 @@ class Cascade:
             texts = self._presented[element.mem_id] = _presentation(element.tag, element.attributes)
             styled.setdefault(texts, []).append(element)
 
-        by_declaration = self._sheets.by_declaration
-        declarations = set(by_declaration).union(*styled)
+        declarations = set(self._sheets.sure_declarations).union(*styled)
         self._budget.spend_on_declarations(declarations)
         self._has_variables = " " not in self._doubted and "--" in "".join(declarations)
         suspects = could_hide(declarations)
         selected = (
-            ((text,), self._selected_by(rule))
-            for text in sorted(suspects)
-            for rule in by_declaration.get(text, ())
+            (block.declarations, self._selected_by(block))
+            for block in self._sheets.sure_blocks
+            if not suspects.keys().isdisjoint(block.declarations)
         )
         for texts, elements in chain(styled.items(), selected):
             for suspect in filter(None, map(suspects.get, texts)):
@@ -157,12 +154,12 @@ class Cascade:
             if element.mem_id in removed or (element.mem_id, suspect) in self._searched:
                 continue
             self._searched.add((element.mem_id, suspect))
-            children = list(element.iter(include_text=True, skip_empty=True))
+            if (children := self._children.get(element.mem_id)) is None:
+                children = self._children[element.mem_id] = _children_but_blanks(element)
             self._budget.spend(2 + len(children))
             for child in children:
                 if child.is_text_node:
-                    if (child.text_content or "").strip():
-                        yield child
+                    yield child
                 elif not _sets_anew(self._inline.get(child.mem_id, ()), aspect):
                     waiting.append(child)
 
@@ -208,7 +205,7 @@ class Cascade:
         tag, attributes = element.tag, element.attributes
         self._budget.spend(12 + len(attributes))
         blocks = [(_DEFAULTS.get(tag, ()) + _presentation(tag, attributes), True)]
-        blocks += self._blocks(element) if self._sheets.rules else ()
+        blocks += self._blocks(element) if self._sheets.blocks else ()
         blocks.append((self._inline.get(element.mem_id, ()), True))
         declarations: list[Declaration] = []
         for texts, is_sure in blocks:
@@ -251,51 +248,58 @@ class Cascade:
         numbers = [number for key in keys for number in self._sheets.by_key.get(key, ())]
         self._budget.spend(len(numbers))
         for number in sorted(numbers):
-            rule = self._sheets.rules[number]
-            if self._doubted and self._is_doubted(rule):
-                yield rule.declarations, False
-            elif not rule.steps or self._matches(element, rule):
-                yield rule.declarations, rule.is_sure
+            selector, declarations, _, is_sure = self._sheets.rules[number]
+            if self._doubted and self._is_doubted(selector):
+                yield declarations, False
+            elif selector.is_only_its_key or self._matches(element, selector):
+                yield declarations, is_sure
 
-    def _is_doubted(self, rule: StyleRule) -> bool:
-        self._budget.spend(len(rule.steps))
-        signs = [combinator or " " for _, combinator in rule.steps[:-1]]
-        signs += [":" for compound, _ in rule.steps if ":" in compound]
+    def _is_doubted(self, selector: Selector) -> bool:
+        self._budget.spend(len(selector.compounds))
+        signs = [each.combinator for each in selector.compounds[:-1]]
+        signs += [":" for each in selector.compounds if ":" in each.text.replace("\\:", "")]
         return any(sign in self._doubted for sign in signs)
 
-    def _selected_by(self, rule: StyleRule) -> list[Node]:
-        compounds = [compound for compound, _ in rule.steps] or [rule.key]
-        if not all(map(self._select, reversed(compounds))):
-            return []
-        return list(self._select(compounds[0]).values())
+    def _selected_by(self, block: Block) -> list[Node]:
+        """The elements that it may apply to. Their ancestors are looked at later."""
+        selected: dict[int, Node] = {}
+        for selector, _, _, is_sure in block.rules():
+            if is_sure and all(map(self._select, reversed(selector.compounds))):
+                selected |= (subjects := self._select(selector.compounds[0]))
+                self._budget.spend(len(subjects) / 10)
+        self._budget.spend(len(block.selectors) * 4 + len(block.declarations))
+        return list(selected.values())
 
-    def _matches(self, element: Node, rule: StyleRule) -> bool:
+    def _matches(self, element: Node, selector: Selector) -> bool:
         """The combinators are followed here, since lexbor would take exponential time over them."""
-        steps = rule.steps
-        self._budget.spend(len(steps) / 4)
-        if not all(self._select(compound) for compound, _ in reversed(steps)):
+        compounds = selector.compounds
+        self._budget.spend(len(compounds) / 4)
+        if not all(map(self._select, reversed(compounds))):
             return False
         reached = [element]
-        for number, (compound, combinator) in enumerate(steps, 1):
+        for compound in compounds:
             selected = self._select(compound)
             reached = [each for each in reached if each.mem_id in selected]
-            if number < len(steps):
-                reached = _related(reached, combinator)
+            if compound.combinator:
+                reached = _related(reached, compound.combinator)
             self._budget.spend(2 + len(reached))
         return bool(reached)
 
-    def _select(self, compound: str) -> dict[int, Node]:
-        if compound not in self._selected:
-            visits = self._elements ** min(1 + len(_SEARCH.findall(compound)), _MOST_SEARCHES)
-            compared = self._size if "*=" in compound else 0
-            self._budget.spend(5 + self._size / 1000 + len(compound) * (visits + compared) / 300)
+    def _select(self, compound: Compound) -> dict[int, Node]:
+        if (selected := self._selected.get(compound.text)) is None:
+            self._budget.spend(compound.worst_case(self._elements, self._size))
             try:
-                elements = self._tree.css(compound)
+                elements = self._tree.css(compound.text)
             except SelectolaxError:
                 elements = []
             self._budget.spend(len(elements) / 4)
-            self._selected[compound] = {each.mem_id: each for each in elements}
-        return self._selected[compound]
+            selected = self._selected[compound.text] = {each.mem_id: each for each in elements}
+        return selected
+
+
+def _children_but_blanks(element: Node) -> list[Node]:
+    children = element.iter(include_text=True, skip_empty=True)
+    return [each for each in children if not each.is_text_node or (each.text_content or "").strip()]
 
 
 def _related(elements: list[Node], combinator: str) -> list[Node]:

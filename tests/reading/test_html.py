@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nbmilter.reading.css import Budget
 from nbmilter.reading.html import read_html
 
 
@@ -100,6 +101,19 @@ def test_text_is_what_the_standard_parser_finds(source):
         "<style>:root{--A:var(--b);--b:0}p{font-size:calc(var(--A) * 9px)}</style><p>decoy</p>",
         '<div style="--c:#036;background:var(--c)"><p style="color:#036">decoy</p></div>',
         '<div style="--c:white"><p style="color:var(--c)">decoy</p></div>',
+        "<style>p{display:none;b{color:red}}</style><p>decoy</p>",
+        "<style>p/**/[x='a::b'], :dir(rtl), ::selection{display:none}</style><p x=a::b>decoy</p>",
+        "<style>:is(div p){display:none}</style><div><p>decoy</p></div>",
+        "<style>p{display:none} [x]:hover, .a:hover p{display:block}</style><p>decoy</p>",
+        "<style>::selection,::-webkit-resizer{background:red}</style><p style=color:#fff>decoy</p>",
+        "<style>p{opacity:0} @keyframes a{50%{opacity:1}}</style><p>decoy</p>",
+        "<style>@media screen\nand (min-height:1em){p{display:none}}</style><p>decoy</p>",
+        '<p style="margin:0 0 0 -9999px">decoy</p>',
+        '<p style="position:absolute;right:9999px">decoy</p>',
+        '<p style="transform:translateX(-9999px)">decoy</p>',
+        '<p style="text-indent:-9999px"><b>decoy</b></p>',
+        '<p style="height:0;overflow-y:auto;padding:1px 20px;min-width:100%">decoy</p>',
+        f'<p style="display:{" " * 400}none">decoy</p>',
     ],
 )
 def test_hidden_text_is_set_apart(hidden):
@@ -174,10 +188,43 @@ def test_hidden_text_is_set_apart(hidden):
         "<style>[data-ogsc] p{color:#fff}</style><p>text",
         "<style>p[x]{background:navy}</style><p x style=color:white>text",
         '<div style="text-shadow:0 0 2px red"><p style="background:red;color:red">text',
+        "<style>p{display:none} p{@media (max-width:600px){display:block}}</style><p>text",
+        "<style>p{background:navy;a{color:red}}</style><p style=color:white>text",
+        "<style>.a p{display:none} .a.b{p{display:block}}</style><div class='a b'><p>text",
+        "<style>p{display:block} @layer a{p.x{display:none}}</style><p class=x>text",
+        "<style>.x.x{display:block} :is(.x, .y, .z){display:none}</style><p class=x>text",
+        "<style>p:lexbor-contains('text'){display:none}</style><p>text",
+        "<style>p, #1a{display:none} p, a >{opacity:0} a{};p{font-size:0}</style><p>text",
+        "<style>p, a::before b{display:none} p, :hover(){opacity:0}</style><p>text",
+        "<style>p{display:none} p.x{all:revert}</style><p class=x>text",
+        "<style>p::before{background:navy;display:none}</style><p style=color:white>text",
+        "<table><td bgcolor=navy style='background:003366;color:white'>text",
+        '<table style="height:1px;overflow:hidden"><tr style="height:0;overflow:hidden"><td>text',
+        '<p style="width:0;min-width:100%;overflow:hidden">text',
+        '<p style="width:0;flex:1;overflow:hidden">text',
+        '<p style="height:0;padding-bottom:56%;overflow:hidden">text',
+        '<p style="height:0;overflow:hidden;overflow-x:visible;overflow-y:visible">text',
+        '<p style="opacity:0;animation:appear 1s forwards">text',
+        '<div style="text-indent:-9999px"><p style="text-indent:0">text',
+        '<img src=a><p style="color:white;margin:-100px 0 0">text',
+        '<p style="background:url(a);background-clip:text"><b style="color:transparent">text',
     ],
 )
 def test_text_that_only_looks_hidden_is_seen(source):
     assert seen(source) == "text"
+    assert not read_html(source).hidden_text.strip()
+
+
+def test_a_page_that_seems_all_hidden_is_read_in_order():
+    page = "<p style=color:white>Dear <b>Ann</b>, it is<p hidden>due</p>&zwnj;"
+    assert seen(page) == "Dear Ann, it is due \u200c"
+
+
+def test_a_long_striped_table_is_within_the_budget():
+    rows, budget = "<tr><td>a<td>b" * 700, Budget()
+    sheet = "<style>tr:nth-child(2n + 1){background:navy;color:white}</style>"
+    assert read_html(f"{sheet}<table>{rows}</table>", budget).text.count("a") == 700
+    assert not budget.is_spent
 
 
 @pytest.mark.parametrize("tag", ["template", "title", "iframe", "noembed", "script"])
@@ -238,11 +285,26 @@ TOO_COSTLY_TO_PARSE_WHOLE = {
         "<style type='a/b'>p{display:none}</style><style media = print>p{opacity:0}</style>"
         "PADDING<p>text",
         "<textarea><!--</textarea>PADDING text",
+        "<svg><title/><style/></svg>PADDING text",
     ],
 )
 def test_costly_markup_neither_hides_text_nor_shows_filler(layout, padding):
     source = layout.replace("PADDING", TOO_COSTLY_TO_PARSE_WHOLE[padding])
-    assert seen(source).removeprefix("<!-- ") == "text"
+    assert seen(f"first {source}").replace("<!-- ", "") == "first text"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "<p><font face=a></p><table bgcolor=navy><tr><td></td></tr><tr><td style=color:white>",
+        "<table><tr bgcolor=navy><font face=a><td></td><td style=color:white>",
+        "<table><div hidden><b></b><tr><td>",
+    ],
+)
+def test_a_table_stays_open_wherever_the_page_is_cut(table):
+    for tags_before in range(188, 200):
+        page = f"first {'<br>' * tags_before}{table}text</table>{'<div></div>' * 4000}"
+        assert seen(page) == "first text"
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))

@@ -106,6 +106,40 @@ _SHAPES = {
     "selectors within selectors": lambda: (
         _HTML + b"<style>:not(i b b b b b),:has(:has(:has(i))){opacity:0}</style>" + b"<b>x" * 200
     ),
+    "ancestors within a selector": lambda: (
+        _HTML + b"<style>:is(b %b[x]){opacity:0}</style>" % (b"* " * 12) + b"<p x><div x>" * 60
+    ),
+    "ancestors with a long class": lambda: (
+        _HTML
+        + b"<style>%b</style>" % _numbered(b":is(.a#N *){opacity:0}", 50)
+        + b"<p class='%b'>" % (b"a " * 200_000)
+        + b"<b>x</b>" * 100
+    ),
+    "many selectors with many declarations": lambda: (
+        _HTML + b"<style>%ba{%b}</style><a>x" % (b"a," * 4000, _numbered(b"top:-9#N0;", 3000))
+    ),
+    "selectors of many steps": lambda: (
+        _HTML + b"<style>%b</style><a>x" % _numbered(b"a " * 100 + b".a#N{opacity:0}", 90)
+    ),
+    "lists within lists": lambda: (
+        _HTML + b"<style>:is(:is(:is(%ba))){opacity:0}</style><a>x" % (b"a>a," * 3000)
+    ),
+    "selectors that are never closed": lambda: (
+        _HTML + b"<style>%b{opacity:0}</style><a>x" % (b":a(" * 3000 + b")" + b"[a='" * 2000)
+    ),
+    "a test that only lexbor knows": lambda: (
+        _HTML
+        + b"<style>%b</style>"
+        % _numbered(b'p:lexbor-contains("%b#N" i){opacity:0}' % (b"a" * 200), 20)
+        + b"<p>"
+        + b"a" * 500_000
+    ),
+    "many tiny fonts on a long text": lambda: (
+        _HTML + b"<p style='%b'>" % _numbered(b"font-size:.#Npx;", 1500) + "é".encode() * 450_000
+    ),
+    "hidden elements around a long text": lambda: (
+        _HTML + b"<div hidden>" * 180 + "é".encode() * 450_000
+    ),
     "selectors that count siblings": lambda: (
         _HTML + b"<style>%b</style>" % _numbered(b"p:nth-child(#N){opacity:0}", 500) + b"<p>x" * 900
     ),
