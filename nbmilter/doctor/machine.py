@@ -28,7 +28,7 @@ def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iter
     if any(route.section == "proxy" for route in ours) and has_other_proxy(config):
         yield problem(
             "not-running",
-            f"Another program answers at proxy.listen, {config.proxy.listen}.",
+            f"Another program answers at proxy.listen, {', '.join(map(str, config.proxy.listen))}.",
             "`nbmilter setup postfix` turns our proxy off, and adds the milter.",
         )
     used = ((route.section, address) for route, address in _used_addresses(config, ours))

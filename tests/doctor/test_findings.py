@@ -407,6 +407,14 @@ def test_the_daemon_is_not_running(site):
     assert site.diagnosis() == ["problem not-running"]
 
 
+def test_another_proxy_is_named_by_its_address(site):
+    site.wire("before-queue")
+    site.proxy.SMTP_kwargs["ident"] = "spampd"
+    [finding] = site.findings()
+    address = f"127.0.0.1:{site.ports['proxy']}"
+    assert finding.message == f"Another program answers at proxy.listen, {address}."
+
+
 def test_postfix_is_not_an_allowed_client(site):
     site.wire("milter")
     site.filter.configure(allowed_clients=["192.0.2.0/24"])
