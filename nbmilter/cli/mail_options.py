@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from nbmilter.cli.common import printable
-from nbmilter.sources.folders import Role, folder_key, levels_of
+from nbmilter.sources.folders import FolderRole, folder_key, levels_of
 from nbmilter.sources.mailboxes.votes import MailboxRequest
 from nbmilter.sources.selection import FolderTally, Paths, given_as_both
 
-_ROLES = {"spam": Role.JUNK, "ham": Role.KEPT, "skip": Role.UNWANTED}
+_ROLES = {"spam": FolderRole.JUNK, "ham": FolderRole.KEPT, "skip": FolderRole.UNWANTED}
 
 _BETWEEN_PATHS = "\0"  # No argument can hold it.
 
@@ -53,7 +53,7 @@ attached_option = click.option(
 )
 
 
-def _folder_role(text: str) -> tuple[str, Role]:
+def _folder_role(text: str) -> tuple[str, FolderRole]:
     name, _, role = text.rpartition("=")
     if not name or role.lower() not in _ROLES:
         raise ValueError(f"{text!r} is not NAME=spam, NAME=ham or NAME=skip")
@@ -102,7 +102,7 @@ def server_options(command: Callable[..., None]) -> Callable[..., None]:
         mailboxes: tuple[str, ...],
         doveadm: str | None,
         dovecot_config: Path | None,
-        folder: tuple[tuple[str, Role], ...],
+        folder: tuple[tuple[str, FolderRole], ...],
         per_user: int | None,
         own_verdicts: bool,
         **others: Any,

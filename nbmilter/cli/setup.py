@@ -20,8 +20,8 @@ from nbmilter.doctor.dovecot import read_dovecot
 from nbmilter.doctor.postfix import config_folder
 from nbmilter.errors import UserError
 from nbmilter.setup import console, daemon, dovecot, postfix, removal, service, upkeep
-from nbmilter.setup.daemon import Settings
-from nbmilter.setup.plan import Checkup, Edit, Plan, Step, carry_out
+from nbmilter.setup.daemon import ConfigFile
+from nbmilter.setup.plan import Checkup, Edit, Plan, PlanStep, carry_out
 from nbmilter.setup.record import SET_ASIDE, UndoRecord, forgetting, recorded, records_of, undoing
 
 _SELF_TEACHING = (
@@ -173,23 +173,23 @@ def postfix_command(
     if run.is_undo:
         run.undo(removal.undo_postfix(record, folder), record)
         return
-    settings = Settings(path)
+    config_file = ConfigFile(path)
     is_offered = self_teaching is None and not (
-        settings.config.learning.auto or record.path.exists()
+        config_file.config.learning.auto or record.path.exists()
     )
     if is_offered:
         click.echo(_SELF_TEACHING)
         self_teaching = run.may_ask and click.confirm("Turn it on?")
         click.echo("" if self_teaching else "It stays off. --self-teaching turns it on.\n")
-    if self_teaching not in (None, settings.config.learning.auto):
-        settings.set({"learning.auto": "on" if self_teaching else "off"})
-    if not (protect or record.path.exists()) and settings.config.outbound.protect == "watch":
+    if self_teaching not in (None, config_file.config.learning.auto):
+        config_file.set({"learning.auto": "on" if self_teaching else "off"})
+    if not (protect or record.path.exists()) and config_file.config.outbound.protect == "watch":
         click.echo(_PROTECT)
         protect = "stop" if run.may_ask and click.confirm("Stop such accounts?") else None
         click.echo("" if protect else "It only tells you. `--protect stop` stops them.\n")
-    if protect not in (None, settings.config.outbound.protect):
-        settings.set({"outbound.protect": protect})
-    plan = postfix.plan_postfix(settings, folder, mode)
+    if protect not in (None, config_file.config.outbound.protect):
+        config_file.set({"outbound.protect": protect})
+    plan = postfix.plan_postfix(config_file, folder, mode)
     run.apply(record, plan, Checkup(path, folder, must_filter=True))
 
 
@@ -206,7 +206,7 @@ def dovecot_command(run: _Invocation, dovecot_file: Path | None, postfix_dir: Pa
         run.undo(removal.undo_dovecot(record, file), record)
     else:
         theirs = read_dovecot(dovecot_file)
-        plan = dovecot.plan_dovecot(Settings(path), theirs)
+        plan = dovecot.plan_dovecot(ConfigFile(path), theirs)
         record = UndoRecord(path, "dovecot", theirs.file)
         run.apply(record, plan, Checkup(path, postfix_dir, dovecot_file))
 
@@ -230,9 +230,9 @@ def monitoring_command(run: _Invocation, output: Path | None, postfix_dir: Path 
         files = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
         is_left = folder.exists() and not edits
         notes = [f"setup has no record of making {folder}, so it stays."] if is_left else []
-        run.undo(Plan([Step(files), daemon.undo_step(edits, path)], notes), record)
+        run.undo(Plan([PlanStep(files), daemon.undo_step(edits, path)], notes), record)
     else:
-        plan = upkeep.plan_monitoring(Settings(path), folder)
+        plan = upkeep.plan_monitoring(ConfigFile(path), folder)
         run.apply(record, plan, Checkup(path, postfix_dir))
 
 
@@ -266,20 +266,20 @@ def console_command(
     if run.is_undo:
         run.undo(Plan([daemon.undo_step(undoing([record]), path)]), record)
         return
-    settings, theirs = Settings(path), console.local_dovecot(dovecot_file)
-    config, is_first = settings.config, not record.path.exists()
+    config_file, theirs = ConfigFile(path), console.local_dovecot(dovecot_file)
+    config, is_first = config_file.config, not record.path.exists()
     if keep_text is None and is_first and config.lookback.messages and not config.lookback.text:
         click.echo(_KEEPING_TEXT)
         keep_text = run.may_ask and click.confirm("Keep that text?")
         click.echo("" if keep_text else "No text is kept. --keep-text keeps it.\n")
     if keep_text not in (None, bool(config.lookback.text)):
-        settings.set({"lookback.text": "doubtful" if keep_text else "off"})
+        config_file.set({"lookback.text": "doubtful" if keep_text else "off"})
     found = console.imap_address(theirs) if theirs and is_first and run.may_ask else None
     if found and not (imap or config.console.imap):
         imap = click.confirm("May users sign in with their IMAP password?", True) and found
     given = {"console.url": url, "console.imap": imap}
-    settings.set({name: str(value) for name, value in given.items() if value})
-    plan = console.plan_console(settings, theirs)
+    config_file.set({name: str(value) for name, value in given.items() if value})
+    plan = console.plan_console(config_file, theirs)
     if not run.is_dry and (password_stdin or not passwords.stored_hash(config.state_dir)):
         plan = _with_password(plan, config.state_dir, is_given=password_stdin or run.may_ask)
     run.apply(record, plan, Checkup(path, postfix_dir))
@@ -289,7 +289,7 @@ def _with_password(plan: Plan, state_dir: Path, *, is_given: bool) -> Plan:
     password = ask_password() if is_given else random_password()
     store = functools.partial(passwords.store_hash, state_dir, passwords.hash_of(password))
     notes = [] if is_given else [f"The admin's password is {password}"]
-    step = Step([], "Set the admin's password", store, lambda: None)
+    step = PlanStep([], "Set the admin's password", store, lambda: None)
     return Plan([*plan.steps, step], [*plan.notes, *notes])
 
 

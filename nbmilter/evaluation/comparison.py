@@ -20,13 +20,14 @@ from nbmilter.classifiers.comparison import substrings, svm_fitting
 from nbmilter.classifiers.comparison.suffix_groups import SuffixGroups
 from nbmilter.classifiers.words import split_words
 from nbmilter.config.schema import SubstringSettings
-from nbmilter.evaluation.measures import Confusion, Labels, Scores, confusion, sign_test
+from nbmilter.evaluation.measures import Confusion, FloatArray, SpamMask, confusion, sign_test
 from nbmilter.evaluation.samples import Sample, by_class, require_both_classes
-from nbmilter.evaluation.summary import Figures, Section, TextTable
+from nbmilter.evaluation.summary import Measurements, Section, TextTable
 from nbmilter.progress import Progress
 
-Columns = NDArray[np.bool_]
-Choice = TypeVar("Choice")
+ColumnMask = NDArray[np.bool_]
+"""For each feature, whether a trial uses it."""
+T = TypeVar("T")
 
 _ADAPTATIONS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
 _WORD_RANGES = tuple(product((2, 5, 10, 20, 40, 80), (200, 1000, 8000)))
@@ -86,26 +87,26 @@ class _Bench:
     """One set's counts of many features, on which the SVM is tried with any choice of them."""
 
     def __init__(
-        self, rows: Sequence[svm_fitting.Counted], width: int, is_spam: Labels, trained: int
+        self, rows: Sequence[svm_fitting.Counted], width: int, is_spam: SpamMask, trained: int
     ) -> None:
         self._training = svm_fitting.count_matrix(rows[:trained], width)
         self._tests = svm_fitting.count_matrix(rows[trained:], width)
         self._training_labels, self._test_labels = is_spam[:trained], is_spam[trained:]
         self._idf = svm_fitting.inverse_document_frequency(self._training)
 
-    def best(self, choices: Mapping[Choice, Columns]) -> Choice:
-        def cross_validated_f(choice: Choice) -> float:
+    def best(self, choices: Mapping[T, ColumnMask]) -> T:
+        def cross_validated_f(choice: T) -> float:
             vectors = svm_fitting.unit_tf_idf(self._training, self._idf * choices[choice])
             margins = svm_fitting.cross_validate(vectors, self._training_labels)
             return confusion(self._training_labels, margins).mean_f_measure
 
         return max(choices, key=cross_validated_f)
 
-    def weights(self, columns: Columns) -> tuple[Scores, float]:
+    def weights(self, columns: ColumnMask) -> tuple[FloatArray, float]:
         vectors = svm_fitting.unit_tf_idf(self._training, self._idf * columns)
         return svm_fitting.fit_margin(vectors, self._training_labels)
 
-    def trial(self, columns: Columns) -> Trial:
+    def trial(self, columns: ColumnMask) -> Trial:
         weights, bias = self.weights(columns)
         margins = svm_fitting.unit_tf_idf(self._tests, self._idf * columns) @ weights + bias
         return Trial(int(columns.sum()), confusion(self._test_labels, margins))
@@ -138,7 +139,7 @@ def _run_set(experiment: Experiment, samples: Sequence[Sample]) -> SetResult:
 
 def _candidate_substrings(
     texts: Sequence[str], settings: SubstringSettings
-) -> tuple[list[str], Scores, Columns]:
+) -> tuple[list[str], FloatArray, ColumnMask]:
     """Each substring that a trial may use, its adaptation, and whether it is in CS."""
     least, limit = substrings.frequency_range(texts, settings)
     groups = SuffixGroups(texts, least)
@@ -150,7 +151,7 @@ def _candidate_substrings(
 
 
 def _try_words(
-    texts: Sequence[str], is_spam: Labels, trained: int
+    texts: Sequence[str], is_spam: SpamMask, trained: int
 ) -> tuple[tuple[int, int], Trial]:
     messages = [split_words(text) for text in texts]
     vocabulary = Counter(word for words in messages[:trained] for word in words)
@@ -164,7 +165,7 @@ def _try_words(
     return word_range, bench.trial(choices[word_range])
 
 
-def summarise(experiment: Experiment, results: Sequence[SetResult]) -> Figures:
+def summarise(experiment: Experiment, results: Sequence[SetResult]) -> Measurements:
     sets = [_summarise_set(result) for result in results]
     return {
         "train_size": experiment.train_size,
@@ -190,7 +191,7 @@ def summarise(experiment: Experiment, results: Sequence[SetResult]) -> Figures:
     }
 
 
-def _summarise_set(result: SetResult) -> Figures:
+def _summarise_set(result: SetResult) -> Measurements:
     trials = result.trials.items()
     sizes = {name: trial.features for name, trial in trials}
     return {
@@ -202,7 +203,7 @@ def _summarise_set(result: SetResult) -> Figures:
     }
 
 
-def _top_substrings(experiment: Experiment, results: Sequence[SetResult]) -> list[Figures]:
+def _top_substrings(experiment: Experiment, results: Sequence[SetResult]) -> list[Measurements]:
     """By mean weight. In a set that did not select it, a substring weighs nothing."""
     weights: dict[str, float] = defaultdict(float)
     for result in results:
@@ -214,7 +215,7 @@ def _top_substrings(experiment: Experiment, results: Sequence[SetResult]) -> lis
     ]
 
 
-def describe(summary: Figures) -> list[Section]:
+def describe(summary: Measurements) -> list[Section]:
     introduction = (
         f"{len(summary['sets'])} sets, each of {summary['train_size']} spam and as many ham to "
         f"train the SVM and {summary['test_size']} of each to test it. AS: substrings by "
@@ -232,7 +233,9 @@ def describe(summary: Figures) -> list[Section]:
     ]
 
 
-def _per_set_table(summary: Figures, title: str, measure: str, each: str, mean: str) -> TextTable:
+def _per_set_table(
+    summary: Measurements, title: str, measure: str, each: str, mean: str
+) -> TextTable:
     rows = [
         [str(number), *(format(figures[measure][method], each) for method in _METHODS)]
         for number, figures in enumerate(summary["sets"], start=1)
@@ -241,7 +244,7 @@ def _per_set_table(summary: Figures, title: str, measure: str, each: str, mean: 
     return TextTable(title, ["set", *_METHODS], rows)
 
 
-def _features_table(summary: Figures) -> TextTable:
+def _features_table(summary: Measurements) -> TextTable:
     names = [*_METHODS, "shared", "AS only", "CS only"]
     rows = [
         [
@@ -256,7 +259,7 @@ def _features_table(summary: Figures) -> TextTable:
     return TextTable(title, ["set", *names, "AS a", "WS l", "WS h"], rows)
 
 
-def _sign_test_table(summary: Figures) -> TextTable:
+def _sign_test_table(summary: Measurements) -> TextTable:
     claims = {"f_measure": "higher F than", "false_positives": "fewer false positives than"}
     rows = [
         [
@@ -271,7 +274,7 @@ def _sign_test_table(summary: Figures) -> TextTable:
     return TextTable(title, ["", "wins", "ties", "losses", "p"], rows)
 
 
-def _subset_table(summary: Figures) -> TextTable:
+def _subset_table(summary: Measurements) -> TextTable:
     mean = summary["mean"]
     subsets = {
         "AS": "all of AS",
@@ -292,7 +295,7 @@ def _subset_table(summary: Figures) -> TextTable:
     return TextTable("Parts of AS, on average", headings, rows)
 
 
-def _top_table(summary: Figures) -> TextTable:
+def _top_table(summary: Measurements) -> TextTable:
     top = summary["top_substrings"]
     rows = [[repr(s["substring"]), f"{s['weight']:+.3f}", "*" * s["is_piece"]] for s in top]
     title = (

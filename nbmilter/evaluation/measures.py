@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Labels = NDArray[np.bool_]
-Scores = NDArray[np.float64]
+SpamMask = NDArray[np.bool_]
+"""For each message, whether it is spam."""
+FloatArray = NDArray[np.float64]
 
 _RESAMPLES = 1000
 
@@ -51,25 +52,25 @@ class SignTest(NamedTuple):
     p_value: float
 
 
-def confusion(is_spam: Labels, log_odds: Scores, probability: float = 0.5) -> Confusion:
+def confusion(is_spam: SpamMask, log_odds: FloatArray, probability: float = 0.5) -> Confusion:
     """A message at or above the probability is called spam."""
     called = spam_probability(log_odds) >= probability
     cells = (called & is_spam, called & ~is_spam, ~called & is_spam, ~called & ~is_spam)
     return Confusion(*(int(cell.sum()) for cell in cells))
 
 
-def spam_probability(log_odds: Scores) -> Scores:
+def spam_probability(log_odds: FloatArray) -> FloatArray:
     small = np.exp(-np.abs(log_odds))
-    probabilities: Scores = np.where(log_odds >= 0, 1, small) / (1 + small)
+    probabilities: FloatArray = np.where(log_odds >= 0, 1, small) / (1 + small)
     return probabilities
 
 
-def ranking_error(is_spam: Labels, scores: Scores) -> float:
+def ranking_error(is_spam: SpamMask, scores: FloatArray) -> float:
     """(1-AUC)%: how often a ham outscores a spam. A tie counts half."""
     return _ranking_error(*_counts_by_score(is_spam, scores))
 
 
-def ranking_error_interval(is_spam: Labels, scores: Scores, seed: int) -> tuple[float, float]:
+def ranking_error_interval(is_spam: SpamMask, scores: FloatArray, seed: int) -> tuple[float, float]:
     """The 95% percentile interval of a bootstrap that resamples each class."""
     chance = np.random.default_rng(seed)
     distinct, ranks = np.unique(scores, return_inverse=True)
@@ -83,13 +84,13 @@ def ranking_error_interval(is_spam: Labels, scores: Scores, seed: int) -> tuple[
     return float(low), float(high)
 
 
-def roc_curve(is_spam: Labels, scores: Scores) -> tuple[Scores, Scores]:
+def roc_curve(is_spam: SpamMask, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The shares of ham and of spam caught, for each threshold from the highest down."""
     ham, spam = (np.cumsum([0, *counts[::-1]]) for counts in _counts_by_score(is_spam, scores))
     return ham / ham[-1], spam / spam[-1]
 
 
-def spam_caught(is_spam: Labels, scores: Scores, false_positive_rate: float) -> float:
+def spam_caught(is_spam: SpamMask, scores: FloatArray, false_positive_rate: float) -> float:
     """The largest share of spam that any threshold catches within the rate."""
     ham, spam = roc_curve(is_spam, scores)
     return float(spam[ham <= false_positive_rate].max())
@@ -103,7 +104,9 @@ def sign_test(advantages: Sequence[float]) -> SignTest:
     return SignTest(wins, ties, trials - wins - ties, chance)
 
 
-def _counts_by_score(is_spam: Labels, scores: Scores) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _counts_by_score(
+    is_spam: SpamMask, scores: FloatArray
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """How many ham, and how many spam, have each distinct score, from the lowest up."""
     distinct, ranks = np.unique(scores, return_inverse=True)
     ham, spam = (np.bincount(ranks[side], minlength=len(distinct)) for side in (~is_spam, is_spam))

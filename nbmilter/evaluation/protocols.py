@@ -16,7 +16,7 @@ import numpy as np
 from nbmilter.classifiers import registry
 from nbmilter.classifiers.protocol import Assessment, Evidence, Model
 from nbmilter.config.schema import ClassifierSettings, Thresholds
-from nbmilter.evaluation.measures import Labels, Scores, ranking_error
+from nbmilter.evaluation.measures import FloatArray, SpamMask, ranking_error
 from nbmilter.evaluation.samples import Sample, as_taught
 from nbmilter.learning.training import prepared_documents, train
 from nbmilter.progress import Progress
@@ -81,11 +81,11 @@ class Run:
         return SenderHistory(self.settings)
 
     @property
-    def is_spam(self) -> Labels:
+    def is_spam(self) -> SpamMask:
         return np.array(self._labels, dtype=bool)
 
     @property
-    def log_odds(self) -> Scores:
+    def log_odds(self) -> FloatArray:
         return np.array(self._scores, dtype=np.float64)
 
     def test(self, model: Model, sample: Sample) -> None:

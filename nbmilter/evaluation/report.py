@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
-from nbmilter.evaluation.measures import Labels, Scores, roc_curve, spam_probability
+from nbmilter.evaluation.measures import FloatArray, SpamMask, roc_curve, spam_probability
 from nbmilter.evaluation.protocols import CurvePoint, Mistake, Run
-from nbmilter.evaluation.summary import Figures, Section, TextTable, describe
+from nbmilter.evaluation.summary import Measurements, Section, TextTable, describe
 
 _SPAM, _HAM, _GUIDE = "#c2410c", "#1d4ed8", "#6b7280"
 _CALIBRATION_EDGES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
@@ -52,7 +52,7 @@ small, figcaption, th { color: #4b5563; }
 """
 
 
-def render(run: Run, summary: Figures, curve: Sequence[CurvePoint]) -> str:
+def render(run: Run, summary: Measurements, curve: Sequence[CurvePoint]) -> str:
     sections = describe(summary)
     return "\n".join(
         [
@@ -128,7 +128,7 @@ def _row(tag: str, cells: Sequence[str]) -> str:
     return f"<tr>{joined}</tr>" if cells else ""
 
 
-def _roc_chart(is_spam: Labels, log_odds: Scores) -> str:
+def _roc_chart(is_spam: SpamMask, log_odds: FloatArray) -> str:
     ham, spam = roc_curve(is_spam, log_odds)
     # The axis is logarithmic, so "no false positives" is drawn at its left edge.
     least = min(0.05, 50 / (~is_spam).sum())
@@ -142,7 +142,7 @@ def _roc_chart(is_spam: Labels, log_odds: Scores) -> str:
     return _svg(axes)
 
 
-def _distribution_chart(is_spam: Labels, log_odds: Scores, tag: float) -> str:
+def _distribution_chart(is_spam: SpamMask, log_odds: FloatArray, tag: float) -> str:
     low, high = np.percentile(log_odds, [0.5, 99.5])
     bins = np.linspace(min(low, -5), max(high, 5), 61).tolist()
     shown = np.clip(log_odds, bins[0], bins[-1])
@@ -157,7 +157,7 @@ def _distribution_chart(is_spam: Labels, log_odds: Scores, tag: float) -> str:
     return _svg(axes)
 
 
-def _calibration_chart(is_spam: Labels, log_odds: Scores) -> str:
+def _calibration_chart(is_spam: SpamMask, log_odds: FloatArray) -> str:
     probability = spam_probability(log_odds)
     bands = np.digitize(probability, _CALIBRATION_EDGES)
     members = [bands == band for band in np.unique(bands)]

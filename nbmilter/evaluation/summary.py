@@ -13,7 +13,7 @@ from nbmilter.config.schema import THRESHOLD_NAMES, Thresholds
 from nbmilter.evaluation import measures
 from nbmilter.evaluation.protocols import Run
 
-Figures = dict[str, Any]
+Measurements = dict[str, Any]
 
 _FALSE_POSITIVE_RATES = {"0.1%": 0.001, "1%": 0.01}
 _WIDTH = 100
@@ -28,7 +28,7 @@ class TextTable(NamedTuple):
 Section = str | TextTable
 
 
-def summarise(run: Run, thresholds: Thresholds, seed: int) -> Figures:
+def summarise(run: Run, thresholds: Thresholds, seed: int) -> Measurements:
     """The top level is at probability 0.5, as papers report it. `thresholds` has the site's own."""
     is_spam, log_odds = run.is_spam, run.log_odds
     in_use = {name: getattr(thresholds, name) for name in THRESHOLD_NAMES}
@@ -52,7 +52,7 @@ def summarise(run: Run, thresholds: Thresholds, seed: int) -> Figures:
     }
 
 
-def _at_threshold(run: Run, probability: float) -> Figures:
+def _at_threshold(run: Run, probability: float) -> Measurements:
     confusion = measures.confusion(run.is_spam, run.log_odds, probability)
     return {
         "threshold": probability,
@@ -64,7 +64,7 @@ def _at_threshold(run: Run, probability: float) -> Figures:
     }
 
 
-def describe(summary: Figures) -> list[Section]:
+def describe(summary: Measurements) -> list[Section]:
     introduction = (
         f"{summary['protocol'].capitalize()} test of {summary['classifier']} "
         f"on {', '.join(summary['features'])}: trained on {summary['trained']:,} messages, "
@@ -74,7 +74,7 @@ def describe(summary: Figures) -> list[Section]:
     return [introduction, *summary["notes"], *tables]
 
 
-def _confusion_table(summary: Figures) -> TextTable:
+def _confusion_table(summary: Measurements) -> TextTable:
     return TextTable(
         "Confusion matrix at probability 0.5",
         ["", "called spam", "called ham"],
@@ -85,7 +85,7 @@ def _confusion_table(summary: Figures) -> TextTable:
     )
 
 
-def _threshold_table(summary: Figures) -> TextTable:
+def _threshold_table(summary: Measurements) -> TextTable:
     levels = summary["thresholds"]
     if all(level["threshold"] != 0.5 for level in levels.values()):
         levels = {"even odds": summary} | levels
@@ -103,7 +103,7 @@ def _threshold_table(summary: Figures) -> TextTable:
     )
 
 
-def _ranking_table(summary: Figures) -> TextTable:
+def _ranking_table(summary: Measurements) -> TextTable:
     low, high = summary["one_minus_auc_interval"]
     error = f"{summary['one_minus_auc_percent']:.3f}"
     rows = [["(1-AUC)%, lower is better", error, f"95% interval {low:.3f} to {high:.3f}"]]

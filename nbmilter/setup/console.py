@@ -8,7 +8,7 @@ from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress
 from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.errors import UserError
-from nbmilter.setup.daemon import Settings
+from nbmilter.setup.daemon import ConfigFile
 from nbmilter.setup.plan import Plan
 
 _PORT = 9726
@@ -43,15 +43,15 @@ def imap_address(dovecot: Dovecot) -> str | None:
     return f"127.0.0.1:{plain}" if plain != "0" else "127.0.0.1:993" if secure == "993" else None
 
 
-def plan_console(settings: Settings, dovecot: Dovecot | None) -> Plan:
-    address = settings.turn_on("console", _PORT)
-    config = settings.config
+def plan_console(config_file: ConfigFile, dovecot: Dovecot | None) -> Plan:
+    address = config_file.turn_on("console", _PORT)
+    config = config_file.config
     if dovecot and config.console.imap and not config.users.default_domain:
         # Else the login `ann` would see the mail of ann@ every domain, and not only of this one.
         names = ("auth_default_realm", "auth_default_domain")
         if domain := next(filter(None, map(dovecot.settings.get, names)), None):
-            settings.set({"users.default_domain": domain})
-    return Plan([settings.step([("console", address)])], _notes(settings.config, address))
+            config_file.set({"users.default_domain": domain})
+    return Plan([config_file.step([("console", address)])], _notes(config_file.config, address))
 
 
 def _names_a_domain(config: Config) -> bool:

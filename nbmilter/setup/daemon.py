@@ -12,13 +12,13 @@ from nbmilter.config.values import ListenAddress, TcpAddress
 from nbmilter.doctor.programs import answers
 from nbmilter.errors import UserError
 from nbmilter.setup import systemd, yaml_text
-from nbmilter.setup.plan import Edit, Step, edits_for, read_text
+from nbmilter.setup.plan import Edit, PlanStep, edits_for, read_text
 
 START_SECONDS = 20
 _RELOAD_SECONDS = 2
 
 
-class Settings:
+class ConfigFile:
     """The config file, as it is and as it is going to be."""
 
     def __init__(self, path: Path) -> None:
@@ -47,7 +47,7 @@ class Settings:
         candidates = (TcpAddress("127.0.0.1", n) for n in itertools.count(port) if n not in taken)
         return next(each for each in candidates if each not in ours and is_free(each))
 
-    def step(self, wanted: Iterable[tuple[str, ListenAddress]]) -> Step:
+    def step(self, wanted: Iterable[tuple[str, ListenAddress]]) -> PlanStep:
         """Saves the file, and sees to it that these listeners answer."""
         edits, wanted = edits_for({self.path: self._edited}), list(wanted)
         silent = [f"{name}.listen, {at}" for name, at in wanted if not answers(name, at)]
@@ -56,7 +56,7 @@ class Settings:
         if not silent:
             # No mail may reach the daemon while it still has the old next hop.
             has_new_hop = any(key.endswith(".relay") for key in self.changes)
-            return Step(edits, act=lambda: time.sleep(_RELOAD_SECONDS if has_new_hop else 0))
+            return PlanStep(edits, act=lambda: time.sleep(_RELOAD_SECONDS if has_new_hop else 0))
         spelled = yaml_text.spellings(self._edited)  # A list keeps the addresses that it had.
         listens = [f"`{key}:{spelled[key]}`" for key in self.changes if key.endswith(".listen")]
         by_hand = f"set {', '.join(listens)} there, " if listens else ""
@@ -72,7 +72,7 @@ def config_of(text: str, path: Path) -> Config:
     return parse_config(text.removeprefix("\N{BOM}"), path)
 
 
-def undo_step(edits: list[Edit], path: Path) -> Step:
+def undo_step(edits: list[Edit], path: Path) -> PlanStep:
     """For those of the edits that are the daemon's."""
     edits = [edit for edit in edits if is_the_daemons(edit, path)]
     if (
@@ -80,8 +80,10 @@ def undo_step(edits: list[Edit], path: Path) -> Step:
         and systemd.has_unit_for(path)
         and needs_restart(load_config(path), config_after(edits, path))
     ):
-        return Step(edits, "Restart nbmilter, if it runs", lambda: systemd.systemctl("try-restart"))
-    return Step(edits)
+        return PlanStep(
+            edits, "Restart nbmilter, if it runs", lambda: systemd.systemctl("try-restart")
+        )
+    return PlanStep(edits)
 
 
 def is_the_daemons(edit: Edit, config_path: Path) -> bool:
@@ -130,14 +132,14 @@ def wait_for(wanted: Iterable[tuple[str, ListenAddress]]) -> None:
             time.sleep(0.1)
 
 
-def restart_step(edits: list[Edit], wait: Callable[[], None]) -> Step:
+def restart_step(edits: list[Edit], wait: Callable[[], None]) -> PlanStep:
     was_active = systemd.unit_is("active")
 
     def restart() -> None:
         systemd.systemctl("restart")
         wait()
 
-    return Step(
+    return PlanStep(
         edits,
         "Restart nbmilter",
         restart,

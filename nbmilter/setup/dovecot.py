@@ -17,8 +17,8 @@ from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
 from nbmilter.setup import sieve, systemd
-from nbmilter.setup.daemon import Settings
-from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
+from nbmilter.setup.daemon import ConfigFile
+from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for, read_text
 from nbmilter.shipped import shipped_file
 from nbmilter.sources.mailboxes.doveadm import Doveadm
 
@@ -33,7 +33,7 @@ _USERS_ASKED_ABOUT = 5000
 _SITE_SCRIPT = re.compile(r"plugin/sieve_(before|after|default)\d*|sieve_script .*/(\w+_)?type")
 
 
-def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
+def plan_dovecot(config_file: ConfigFile, dovecot: Dovecot) -> Plan:
     shipped = shipped_file("conf/dovecot")
     if not (shipped / dovecot.version).is_dir():
         raise UserError(f"this is Dovecot {dovecot.version}, and setup knows 2.3 and 2.4")
@@ -42,9 +42,9 @@ def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
     scripts, junk = dovecot.file.parent / "nbmilter", _junk_folder(dovecot)
     deliveries = _deliveries_to_file(dovecot, scripts)
     _check_access(dovecot)
-    address, warnings = _open_to_dovecot_alone(settings)
-    daemon_step = settings.step([("spamd", address)])
-    group = _group_of(address, settings)
+    address, warnings = _open_to_dovecot_alone(config_file)
+    daemon_step = config_file.step([("spamd", address)])
+    group = _group_of(address, config_file)
 
     conf = (shipped / dovecot.version / _CONF).read_text()
     conf = _fitted(conf, dovecot, scripts, deliveries, group.gr_name)
@@ -67,15 +67,15 @@ def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
     return Plan([daemon_step, *steps], [note, *warnings])
 
 
-def _open_to_dovecot_alone(settings: Settings) -> tuple[UnixAddress, list[str]]:
+def _open_to_dovecot_alone(config_file: ConfigFile) -> tuple[UnixAddress, list[str]]:
     """The socket for lessons, and what the admin should know about other ways to teach."""
-    spamd, notes = settings.config.spamd, []
+    spamd, notes = config_file.config.spamd, []
     address = next((a for a in spamd.listen if isinstance(a, UnixAddress)), UnixAddress(SOCKET))
     if address not in spamd.listen:
-        settings.set({"spamd.listen": [str(address)]})
+        config_file.set({"spamd.listen": [str(address)]})
     has_port = any(not isinstance(each, UnixAddress) for each in spamd.listen)
-    if not settings.is_written("spamd.learn_clients"):
-        settings.set({"spamd.learn_clients": []})
+    if not config_file.is_written("spamd.learn_clients"):
+        config_file.set({"spamd.learn_clients": []})
         if has_port and spamd.allow_learn:
             notes.append("`spamc -L` over TCP now needs its client in spamd.learn_clients.")
     elif has_port and spamd.learn_clients:
@@ -83,13 +83,13 @@ def _open_to_dovecot_alone(settings: Settings) -> tuple[UnixAddress, list[str]]:
     if spamd.socket_mode & 0o002:
         notes.append("Your spamd.socket_mode lets any local user teach under any name.")
     if not spamd.allow_learn:
-        settings.set({"spamd.allow_learn": True})
+        config_file.set({"spamd.allow_learn": True})
     return address, notes
 
 
-def _group_of(address: UnixAddress, settings: Settings) -> grp.struct_group:
+def _group_of(address: UnixAddress, config_file: ConfigFile) -> grp.struct_group:
     """Unless the admin chose one, the daemon's own. So the daemon needs no access to Dovecot."""
-    name = settings.config.spamd.socket_group
+    name = config_file.config.spamd.socket_group
     try:
         if not name and address.path.exists():
             return grp.getgrgid(address.path.stat().st_gid)
@@ -241,7 +241,7 @@ def _check_reach(address: UnixAddress, dovecot: Dovecot, group: int) -> None:
 
 def _reload_step(
     edits: list[Edit], before: Dovecot, deliveries: list[str], address: UnixAddress, group: int
-) -> Step:
+) -> PlanStep:
     added = {"imap": "imap_sieve"} | dict.fromkeys(deliveries, "sieve")
     wanted = {name: before.plugins(name) | {plugin} for name, plugin in added.items()}
 
@@ -262,7 +262,7 @@ def _reload_step(
         _take_up(before.file)
 
     action = "Compile the Sieve scripts, and reload Dovecot if it runs"
-    return Step(edits, action, check_and_reload, lambda: _take_up(before.file))
+    return PlanStep(edits, action, check_and_reload, lambda: _take_up(before.file))
 
 
 def _take_up(file: Path) -> None:

@@ -72,7 +72,7 @@ def make_folders(folder: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Step:
+class PlanStep:
     """Edits, and what makes a program take them up."""
 
     edits: list[Edit]
@@ -84,7 +84,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
-    steps: list[Step]
+    steps: list[PlanStep]
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -107,7 +107,7 @@ def carry_out(plan: Plan, verify: Callable[[], None] = lambda: None) -> None:
     for edit in plan.edits:
         if read_text(edit.path) != edit.before:
             raise UserError(f"{edit.path} has changed meanwhile; nothing was done, so run it again")
-    begun: list[Step] = []
+    begun: list[PlanStep] = []
     with _signals_handled_by(signal.default_int_handler):
         try:
             for step in plan.steps:
@@ -124,7 +124,7 @@ def carry_out(plan: Plan, verify: Callable[[], None] = lambda: None) -> None:
             raise UserError(f"{str(error) or 'interrupted'}\n{outcome}") from error
 
 
-def _put_back(steps: list[Step]) -> str:
+def _put_back(steps: list[PlanStep]) -> str:
     failures = []
     for step in reversed(steps):
         try:

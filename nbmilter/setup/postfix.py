@@ -17,8 +17,8 @@ from nbmilter.doctor.routes import Route, our_routes
 from nbmilter.doctor.tables import unreadable_tables
 from nbmilter.doctor.wiring import missing_own_hosts
 from nbmilter.errors import UserError
-from nbmilter.setup.daemon import Settings
-from nbmilter.setup.plan import Edit, Plan, Step, read_text
+from nbmilter.setup.daemon import ConfigFile
+from nbmilter.setup.plan import Edit, Plan, PlanStep, read_text
 from nbmilter.setup.postconf import FILES, copies_of, texts_in
 from nbmilter.setup.postfix_wiring import Wiring
 from nbmilter.setup.record import records_of
@@ -31,14 +31,14 @@ _BYPASSING_TABLES = {
 }
 
 
-def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
+def plan_postfix(config_file: ConfigFile, folder: Path, mode: str | None) -> Plan:
     """Without a mode, it is the one in use, or else the milter."""
     if missing := [folder / name for name in FILES if not (folder / name).exists()]:
         raise UserError(f"Postfix has no {missing[0]}; run `dpkg-reconfigure postfix` first")
     with copies_of(texts_in(folder), folder) as copies:
         copies.check_understood()
-        others = other_instances(settings.path, settings.before, folder)
-        wiring = Wiring(copies, settings, others)
+        others = other_instances(config_file.path, config_file.before, folder)
+        wiring = Wiring(copies, config_file, others)
         wiring.give_way()
         # Submission has the milter in every mode, so it does not tell which is in use.
         postfix = wiring.postfix
@@ -46,19 +46,21 @@ def plan_postfix(settings: Settings, folder: Path, mode: str | None) -> Plan:
         inbound = (route for route in wiring.ours if route.service not in submission)
         in_use = [route.mode for route in inbound if route.mode != "spamc"]
         listeners = [wiring.wire(mode or next(iter(in_use), "milter"))]
-        _match_postfix(settings, wiring.postfix, wiring.ours)
-        if settings.config.outbound.protect != "off" and (milter := wiring.wire_submission()):
+        _match_postfix(config_file, wiring.postfix, wiring.ours)
+        if config_file.config.outbound.protect != "off" and (milter := wiring.wire_submission()):
             listeners.append(("milter", milter))
-            if settings.config.policy.skip_authenticated:  # That mail had no verdict headers.
-                settings.set({"policy.leave_outbound": True})
-        trust = plan_trust(copies, settings, folder, others)
+            if config_file.config.policy.skip_authenticated:  # That mail had no verdict headers.
+                config_file.set({"policy.leave_outbound": True})
+        trust = plan_trust(copies, config_file, folder, others)
         edits = trust.edits + copies.edits_to(folder)
         postfix = copies.postfix
-    for finding in examine_settings(settings.config, postfix):
+    for finding in examine_settings(config_file.config, postfix):
         if finding.severity == "problem":
             raise UserError(f"nothing was changed. {finding.message} Fix: {finding.fix}")
-    steps = [settings.step(listeners), _reload_step(edits, folder, settings.config)]
-    return Plan(steps, [*trust.notes, *dict.fromkeys(_unseen_bypasses(settings.config, postfix))])
+    steps = [config_file.step(listeners), _reload_step(edits, folder, config_file.config)]
+    return Plan(
+        steps, [*trust.notes, *dict.fromkeys(_unseen_bypasses(config_file.config, postfix))]
+    )
 
 
 def _unseen_bypasses(config: Config, postfix: Postfix) -> Iterator[str]:
@@ -72,24 +74,24 @@ def _unseen_bypasses(config: Config, postfix: Postfix) -> Iterator[str]:
                 )
 
 
-def _match_postfix(settings: Settings, postfix: Postfix, ours: list[Route]) -> None:
-    config = settings.config
+def _match_postfix(config_file: ConfigFile, postfix: Postfix, ours: list[Route]) -> None:
+    config = config_file.config
     if missing := missing_own_hosts(config, postfix, ours):
-        had = [] if settings.is_written("own_hosts") else list(config.own_hosts)
-        settings.set({"own_hosts": had + missing})
+        had = [] if config_file.is_written("own_hosts") else list(config.own_hosts)
+        config_file.set({"own_hosts": had + missing})
     delimiter = postfix.settings["recipient_delimiter"]
     if not set(delimiter) <= set(config.policy.recipient_delimiter or ""):
-        settings.set({"policy.recipient_delimiter": delimiter})
-    if not (config.policy.leave_outbound or settings.is_written("policy.skip_authenticated")):
-        settings.set({"policy.skip_authenticated": True})
+        config_file.set({"policy.recipient_delimiter": delimiter})
+    if not (config.policy.leave_outbound or config_file.is_written("policy.skip_authenticated")):
+        config_file.set({"policy.skip_authenticated": True})
     largest = max((route.service.number("message_size_limit") for route in ours), default=0)
     if config.limits.message_size < largest <= config.limits.memory:
-        settings.set({"limits.message_size": str(largest)})
+        config_file.set({"limits.message_size": str(largest)})
 
 
-def _reload_step(edits: list[Edit], folder: Path, config: Config | None) -> Step:
+def _reload_step(edits: list[Edit], folder: Path, config: Config | None) -> PlanStep:
     if not edits or not is_running(folder):
-        return Step(edits)
+        return PlanStep(edits)
 
     def reload() -> None:
         run("postfix", "-c", folder, "reload" if is_running(folder) else "start")
@@ -103,7 +105,7 @@ def _reload_step(edits: list[Edit], folder: Path, config: Config | None) -> Step
         if not is_running(folder):
             raise UserError("Postfix stopped when it was reloaded; its log says why")
 
-    return Step(edits, "Reload Postfix", reload_and_wait, reload)
+    return PlanStep(edits, "Reload Postfix", reload_and_wait, reload)
 
 
 def instance_folders(config_path: Path, given: Path | None) -> list[Path]:

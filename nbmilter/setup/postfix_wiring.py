@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress
 from nbmilter.doctor.accounts import submission_services
 from nbmilter.doctor.blueprint import (
@@ -39,7 +40,7 @@ from nbmilter.doctor.routes import (
 from nbmilter.doctor.tables import table_with, unreadable_tables
 from nbmilter.doctor.verifiers import policy_services_of
 from nbmilter.errors import UserError
-from nbmilter.setup.daemon import Settings, is_free
+from nbmilter.setup.daemon import ConfigFile, is_free
 from nbmilter.setup.postconf import Copies
 from nbmilter.setup.unwiring import keep_the_next_filter, take_out_proxy
 
@@ -58,23 +59,29 @@ _ONLY_REFUSES = re.compile(r"postgrey|sqlgrey|quota-status|:10023$")
 class Wiring:
     """Edits the copies of Postfix's files, and nbmilter's settings."""
 
-    def __init__(self, copies: Copies, settings: Settings, others: Mapping[Path, Postfix]) -> None:
+    def __init__(
+        self, copies: Copies, config_file: ConfigFile, others: Mapping[Path, Postfix]
+    ) -> None:
         """`others` are the other instances that nbmilter serves."""
-        self._copies, self._settings, self._others = copies, settings, others
+        self._copies, self._config_file, self._others = copies, config_file, others
 
     @property
     def postfix(self) -> Postfix:
         return self._copies.postfix
 
     @property
+    def _config(self) -> Config:
+        return self._config_file.config
+
+    @property
     def ours(self) -> list[Route]:
-        return our_routes(self._settings.config, self.postfix)
+        return our_routes(self._config, self.postfix)
 
     def give_way(self) -> None:
         """The proxy is on by default, at the port where amavis, for one, hands mail back."""
-        config = self._settings.config
-        if any(map(self.postfix.smtpd_at, config.proxy.listen)) or has_other_proxy(config):
-            self._settings.set({"proxy.listen": "off"})
+        is_postfix = any(map(self.postfix.smtpd_at, self._config.proxy.listen))
+        if is_postfix or has_other_proxy(self._config):
+            self._config_file.set({"proxy.listen": "off"})
 
     def wire(self, mode: str) -> tuple[str, ListenAddress]:
         """Returns the listener that Postfix is pointed at."""
@@ -111,7 +118,7 @@ class Wiring:
         return [f"${name}"] if service.items(name) else []
 
     def _turn_on(self, section: str, port: int) -> ListenAddress:
-        return self._settings.turn_on(section, port, self._ports_in_use())
+        return self._config_file.turn_on(section, port, self._ports_in_use())
 
     def _ports_in_use(self) -> set[int]:
         ports = [host_and_port(route.endpoint)[1] for route in all_routes(self.postfix)]
@@ -121,7 +128,7 @@ class Wiring:
 
     def _others_using(self, *sections: str) -> Iterator[Path]:
         for folder, postfix in self._others.items():
-            if any(r.section in sections for r in our_routes(self._settings.before, postfix)):
+            if any(r.section in sections for r in our_routes(self._config_file.before, postfix)):
                 yield folder
 
     def _unwire_other_modes(self, mode: str) -> None:
@@ -135,7 +142,7 @@ class Wiring:
             elif route.service in was.border() or route.service not in submission_services(was):
                 self._remove_milter(route, self._copies.key_of(route.service, route.setting))
         if mode == "milter":
-            keep_the_next_filter(self._copies, was, self._settings.config)
+            keep_the_next_filter(self._copies, was, self._config)
 
     def _remove_milter(self, route: Route, key: str) -> None:
         items = route.service.items(route.setting)
@@ -156,7 +163,7 @@ class Wiring:
                 self._remove_milter(route, self._copies.key_of(route.service, route.setting))
             elif self.postfix.is_way_back(route.service):
                 self._remove_milter(route, f"{route.service.key}/{route.setting}")
-        quarantine, proxy = self._settings.config.quarantine, self._settings.config.proxy
+        quarantine, proxy = self._config.quarantine, self._config.proxy
         needs_way_back = isinstance(proxy.relay, TcpAddress) and not quarantine.release_to
         if needs_way_back and not self._owner_of_way_back():
             self._add_entries("milter")
@@ -201,7 +208,7 @@ class Wiring:
         return address
 
     def _owner_of_way_back(self) -> Path | None:
-        relay = self._settings.config.proxy.relay
+        relay = self._config.proxy.relay
         for folder in self._others_using("proxy", "milter"):
             if self._others[folder].smtpd_at(relay):
                 return folder
@@ -274,7 +281,7 @@ class Wiring:
         )
 
     def _add_way_back(self, entry: Entry) -> None:
-        relay = self._settings.config.proxy.relay
+        relay = self._config.proxy.relay
         there = self.postfix.smtpd_at(relay)
         is_in_use = any(route.section == "proxy" for route in self.ours)
         if there and (is_in_use or there.settings["syslog_name"] == "postfix/reinject"):
@@ -282,8 +289,8 @@ class Wiring:
         elif isinstance(relay, TcpAddress) and relay.host == "127.0.0.1" and self._is_unused(relay):
             name = str(relay)
         else:
-            name = str(self._settings.free_address(10030, self._ports_in_use()))
-            self._settings.set({"proxy.relay": name})
+            name = str(self._config_file.free_address(10030, self._ports_in_use()))
+            self._config_file.set({"proxy.relay": name})
         key = self._add_entry(entry, name)
         # This is the one option that differs between the modes.
         (skipped,) = (list_items(s.value) for s in entry.options if s.name == OVERRIDES)
@@ -344,7 +351,7 @@ class Wiring:
 
     def _relay_in_place_of(self, route: Route) -> None:
         """Dovecot's socket in Postfix's private folder is closed to us, but it has another."""
-        settings, path = self._settings, socket_path(route.endpoint)
+        path = socket_path(route.endpoint)
         if route.transport is None:
             raise UserError(f"{route} names a transport that is not in master.cf, or is disabled")
         if route.service.is_on("lmtp_sasl_auth_enable") or not all(
@@ -358,12 +365,12 @@ class Wiring:
         elif path.startswith("/") and "private" not in Path(path).parts:
             relay = f"unix:{path}"
         else:
-            relay = str(settings.config.lmtp.relay)
-        if relay != str(settings.config.lmtp.relay):
+            relay = str(self._config.lmtp.relay)
+        if relay != str(self._config.lmtp.relay):
             if other := next(self._others_using("lmtp"), None):
                 raise UserError(f"lmtp.relay is one server, and the Postfix of {other} has another")
-            settings.set({"lmtp.relay": relay})
-        if not answers("lmtp", settings.config.lmtp.relay):
+            self._config_file.set({"lmtp.relay": relay})
+        if not answers("lmtp", self._config.lmtp.relay):
             raise UserError(
                 f"no LMTP server answers at {relay}; start Dovecot, or set lmtp.relay to a socket "
                 "of Dovecot's outside Postfix's private folder"

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from nbmilter.doctor.postfix import Postfix, list_items
 from nbmilter.setup import yaml_text
-from nbmilter.setup.plan import RECORDS, Edit, Plan, Step, edits_for, read_text
+from nbmilter.setup.plan import RECORDS, Edit, Plan, PlanStep, edits_for, read_text
 from nbmilter.setup.postconf import FILES, copies_of, texts_in
 
 SET_ASIDE = ".before-undo"
-_Settings = Mapping[str, str]
 
 
 class UndoRecord:
@@ -74,12 +73,12 @@ def set_aside(path: Path) -> Path:
 
 def recorded(plan: Plan, record: UndoRecord) -> Plan:
     """The record comes first and goes last, so that `--undo` works even after a power cut."""
-    first = [Step([record.including(plan.edits)])] if plan.edits else []
+    first = [PlanStep([record.including(plan.edits)])] if plan.edits else []
     return Plan([*first, *plan.steps], plan.notes)
 
 
 def forgetting(plan: Plan, records: Iterable[UndoRecord]) -> Plan:
-    last = Step(edits_for(dict.fromkeys(record.path for record in records), 0o600))
+    last = PlanStep(edits_for(dict.fromkeys(record.path for record in records), 0o600))
     return Plan([*plan.steps, last], plan.notes)
 
 
@@ -126,9 +125,9 @@ def _written(name: str, text: str) -> dict[str, str]:
 
 
 def _changes(
-    was: _Settings,
-    became: _Settings,
-    now: _Settings,
+    was: Mapping[str, str],
+    became: Mapping[str, str],
+    now: Mapping[str, str],
     merge: Callable[[str], str | None],
 ) -> Iterator[tuple[str, str | None]]:
     """Removals come first. `merge` may have a value for a setting that was changed again."""

@@ -17,7 +17,7 @@ from nbmilter.doctor.postfix import is_this_machine
 from nbmilter.doctor.programs import attempt, find_program, has_other_proxy
 from nbmilter.errors import UserError
 from nbmilter.setup import daemon, service, systemd, upkeep, yaml_text
-from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
+from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for, read_text
 from nbmilter.setup.postfix import instance_folders, other_instances
 from nbmilter.setup.record import UndoRecord, records_of, set_aside, undoing
 from nbmilter.setup.unwiring import plan_unwiring
@@ -41,11 +41,11 @@ def undo_postfix(record: UndoRecord, folder: Path) -> Plan:
     return Plan([*plan.steps, daemon.undo_step(edits, path)], plan.notes)
 
 
-def _hand_over(undone: list[Edit], heir: UndoRecord) -> Step:
+def _hand_over(undone: list[Edit], heir: UndoRecord) -> PlanStep:
     """The daemon's settings go back with the last instance that needs them."""
     ours = (edit for edit in undone if daemon.is_the_daemons(edit, heir.config_path))
     made = [Edit(edit.path, edit.after, edit.before, edit.mode) for edit in ours]
-    return Step([heir.including(made)] if made and heir.edits() else [])
+    return PlanStep([heir.including(made)] if made and heir.edits() else [])
 
 
 def undo_dovecot(record: UndoRecord, file: Path) -> Plan:
@@ -111,7 +111,7 @@ def _dovecot_files(usual: Path, records: list[UndoRecord]) -> set[Path]:
     return found
 
 
-def _dovecot_step(file: Path, edits: list[Edit], *, is_thorough: bool) -> Step:
+def _dovecot_step(file: Path, edits: list[Edit], *, is_thorough: bool) -> PlanStep:
     """`is_thorough` takes out what was installed by hand as well."""
     scripts = file.with_name("nbmilter")
     confs = {file, *file.parent.glob("*.conf"), *file.parent.glob("*/*.conf")}
@@ -123,7 +123,7 @@ def _dovecot_step(file: Path, edits: list[Edit], *, is_thorough: bool) -> Step:
     if not any(text for path, text in texts.items() if path.name == _DOVECOT_CONF):
         texts |= {path: _renumbered(text, ours) for path in confs if (text := texts[path])}
     if not (edits := edits_for(texts)):
-        return Step([])
+        return PlanStep([])
 
     def take_up() -> None:
         for binary in scripts.glob("*.svbin"):
@@ -134,7 +134,7 @@ def _dovecot_step(file: Path, edits: list[Edit], *, is_thorough: bool) -> Step:
         if find_program("doveadm"):
             attempt("doveadm", "-c", file, "reload")
 
-    return Step(edits, "Reload Dovecot, if it runs", take_up)
+    return PlanStep(edits, "Reload Dovecot, if it runs", take_up)
 
 
 def _without_hand_made(

@@ -10,7 +10,7 @@ from nbmilter.doctor.programs import answers, attempt, find_program, run
 from nbmilter.doctor.routes import our_routes
 from nbmilter.errors import UserError
 from nbmilter.setup import daemon, systemd
-from nbmilter.setup.plan import Edit, Plan, Step, edits_for
+from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for
 from nbmilter.shipped import shipped_file
 
 SYSTEM_CONFIG = Path("/etc/nbmilter/nbmilter.yaml")
@@ -61,7 +61,7 @@ def plan_service(config_path: Path) -> Plan:
         attempt("systemctl", "restart" if was_active else "stop", "nbmilter")
 
     return Plan(
-        [Step(edits, "Make the user nbmilter, then enable and start the service", start, stop)],
+        [PlanStep(edits, "Make the user nbmilter, then enable and start the service", start, stop)],
         ["Next: nbmilter setup postfix"],
     )
 
@@ -80,14 +80,14 @@ def plan_undo(edits: list[Edit], config_path: Path, postfix_dir: Path | None) ->
         run("systemctl", "daemon-reload")
 
     note = "The user nbmilter stays, and so do its lessons and its quarantine."
-    return Plan([stop_step(edits), Step(edits, "Reload systemd", reload)], [note])
+    return Plan([stop_step(edits), PlanStep(edits, "Reload systemd", reload)], [note])
 
 
-def stop_step(edits: list[Edit]) -> Step:
+def stop_step(edits: list[Edit]) -> PlanStep:
     """If these edits remove the unit."""
     if not any(edit.path.name == "nbmilter.service" for edit in edits):
-        return Step([])
-    return Step(
+        return PlanStep([])
+    return PlanStep(
         [],
         "Stop and disable the service",
         lambda: run("systemctl", "disable", "--now", "nbmilter"),

@@ -10,9 +10,9 @@ import textwrap
 from collections.abc import Iterable, Mapping
 
 from nbmilter.sources import folders
-from nbmilter.sources.folders import Role
+from nbmilter.sources.folders import FolderRole
 
-_KINDS = {Role.JUNK: "junk", Role.KEPT: "kept"}
+_KINDS = {FolderRole.JUNK: "junk", FolderRole.KEPT: "kept"}
 _GAP = "[] _!#*+~'[-]*"
 _NAMES_PER_LINE = 20
 
@@ -98,7 +98,7 @@ if string :regex "${{name}}" {pattern} {{
 }} els"""
 
 
-def learn_script(declared: Mapping[str, Role]) -> str:
+def learn_script(declared: Mapping[str, FolderRole]) -> str:
     """`declared` has the folders to which Dovecot's configuration gives a role, by name."""
     return _SCRIPT.format(
         here=textwrap.indent(_kind_of_folder("here", declared), "  "),
@@ -110,7 +110,7 @@ def quoted(text: str) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
 
 
-def _kind_of_folder(kind: str, declared: Mapping[str, Role]) -> str:
+def _kind_of_folder(kind: str, declared: Mapping[str, FolderRole]) -> str:
     """Sets the variable `kind` for the folder in ${0}. `name` holds the levels still to judge."""
     branches = ""
     for name in sorted(declared, key=lambda name: (-len(folders.levels_of(name)), name)):
@@ -126,7 +126,7 @@ def _kind_of_folder(kind: str, declared: Mapping[str, Role]) -> str:
         kind=kind,
         declared=branches,
         neither=_any_level(neither),
-        junk=_any_level(folders.NAMES[Role.JUNK]),
+        junk=_any_level(folders.NAMES[FolderRole.JUNK]),
         mentions=quoted("|".join(_spellings(folders.MENTIONS_OF_SPAM))),
         denies=quoted(folders.DENIES_SPAM),
     )

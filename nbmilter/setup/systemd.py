@@ -8,7 +8,7 @@ from pathlib import Path
 from nbmilter.config.schema import LISTENERS, Config
 from nbmilter.config.values import MaildirAddress, TcpAddress, UnixAddress
 from nbmilter.doctor.programs import attempt, find_program, run
-from nbmilter.setup.plan import Edit, Step, edits_for
+from nbmilter.setup.plan import Edit, PlanStep, edits_for
 from nbmilter.shipped import shipped_file
 
 UNIT_FOLDER = Path("/etc/systemd/system")
@@ -44,10 +44,10 @@ def systemctl(verb: str) -> None:
     run("systemctl", verb, "nbmilter")
 
 
-def reload_units_step(edits: list[Edit]) -> Step:
+def reload_units_step(edits: list[Edit]) -> PlanStep:
     if any(UNIT_FOLDER in edit.path.parents for edit in edits) and has_systemd():
-        return Step(edits, "Reload systemd", lambda: run("systemctl", "daemon-reload"))
-    return Step(edits)
+        return PlanStep(edits, "Reload systemd", lambda: run("systemctl", "daemon-reload"))
+    return PlanStep(edits)
 
 
 def unit_edits(config: Config) -> list[Edit]:

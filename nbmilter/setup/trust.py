@@ -20,8 +20,8 @@ from nbmilter.doctor.verifiers import (
     policy_services_of,
     verifiers_of,
 )
-from nbmilter.setup.daemon import Settings
-from nbmilter.setup.plan import Plan, Step, edits_for, read_text
+from nbmilter.setup.daemon import ConfigFile
+from nbmilter.setup.plan import Plan, PlanStep, edits_for, read_text
 from nbmilter.setup.postconf import Copies
 
 _TABLE = f"regexp:$config_directory/{TABLE_FILE}"
@@ -58,14 +58,14 @@ def border_table(spares_spf: Mapping[str, bool]) -> str:
 
 
 def plan_trust(
-    copies: Copies, settings: Settings, folder: Path, others: Mapping[Path, Postfix]
+    copies: Copies, config_file: ConfigFile, folder: Path, others: Mapping[Path, Postfix]
 ) -> Plan:
-    """Edits the copies and the settings. The plan is for the table of header checks.
+    """Edits the copies and the config file. The plan is for the table of header checks.
 
     `others` are the other instances whose mail nbmilter gets.
     """
-    postfix, trusted = copies.postfix, settings.config.authentication.trusted
-    ours, live = our_routes(settings.config, postfix), read_postfix(folder)
+    postfix, trusted = copies.postfix, config_file.config.authentication.trusted
+    ours, live = our_routes(config_file.config, postfix), read_postfix(folder)
     instances = {folder: postfix, **others}
     verifiers = [v for each in instances.values() for v in _verifiers(each)]
     written_here = {each.authserv_id for each in _verifiers(postfix)}
@@ -91,7 +91,7 @@ def plan_trust(
     if set(entries) != set(trusted):
         added = [entry for entry in entries if entry not in trusted]
         only_adds = set(trusted) <= set(entries)
-        settings.set({"authentication.trusted": added if only_adds else tuple(entries)})
+        config_file.set({"authentication.trusted": added if only_adds else tuple(entries)})
 
     was = read_text(folder / TABLE_FILE)
     forgeries = [pass_in(name, method) for name in rules for method in ("dmarc", "spf")]
@@ -100,7 +100,7 @@ def plan_trust(
     for service in postfix.entrances() if rules else ():
         _check_first(copies, copies.postfix.cleanup_of(service))
     text = (border_table(rules) if rules else "") + _admins_rules(was or "", written_here)
-    return Plan([Step(edits_for({folder / TABLE_FILE: text} if written_here else {}))], notes)
+    return Plan([PlanStep(edits_for({folder / TABLE_FILE: text} if written_here else {}))], notes)
 
 
 def _verifiers(postfix: Postfix) -> list[Verifier]:

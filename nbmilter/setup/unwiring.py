@@ -24,7 +24,7 @@ from nbmilter.doctor.programs import attempt, run
 from nbmilter.doctor.routes import Route, all_routes, milter_endpoint
 from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError
-from nbmilter.setup.plan import Edit, Plan, Step
+from nbmilter.setup.plan import Edit, Plan, PlanStep
 from nbmilter.setup.postconf import FILES, Copies, copies_of, texts_in
 
 _TRANSPORTS = (TRANSPORT.name, LMTP_TRANSPORT.name)
@@ -223,7 +223,7 @@ def _bypass_for_held_mail(copies: Copies, now: Copies, config: Config) -> None:
     copies.change(dict(kept))
 
 
-def _take_up_step(edits: list[Edit], folder: Path, queue: Path, loses_queue: bool) -> Step:
+def _take_up_step(edits: list[Edit], folder: Path, queue: Path, loses_queue: bool) -> PlanStep:
     def reload() -> None:
         # What `postfix reload` does, whose script cannot be relied on while Postfix is upgraded.
         if master := _master(queue):
@@ -237,7 +237,7 @@ def _take_up_step(edits: list[Edit], folder: Path, queue: Path, loses_queue: boo
             _requeue(folder, queue)
         attempt("postqueue", "-c", folder, "-f")
 
-    return Step(edits, "Reload Postfix, and send on the mail that waits", take_up, reload)
+    return PlanStep(edits, "Reload Postfix, and send on the mail that waits", take_up, reload)
 
 
 def _master(queue: Path) -> int | None:

@@ -11,8 +11,8 @@ from nbmilter.config.values import TcpAddress
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
 from nbmilter.setup import systemd
-from nbmilter.setup.daemon import Settings
-from nbmilter.setup.plan import Edit, Plan, Step, edits_for
+from nbmilter.setup.daemon import ConfigFile
+from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for
 from nbmilter.shipped import shipped_file
 
 BACKUP_FOLDER = Path("/var/backups/nbmilter")
@@ -53,7 +53,7 @@ def plan_timers(config_path: Path, learn_options: Sequence[str], folder: Path, k
         run("systemctl", "daemon-reload")
         run("systemctl", "enable", "--now", *(f"{job}.timer" for job in arguments))
 
-    switch = Step([], "Enable and start the timers", start, lambda: _switch_off(off))
+    switch = PlanStep([], "Enable and start the timers", start, lambda: _switch_off(off))
     return Plan([systemd.reload_units_step(edits), switch], notes)
 
 
@@ -69,12 +69,12 @@ def removing_timers() -> list[Edit]:
     return edits_for({systemd.UNIT_FOLDER / name: None for name in names})
 
 
-def stop_timers_step(edits: list[Edit]) -> Step:
+def stop_timers_step(edits: list[Edit]) -> PlanStep:
     """For the timers whose files these edits remove."""
     timers = [e.path.name for e in edits if e.path.suffix == ".timer" and e.after is None]
     if not timers:
-        return Step([])
-    return Step(
+        return PlanStep([])
+    return PlanStep(
         [],
         "Stop and disable the timers",
         lambda: _switch_off(timers),
@@ -95,8 +95,8 @@ def _switch_off(timers: list[str]) -> None:
         attempt("systemctl", "clean", "--what=state", timer)
 
 
-def plan_monitoring(settings: Settings, folder: Path) -> Plan:
-    address = settings.turn_on("metrics", 9725)
+def plan_monitoring(config_file: ConfigFile, folder: Path) -> Plan:
+    address = config_file.turn_on("metrics", 9725)
     if not isinstance(address, TcpAddress):
         raise UserError("Prometheus cannot scrape a Unix socket; give metrics.listen a HOST:PORT")
     dashboard, alerts, job = (shipped_file(f"conf/{name}") for name in _MONITORING_FILES)
@@ -111,5 +111,5 @@ def plan_monitoring(settings: Settings, folder: Path) -> Plan:
         "to scrape_configs.",
         f"In Grafana, import {folder / dashboard.name}.",
     ]
-    wanted = [("metrics", address)] if settings.changes else []
-    return Plan([settings.step(wanted), Step(edits_for(texts))], notes)
+    wanted = [("metrics", address)] if config_file.changes else []
+    return Plan([config_file.step(wanted), PlanStep(edits_for(texts))], notes)

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 
-class Role(enum.Enum):
+class FolderRole(enum.Enum):
     KEPT = "kept mail"
     """The inbox, the archive, and the folders that a user sorts mail into."""
     JUNK = "junk"
@@ -24,18 +24,18 @@ class Role(enum.Enum):
 
 
 SPECIAL_USES = {
-    "\\archive": Role.KEPT,
-    "\\junk": Role.JUNK,
-    "\\sent": Role.SENT,
-    "\\trash": Role.TRASH,
-    "\\drafts": Role.DRAFTS,
-    "\\all": Role.OTHER,
-    "\\flagged": Role.OTHER,
-    "\\important": Role.OTHER,
+    "\\archive": FolderRole.KEPT,
+    "\\junk": FolderRole.JUNK,
+    "\\sent": FolderRole.SENT,
+    "\\trash": FolderRole.TRASH,
+    "\\drafts": FolderRole.DRAFTS,
+    "\\all": FolderRole.OTHER,
+    "\\flagged": FolderRole.OTHER,
+    "\\important": FolderRole.OTHER,
 }
 
 _LISTED_NAMES = {
-    Role.JUNK: """junk, junk mail, junk e-mail, spam, spams, spam mail, bulk mail, caughtspam,
+    FolderRole.JUNK: """junk, junk mail, junk e-mail, spam, spams, spam mail, bulk mail, caughtspam,
         spamverdacht, unerwünscht, unerwünschte e-mails, courrier indésirable, indésirables,
         indésirable, éléments indésirables, pourriel, pourriels, correo no deseado, no deseado,
         correo basura, correu brossa, posta indesiderata, indesiderata, lixo eletrônico,
@@ -47,7 +47,7 @@ _LISTED_NAMES = {
         небажана пошта, нежелана поща, ανεπιθύμητα, ανεπιθύμητη αλληλογραφία, דואר זבל,
         البريد العشوائي, غير هام, 迷惑メール, 垃圾邮件, 垃圾郵件, 스팸, 스팸함, 스팸메일함,
         정크 메일, thư rác, อีเมลขยะ""",
-    Role.TRASH: """trash, bin, deleted, deleted items, deleted messages, recycle bin, wastebasket,
+    FolderRole.TRASH: """trash, bin, deleted, deleted items, deleted messages, recycle bin, wastebasket,
         expunged, papierkorb, gelöscht, gelöschte elemente, gelöschte objekte, mülleimer,
         corbeille, éléments supprimés, papelera, elementos eliminados, eliminados, paperera,
         cestino, posta eliminata, lixeira, lixo, reciclagem, itens excluídos, itens eliminados,
@@ -60,7 +60,7 @@ _LISTED_NAMES = {
         פריטים שנמחקו, المهملات, سلة المهملات, العناصر المحذوفة, ゴミ箱, ごみ箱, 削除済みアイテム,
         已删除, 已删除邮件, 垃圾箱, 废件箱, 垃圾桶, 刪除的郵件, 휴지통, 지운 편지함, thùng rác,
         ถังขยะ""",
-    Role.SENT: """sent, sent items, sent mail, sent messages, gesendet, gesendete elemente,
+    FolderRole.SENT: """sent, sent items, sent mail, sent messages, gesendet, gesendete elemente,
         gesendete objekte, envoyés, éléments envoyés, messages envoyés, enviados, enviadas,
         elementos enviados, enviats, inviata, inviati, posta inviata, itens enviados, verzonden,
         verzonden items, skickat, skickade objekt, sendt, sendt post, sendte elementer, lähetetyt,
@@ -69,21 +69,21 @@ _LISTED_NAMES = {
         отправленные, надіслані, изпратени, απεσταλμένα, נשלח, פריטים שנשלחו, المرسلة,
         العناصر المرسلة, 送信済み, 送信済みアイテム, 送信済みトレイ, 送信済みメール, 已发送,
         已发送邮件, 寄件備份, 보낸 편지함, đã gửi""",
-    Role.DRAFTS: """drafts, draft, templates, entwürfe, vorlagen, brouillons, borradores,
+    FolderRole.DRAFTS: """drafts, draft, templates, entwürfe, vorlagen, brouillons, borradores,
         esborranys, bozze, rascunhos, concepten, utkast, kladder, kladd, luonnokset, robocze,
         kopie robocze, wersje robocze, szkice, koncepty, piszkozatok, ciorne, schițe, skice,
         taslaklar, черновики, чернетки, чернови, πρόχειρα, טיוטות, المسودات, 下書き, 草稿, 草稿箱,
         임시 보관함, thư nháp""",
-    Role.SHARED: """shared, shared folders, public, public folders, other users,
+    FolderRole.SHARED: """shared, shared folders, public, public folders, other users,
         öffentliche ordner, dossiers publics, dossiers partagés, carpetas públicas""",
-    Role.OTHER: """outbox, unsent messages, postausgang, boîte d'envoi, bandeja de salida,
+    FolderRole.OTHER: """outbox, unsent messages, postausgang, boîte d'envoi, bandeja de salida,
         all mail, virtual, notes, notizen, calendar, kalender, contacts, kontakte, tasks, journal,
         sync issues, rss feeds, chats, conversation history""",
 }
 NAMES = {role: re.split(r",\s+", names) for role, names in _LISTED_NAMES.items()}
 MENTIONS_OF_SPAM = ("spam", "junk", "quarant", "phish", "virus", "спам")
 DENIES_SPAM = "(^|[^a-z])(ham|not?|non|kein|pas|false|good)([^a-z]|$)|(not?|non)(spam|junk)"
-_DOUBTS = {Role.KEPT: "|".join(MENTIONS_OF_SPAM), Role.JUNK: DENIES_SPAM}
+_DOUBTS = {FolderRole.KEPT: "|".join(MENTIONS_OF_SPAM), FolderRole.JUNK: DENIES_SPAM}
 _MODIFIED_UTF7 = re.compile(r"&([A-Za-z0-9+,]*)-")
 _FILE_ENDINGS = re.compile(r"(?:\.(?:mbox|mbx|sbd|gz|bz2|xz|zst|lz4))+$", re.IGNORECASE)
 
@@ -101,21 +101,21 @@ def _plain(name: str) -> str:
 _ROLES = {_plain(name): role for role, names in NAMES.items() for name in names}
 
 
-def role_of(levels: Sequence[str], declared: Mapping[str, Role] | None = None) -> Role:
+def role_of(levels: Sequence[str], declared: Mapping[str, FolderRole] | None = None) -> FolderRole:
     """`levels` name a folder from the top down. A subfolder has the role of the one above it,
     unless its name says otherwise, as in Junk/Deleted or Junk/Not spam.
 
     `declared` is by `folder_key`, and beats any name.
     """
-    role = Role.KEPT
+    role = FolderRole.KEPT
     for depth, name in enumerate(levels, start=1):
         named = _ROLES.get(_plain(name))
         if declared and (given := declared.get(folder_key(levels[:depth]))):
             role = given
-        elif named and role in (Role.KEPT, Role.UNCLEAR, Role.JUNK):
+        elif named and role in (FolderRole.KEPT, FolderRole.UNCLEAR, FolderRole.JUNK):
             role = named
         elif role in _DOUBTS and re.search(_DOUBTS[role], name.lower()):
-            role = Role.UNCLEAR
+            role = FolderRole.UNCLEAR
     return role
 
 

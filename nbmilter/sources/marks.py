@@ -6,7 +6,7 @@ import re
 from nbmilter.message.decoding import decode_header
 from nbmilter.message.header import Header, message_header
 from nbmilter.sources.files import StoredMessage
-from nbmilter.sources.folders import Role, role_of
+from nbmilter.sources.folders import FolderRole, role_of
 
 
 class Mark(enum.Flag):
@@ -39,7 +39,11 @@ _BITS_BY_FIELD = {
 _HEXADECIMAL_BITS = re.compile(rb"\s*(?:\w{8}-)?([0-9a-fA-F]{4,8})\b")
 _EMLX_FLAGS = re.compile(rb"<key>flags</key>\s*<integer>(\d{1,20})<")
 _EMLX_BITS = {1: Mark.READ, 2: Mark.DELETED, 1 << 6: Mark.DRAFT, 1 << 24: Mark.JUNK}
-_TAKEOUT_ROLES = {Role.JUNK: Mark.JUNK, Role.TRASH: Mark.DELETED, Role.DRAFTS: Mark.DRAFT}
+_TAKEOUT_ROLES = {
+    FolderRole.JUNK: Mark.JUNK,
+    FolderRole.TRASH: Mark.DELETED,
+    FolderRole.DRAFTS: Mark.DRAFT,
+}
 
 
 def imap_marks(flags: list[str]) -> Mark:

@@ -26,7 +26,7 @@ from nbmilter.sources.files import (
     unwrap_report,
     without_mbox_framing,
 )
-from nbmilter.sources.folders import Role, levels_of, name_on_disk, role_of
+from nbmilter.sources.folders import FolderRole, levels_of, name_on_disk, role_of
 from nbmilter.sources.marks import Mark, is_from_takeout, stored_marks
 
 A_NOTICE = "a notice of held mail, which quotes spam"
@@ -188,7 +188,7 @@ class _LabelledPaths:
         # `spam.eml` is one message, whatever its name.
         if not self._is_spam and (len(levels) == 1 or Path(path).is_dir()):
             role = role_of(levels)
-            if role in (Role.JUNK, Role.TRASH):
+            if role in (FolderRole.JUNK, FolderRole.TRASH):
                 self._tally.skip(f"a {role.value} folder inside the ham")
                 return False
         return True

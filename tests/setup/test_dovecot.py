@@ -18,7 +18,7 @@ from nbmilter.doctor.examination import examine
 from nbmilter.frontends.spamd import SpamdFrontend
 from nbmilter.setup import dovecot as setup_dovecot
 from nbmilter.setup.sieve import learn_script
-from nbmilter.sources.folders import NAMES, Role, levels_of, role_of
+from nbmilter.sources.folders import NAMES, FolderRole, levels_of, role_of
 from nbmilter.sources.mailboxes.doveadm import Doveadm
 from nbmilter.store.journal import Journal
 from tests.support.daemon import free_port, wait_until
@@ -216,13 +216,16 @@ def test_a_move_takes_a_folder_for_what_learn_takes_it(site, prefix):
     with client_after_setup(site, prefix) as client:
         declared = Doveadm(client.dovecot.config).layout().roles
         roles = {name: role_of(levels_of(prefix + name), declared) for name in names}
-        assert roles["Rubbish (heap).2025"] is roles["Junk.Old"] is Role.JUNK
-        assert roles["Gelöschte Elemente"] is roles["Корзина"] is roles["Gone"] is Role.TRASH
+        assert roles["Rubbish (heap).2025"] is roles["Junk.Old"] is FolderRole.JUNK
+        assert roles["Gelöschte Elemente"] is roles["Корзина"] is roles["Gone"] is FolderRole.TRASH
         client.append("INBOX", HAM, "(\\Seen $Label1)")
         for name, role in roles.items():
             taught = [client.move("INBOX", name), client.move(name, "Junk")]
             taught += [client.move("Junk", name), client.move(name, "INBOX")]
-            expected = {Role.JUNK: [[True], [], [], [False]], Role.KEPT: [[], [True], [False], []]}
+            expected = {
+                FolderRole.JUNK: [[True], [], [], [False]],
+                FolderRole.KEPT: [[], [True], [False], []],
+            }
             assert taught == expected.get(role, [[], [True], [], []]), name
         client.imap.select("INBOX")
         (flags,) = client.imap.fetch("1:*", "FLAGS")[1]

@@ -8,7 +8,7 @@ import pytest
 
 from nbmilter.errors import UserError
 from nbmilter.learning.teaching import Submission
-from nbmilter.sources.folders import Role, levels_of, name_on_disk, role_of
+from nbmilter.sources.folders import FolderRole, levels_of, name_on_disk, role_of
 from nbmilter.sources.selection import Tally, attached_messages, given_as_both, select
 from tests.sources.test_sources import POSTMARK, message, written
 from tests.support.learner import Learner
@@ -138,21 +138,21 @@ def test_junk_and_trash_inside_the_ham_are_not_ham(tmp_path):
 @pytest.mark.parametrize(
     ("name", "role"),
     [
-        ("INBOX", Role.KEPT),
-        (".Archives.2024", Role.KEPT),
-        (".INBOX.spam", Role.JUNK),
-        ("Junk Email", Role.JUNK),
-        ("[Gmail]/Spam", Role.JUNK),
-        (".&BCEEPwQwBDw-", Role.JUNK),
-        (".Junk.2024", Role.JUNK),
-        (".Junk.Not spam", Role.UNCLEAR),
-        ("Spam-old", Role.UNCLEAR),
-        (".Trash.Junk", Role.TRASH),
-        (".Gel&APY-schte Elemente", Role.TRASH),
-        ("ELEMENTS ENVOYES", Role.SENT),
-        ("下書き", Role.DRAFTS),
-        ("Shared/ann/Junk", Role.SHARED),
-        ("R&-D", Role.KEPT),
+        ("INBOX", FolderRole.KEPT),
+        (".Archives.2024", FolderRole.KEPT),
+        (".INBOX.spam", FolderRole.JUNK),
+        ("Junk Email", FolderRole.JUNK),
+        ("[Gmail]/Spam", FolderRole.JUNK),
+        (".&BCEEPwQwBDw-", FolderRole.JUNK),
+        (".Junk.2024", FolderRole.JUNK),
+        (".Junk.Not spam", FolderRole.UNCLEAR),
+        ("Spam-old", FolderRole.UNCLEAR),
+        (".Trash.Junk", FolderRole.TRASH),
+        (".Gel&APY-schte Elemente", FolderRole.TRASH),
+        ("ELEMENTS ENVOYES", FolderRole.SENT),
+        ("下書き", FolderRole.DRAFTS),
+        ("Shared/ann/Junk", FolderRole.SHARED),
+        ("R&-D", FolderRole.KEPT),
     ],
 )
 def test_a_folder_is_known_by_its_name(name, role):

@@ -17,8 +17,8 @@ from nbmilter.message.header import message_header
 from nbmilter.reading.reader import arrival_time
 from nbmilter.sources import files as sources
 from nbmilter.sources.files import Unreadable
-from nbmilter.sources.folders import Role, levels_of, name_on_disk, role_of
-from nbmilter.sources.mailboxes.server import Fault, Fetched, Folder, Listed, Mailbox
+from nbmilter.sources.folders import FolderRole, levels_of, name_on_disk, role_of
+from nbmilter.sources.mailboxes.server import Fault, Fetched, Listed, Mailbox, MailboxFolder
 from nbmilter.sources.marks import MAILDIR_LETTERS, Mark, imap_marks, maildir_letters, stored_marks
 from nbmilter.store.files import file_state
 
@@ -37,7 +37,7 @@ _HASHED = re.compile(r"%[-\d.]+[A-Z]*[und]")
 _MAIL_LOCATION = re.compile(r"(?:(?:maildir|mbox|[ms]?dbox):)?(.*?)(?::[A-Z][-A-Z0-9_]*(?:=.*)?)*")
 
 
-def find_mailboxes(pattern: str, declared: Mapping[str, Role]) -> Iterator[Mailbox]:
+def find_mailboxes(pattern: str, declared: Mapping[str, FolderRole]) -> Iterator[Mailbox]:
     for user, root in find_users(pattern):
         mailbox = Mailbox(user, str(root))
         if root.is_file():
@@ -49,7 +49,11 @@ def find_mailboxes(pattern: str, declared: Mapping[str, Role]) -> Iterator[Mailb
 
 
 def _walk(
-    mailbox: Mailbox, path: Path, levels: list[str], declared: Mapping[str, Role], in_maildir: bool
+    mailbox: Mailbox,
+    path: Path,
+    levels: list[str],
+    declared: Mapping[str, FolderRole],
+    in_maildir: bool,
 ) -> None:
     try:
         with os.scandir(path) as found:
@@ -62,9 +66,11 @@ def _walk(
         return
     if is_maildir := any(_is_folder(entries.get(part)) for part in ("cur", "new")):
         is_shared = bool(levels) and "dovecot-shared" in entries
-        role = Role.SHARED if is_shared else role_of(levels or ["INBOX"], declared)
+        role = FolderRole.SHARED if is_shared else role_of(levels or ["INBOX"], declared)
         listing = functools.partial(_list_maildir, path)
-        mailbox.folders.append(Folder("/".join(levels) or "INBOX", role, listing, _fetch_files))
+        mailbox.folders.append(
+            MailboxFolder("/".join(levels) or "INBOX", role, listing, _fetch_files)
+        )
     for name, entry in sorted(entries.items()):
         if is_maildir and name in _MAILDIR_PARTS:
             continue
@@ -128,9 +134,9 @@ def _fetch_files(messages: Sequence[Listed]) -> Iterator[Fetched | Fault]:
             yield _fault(error, message.where)
 
 
-def _mbox(name: str, role: Role, path: Path) -> Folder:
+def _mbox(name: str, role: FolderRole, path: Path) -> MailboxFolder:
     listing, fetch = functools.partial(_list_mbox, path), functools.partial(_fetch_mbox, path)
-    return Folder(name, role, listing, fetch, state=str(file_state(path)))
+    return MailboxFolder(name, role, listing, fetch, state=str(file_state(path)))
 
 
 def _list_mbox(path: Path) -> list[Listed] | Fault:

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import IO
 
 from nbmilter.errors import UserError
-from nbmilter.sources.folders import SPECIAL_USES, Role, folder_key, levels_of, role_of
-from nbmilter.sources.mailboxes.server import Fault, Fetched, Folder, Listed, Mailbox
+from nbmilter.sources.folders import SPECIAL_USES, FolderRole, folder_key, levels_of, role_of
+from nbmilter.sources.mailboxes.server import Fault, Fetched, Listed, Mailbox, MailboxFolder
 from nbmilter.sources.marks import Mark, imap_marks
 
 _LISTED_FIELDS = "user mailbox mailbox-guid uid guid date.received.unixtime flags"
@@ -38,13 +38,13 @@ _NOT_PERSONAL = re.compile(
 class Layout:
     """What Dovecot's configuration says about folders."""
 
-    folders: dict[str, Role] = field(default_factory=dict)
+    folders: dict[str, FolderRole] = field(default_factory=dict)
     """By the name that users see."""
     foreign_namespaces: list[str] = field(default_factory=list)
     """Those whose mail is shared, or is a view of other folders."""
 
     @property
-    def roles(self) -> dict[str, Role]:
+    def roles(self) -> dict[str, FolderRole]:
         return {folder_key(levels_of(name)): role for name, role in self.folders.items()}
 
 
@@ -55,7 +55,7 @@ def parse_layout(configuration: str) -> Layout:
         prefix = "".join(_PREFIX.findall(settings))
         if _NOT_PERSONAL.search(settings):
             layout.foreign_namespaces.append(name)
-            layout.folders |= {prefix: Role.SHARED} if prefix else {}
+            layout.folders |= {prefix: FolderRole.SHARED} if prefix else {}
             continue
         for _, mailbox, its_settings in _MAILBOX.findall(for_every_namespace + settings):
             for use in re.findall(r"\\\w+", its_settings.lower()):
@@ -79,7 +79,7 @@ class Doveadm:
             raise UserError(f"doveadm cannot read its configuration: {_last_line(result.stderr)}")
         return parse_layout(result.stdout.decode(errors="replace"))
 
-    def find_mailboxes(self, mask: str, declared: Mapping[str, Role]) -> list[Mailbox]:
+    def find_mailboxes(self, mask: str, declared: Mapping[str, FolderRole]) -> list[Mailbox]:
         """One call lists all users' mail, since a call for each would take most of a run."""
         layout = self.layout()
         hidden = [f"-onamespace/{name}/disabled=yes" for name in layout.foreign_namespaces]
@@ -89,7 +89,7 @@ class Doveadm:
             levels = levels_of(name)
             role = role_of(levels, {**layout.roles, **declared})
             fetch = functools.partial(self._fetch, user, name, guid)
-            folder = Folder("/".join(levels), role, listed.copy, fetch)
+            folder = MailboxFolder("/".join(levels), role, listed.copy, fetch)
             mailboxes.setdefault(user, Mailbox(user, "doveadm")).folders.append(folder)
         errors = dict(_USERS_ERROR.findall(result.stderr.decode(errors="replace")))
         if result.returncode and not (mailboxes and errors):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nbmilter.sources.folders import Role
+from nbmilter.sources.folders import FolderRole
 from nbmilter.sources.marks import Mark
 
 
@@ -31,9 +31,9 @@ class Fetched(NamedTuple):
     raw: bytes
 
 
-class Folder(NamedTuple):
+class MailboxFolder(NamedTuple):
     name: str
-    role: Role
+    role: FolderRole
     list_messages: Callable[[], list[Listed] | Fault]
     fetch: Callable[[Sequence[Listed]], Iterator[Fetched | Fault]]
     """Passes over what has been moved or deleted since the listing."""
@@ -46,6 +46,6 @@ class Mailbox:
     user: str
     location: str
     """Tells apart two mailboxes of one user, such as a spool file and a folder at home."""
-    folders: list[Folder] = field(default_factory=list)
+    folders: list[MailboxFolder] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     """Why some of its folders may be missing."""

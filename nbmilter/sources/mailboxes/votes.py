@@ -27,10 +27,10 @@ from nbmilter.errors import UserError
 from nbmilter.message.filter_traces import Tag, is_our_notice, tag_of
 from nbmilter.progress import Progress, silent
 from nbmilter.sources.files import why_not_mail
-from nbmilter.sources.folders import Role
+from nbmilter.sources.folders import FolderRole
 from nbmilter.sources.mailboxes import disk
 from nbmilter.sources.mailboxes.doveadm import Doveadm
-from nbmilter.sources.mailboxes.server import Fault, Fetched, Folder, Listed, Mailbox
+from nbmilter.sources.mailboxes.server import Fault, Fetched, Listed, Mailbox, MailboxFolder
 from nbmilter.sources.marks import Mark
 from nbmilter.sources.selection import A_NOTICE, FolderTally, Taken, Tally, why_not_a_vote
 from nbmilter.store.ledger import FolderRecord, Owner, Page
@@ -53,7 +53,7 @@ class MailboxRequest:
     user_mask: str | None = None
     """The users to read through doveadm, if any."""
     dovecot_config: Path | None = None
-    roles: Mapping[str, Role] = field(default_factory=dict)
+    roles: Mapping[str, FolderRole] = field(default_factory=dict)
     """What the admin says that folders hold, by `folder_key`."""
     per_user: int | None = None
     own_verdicts: bool = False
@@ -67,7 +67,7 @@ class MailboxRequest:
             for pattern in self.patterns:
                 yield from disk.find_mailboxes(pattern, roles)
 
-    def _special_uses(self) -> dict[str, Role]:
+    def _special_uses(self) -> dict[str, FolderRole]:
         """These are in Dovecot's configuration, not in a Maildir. There may be no Dovecot here."""
         with contextlib.nullcontext() if self.dovecot_config else contextlib.suppress(UserError):
             return Doveadm(self.dovecot_config).layout().roles
@@ -86,7 +86,7 @@ class EarlierRuns(NamedTuple):
 class _FolderRun:
     """A folder's part in one run."""
 
-    folder: Folder
+    folder: MailboxFolder
     tally: FolderTally
     record: FolderRecord
     new: list[Listed] = field(default_factory=list)
@@ -165,9 +165,9 @@ class MailboxVotes:
         piles = []
         for folder in mailbox.folders:
             tally = self._tally.begin(folder.name, mailbox.user)
-            is_spam, earlier = folder.role is Role.JUNK, before.get(folder.name)
+            is_spam, earlier = folder.role is FolderRole.JUNK, before.get(folder.name)
             takes_tagged = is_spam and self._request.own_verdicts
-            if folder.role not in (Role.JUNK, Role.KEPT):
+            if folder.role not in (FolderRole.JUNK, FolderRole.KEPT):
                 _leave_out(folder, tally)
             elif (
                 earlier
@@ -252,7 +252,7 @@ class _Known:
             for key in folder.listed
         }
 
-    def has_moved(self, key: str, folder: Folder) -> bool:
+    def has_moved(self, key: str, folder: MailboxFolder) -> bool:
         """Not if it lay on both sides already, or if the folder was merely given another role."""
         return key not in self._seen and self._opposite.get(key, folder.name) != folder.name
 
@@ -293,7 +293,7 @@ def _why_no_vote(marks: Mark, is_spam: bool, has_moved: bool) -> str | None:
     return None if Mark.READ in marks else "not read yet"
 
 
-def _leave_out(folder: Folder, tally: FolderTally) -> None:
+def _leave_out(folder: MailboxFolder, tally: FolderTally) -> None:
     """Its messages are counted if that is cheap. Otherwise it counts as one."""
     listed = folder.list_messages() if folder.state is None else None
     tally.skip(folder.role.value, len(listed) if isinstance(listed, list) else 1)
