@@ -155,7 +155,9 @@ def forget_command(
 
 def _from_corpora(paths: Iterable[Path], tally: Tally) -> Iterator[Submission]:
     for path in paths:
-        for taken in itertools.starmap(tally.begin(str(path)).take, read_corpus(path)):
+        counted = tally.begin(str(path))
+        for taken in read_corpus(path):
+            counted.take(taken.source, taken.raw, taken.is_spam)
             yield Submission(taken.raw, taken.is_spam, is_corpus_text=True)
 
 

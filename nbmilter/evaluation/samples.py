@@ -1,6 +1,5 @@
 """Labelled mail for an evaluation, read as the daemon reads it. Duplicates are kept."""
 
-import itertools
 import math
 import random
 import time
@@ -38,7 +37,7 @@ class Sample(NamedTuple):
 
 def load_corpus(path: Path, site: Site, progress: Progress) -> list[Sample]:
     samples: list[Sample] = []
-    for sample in _read_samples(itertools.starmap(Taken, read_corpus(path)), site):
+    for sample in _read_samples(read_corpus(path), site):
         samples.append(sample)
         progress(f"Reading {path.name}", len(samples), None)
     return samples

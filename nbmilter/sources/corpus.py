@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from nbmilter.errors import UserError
 from nbmilter.sources.files import Unreadable, read_one, why_not_mail
+from nbmilter.sources.selection import Taken
 
 _INDEX_LINE = re.compile(r"(spam|ham)\s+(.+)", re.IGNORECASE)
 _LINES_TO_TELL_THE_FORMAT = 20
@@ -33,13 +34,7 @@ _SAMPLE_ROWS = 200
 _LARGEST_CELL = 2**31 - 1
 
 
-class LabelledMessage(NamedTuple):
-    source: str
-    raw: bytes
-    is_spam: bool
-
-
-def read_corpus(path: Path) -> Iterator[LabelledMessage]:
+def read_corpus(path: Path) -> Iterator[Taken]:
     """The messages in the order of the file. A table's row becomes a message with no headers."""
     try:
         text = _read_text(path)
@@ -54,7 +49,7 @@ def read_corpus(path: Path) -> Iterator[LabelledMessage]:
             yield from _read_index(path, lines)
         else:
             for row in read_table(text):
-                yield LabelledMessage(f"{path}:{row.line}", f"\n{row.text}\n".encode(), row.is_spam)
+                yield Taken(f"{path}:{row.line}", f"\n{row.text}\n".encode(), row.is_spam)
     except BadLine as error:
         raise UserError(f"{path}, line {error.line}: {error}") from error
     except IsADirectoryError as error:
@@ -87,7 +82,7 @@ def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises on a name that is too long.
 
 
-def _read_index(path: Path, lines: list[tuple[int, str]]) -> Iterator[LabelledMessage]:
+def _read_index(path: Path, lines: list[tuple[int, str]]) -> Iterator[Taken]:
     files = []
     for number, line in lines:
         entry = _INDEX_LINE.fullmatch(line)
@@ -99,7 +94,7 @@ def _read_index(path: Path, lines: list[tuple[int, str]]) -> Iterator[LabelledMe
         files.append((number, file, entry[1].lower() == "spam"))
     for number, file, is_spam in files:
         try:
-            yield LabelledMessage(str(file), _read_message(file), is_spam)
+            yield Taken(str(file), _read_message(file), is_spam)
         except Unreadable as error:
             raise BadLine(number, str(error)) from error
 

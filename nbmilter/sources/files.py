@@ -11,12 +11,14 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from operator import attrgetter
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from nbmilter.errors import UserError
 from nbmilter.message.header import header_end, message_header
 from nbmilter.reading.mime import find_parts
 from nbmilter.sources import compression
+
+T = TypeVar("T")
 
 MAX_MESSAGE = 128 * 2**20
 """Nothing larger is unpacked or learned, so that no film or crafted file fills memory."""
@@ -73,30 +75,26 @@ class NeedsDovecot(Unreadable):
 
 
 def read_source(source: str) -> Iterator[StoredMessage]:
-    with naming_errors(source):
-        for path in list_files(source):
-            with passing_over_moved(path, source):
-                yield from read_file(path, of_any_size=True)
+    return from_each_file(source, lambda path: read_file(path, of_any_size=True))
 
 
-@contextlib.contextmanager
-def naming_errors(source: str) -> Iterator[None]:
+def from_each_file(
+    source: str, read: Callable[[str], Iterator[T]], is_wanted: Callable[[str], bool] = bool
+) -> Iterator[T]:
+    """What `read` finds in the source itself, or in the files below it.
+
+    `is_wanted` is asked of each file and folder below it.
+    """
     try:
-        yield
+        if source == "-" or not os.path.isdir(source):  # noqa: PTH112 - pathlib slows a bulk scan.
+            yield from read(source)
+            return
+        for path in _files_below(source, is_wanted):
+            # A mail client may move or delete a folder's file after it was listed.
+            with contextlib.suppress(FileNotFoundError):
+                yield from read(path)
     except OSError as error:
         raise UserError(f"cannot read {error.filename or source}: {error.strerror}") from error
-
-
-def passing_over_moved(path: str, source: str) -> contextlib.AbstractContextManager[None]:
-    """A mail client may move or delete a folder's file after it was listed."""
-    return contextlib.nullcontext() if path == source else contextlib.suppress(FileNotFoundError)
-
-
-def list_files(source: str, is_wanted: Callable[[str], bool] = bool) -> Iterator[str]:
-    """The source itself, or the files below it. `is_wanted` is asked of each file and folder."""
-    if source != "-" and os.path.isdir(source):  # noqa: PTH112 - pathlib slows a bulk scan.
-        return _files_below(source, is_wanted)
-    return iter([source])
 
 
 def _files_below(folder: str, is_wanted: Callable[[str], bool]) -> Iterator[str]:
@@ -112,7 +110,7 @@ def _files_below(folder: str, is_wanted: Callable[[str], bool]) -> Iterator[str]
             if is_wanted(entry.path):
                 yield entry.path
         elif entry.is_dir(follow_symlinks=False) and is_wanted(entry.path):
-            with passing_over_moved(entry.path, folder):
+            with contextlib.suppress(FileNotFoundError):
                 yield from _files_below(entry.path, is_wanted)
 
 

@@ -16,7 +16,7 @@ from nbmilter.message.decoding import decode_transfer
 from nbmilter.message.filter_traces import is_our_notice
 from nbmilter.message.header import message_header
 from nbmilter.reading.mime import MESSAGE_TYPES, Part, find_parts
-from nbmilter.sources import files as sources
+from nbmilter.sources import files
 from nbmilter.sources.files import (
     FIRST_POSTMARK,
     NeedsDovecot,
@@ -136,7 +136,7 @@ def _place(path: str) -> tuple[int, int] | None:
 def _is_takeout(source: str) -> bool:
     if source == "-" or not Path(source).is_file():
         return False
-    first = next(sources.read_file(source), None)
+    first = next(files.read_file(source), None)
     return first is not None and is_from_takeout(first)
 
 
@@ -157,10 +157,7 @@ class _LabelledPaths:
 
     def take(self) -> Iterator[Taken]:
         for source in filter(self._is_meant, self._paths):
-            with sources.naming_errors(source):
-                for path in sources.list_files(source, self._is_wanted):
-                    with sources.passing_over_moved(path, source):
-                        yield from self._take_file(path)
+            yield from files.from_each_file(source, self._take_file, self._is_wanted)
         tally = self._tally
         if tally.faults and not tally.spam + tally.ham:
             problems = "; ".join(f"{path} is {reason}" for reason, path in tally.faults.items())
@@ -177,7 +174,7 @@ class _LabelledPaths:
 
     def _is_wanted(self, path: str) -> bool:
         if path.endswith("/dbox-Mails"):  # Under mdbox it holds nothing but an index.
-            raise NeedsDovecot(path, sources.DBOX)
+            raise NeedsDovecot(path, files.DBOX)
         if self._elsewhere and _place(path) in self._elsewhere:
             self._tally.skip(f"a file or folder given as {'ham' if self._is_spam else 'spam'}")
             return False
@@ -196,7 +193,7 @@ class _LabelledPaths:
     def _take_file(self, path: str) -> Iterator[Taken]:
         has_messages = False
         try:
-            for message in sources.read_file(path):
+            for message in files.read_file(path):
                 has_messages = True
                 yield from self._take_message(message)
         except Unreadable as error:
@@ -209,7 +206,7 @@ class _LabelledPaths:
                 self._tally.skip("an empty file")
 
     def _take_message(self, message: StoredMessage) -> Iterator[Taken]:
-        if fault := sources.why_not_mail(message.raw):
+        if fault := files.why_not_mail(message.raw):
             self._tally.fault(fault, message.source)
         elif reason := self._why_skipped(message):
             self._tally.skip(reason)
@@ -218,7 +215,7 @@ class _LabelledPaths:
         elif inner := attached_messages(message.raw):
             for number, raw in enumerate(inner, start=1):
                 source = f"{message.source}, attachment {number}"
-                if fault := sources.why_not_mail(raw):
+                if fault := files.why_not_mail(raw):
                     self._tally.fault(fault, source)
                 else:
                     yield self._tally.take(source, raw, self._is_spam)
@@ -278,20 +275,17 @@ class Forgettable:
 
     def __iter__(self) -> Iterator[bytes]:
         for source in self._given:
-            with sources.naming_errors(source):
-                for path in sources.list_files(source):
-                    with sources.passing_over_moved(path, source):
-                        yield from self._read(path)
+            yield from files.from_each_file(source, self._read)
 
     def _read(self, path: str) -> Iterator[bytes]:
         seen = set()
         try:
-            for message in sources.read_file(path):
+            for message in files.read_file(path):
                 seen.add(hash(message.raw))
                 for raw in attached_messages(message.raw) if self._attached else [message.raw]:
                     self.count += 1
                     yield raw
-        except sources.Unreadable as error:
+        except Unreadable as error:
             self.tally.fault(error.reason, path)
         if path != "-" and not self._attached and Path(path).is_file():
             yield from (raw for raw in _read_unopened(Path(path)) if hash(raw) not in seen)
@@ -299,7 +293,7 @@ class Forgettable:
 
 def _read_unopened(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        blocks = sources.blocks_of(file)
+        blocks = files.blocks_of(file)
         start = next(blocks, b"")
         if FIRST_POSTMARK.match(start):
             yield from split_mbox(bytearray(start), blocks, by_length=False)

@@ -27,7 +27,7 @@ LISTED_USERS = {
 class Server:
     def __init__(self, site, dovecot):
         self.site, self.dovecot = site, dovecot
-        self.mail = iter(read_corpus(need_corpus("csdmc")))
+        self.mail = ((each.raw, each.is_spam) for each in read_corpus(need_corpus("csdmc")))
         self._numbers = itertools.count()
 
     def run(self, *arguments):
@@ -48,7 +48,7 @@ class Server:
     def live_in(self, has_filter):
         """Without a filter, people delete most spam. With one, they leave Junk unread."""
         spam = itertools.count()
-        for _, raw, is_spam in itertools.islice(self.mail, 450):
+        for raw, is_spam in itertools.islice(self.mail, 450):
             if not is_spam:
                 self.store(raw, "", "S")
             elif not has_filter:
@@ -68,7 +68,7 @@ class Server:
         labels, tagged = [], {True: [], False: []}
         with smtplib.SMTP("127.0.0.1", self.site.postfix.port, "client.example") as smtp:
             smtp.docmd("XCLIENT", "ADDR=192.0.2.9")
-            for number, (_, raw, is_spam) in enumerate(itertools.islice(self.mail, 120)):
+            for number, (raw, is_spam) in enumerate(itertools.islice(self.mail, 120)):
                 raw = re.sub(rb"\r?\n", b"\r\n", re.sub(rb"\AFrom .*\n", b"", raw))
                 user = USERS[number % len(USERS)]
                 smtp.sendmail(f"s{number}@example.net", f"{user}@example.org", raw)

@@ -106,7 +106,7 @@ def data(tmp_path):
     "index", ["spam data/1\nham data/2 b\n", "\ufeff# Ours\r\nSpam\tdata/1\r\n\r\nHAM  data/2 b "]
 )
 def test_an_index_names_files_from_its_own_folder(data, index):
-    assert read(data, index) == [
+    assert [(each.source, each.raw, each.is_spam) for each in read(data, index)] == [
         (str(data / "data/1"), b"Subject: one\n\n", True),
         (str(data / "data/2 b"), b"Subject: two\n\nFrom me\n", False),
     ]

@@ -10,7 +10,7 @@ from nbmilter.errors import UserError
 from nbmilter.learning import teaching
 from nbmilter.message.document import Site
 from nbmilter.reading.reader import read_message
-from nbmilter.sources import files as sources
+from nbmilter.sources import files
 from nbmilter.sources.mailboxes.disk import find_users
 from nbmilter.store.journal import Journal
 from nbmilter.store.ledger import Ledger
@@ -232,8 +232,8 @@ def test_a_second_run_opens_only_what_has_changed(server, monkeypatch):
     read, filed = server.file("ann", ""), server.file("ann", ".Junk", flags="", top=OUR_TAG)
     unread = server.file("ann", "", flags="")
     server.learn()
-    opened, read_one = [], sources.read_one
-    monkeypatch.setattr(sources, "read_one", lambda path: opened.append(path) or read_one(path))
+    opened, read_one = [], files.read_one
+    monkeypatch.setattr(files, "read_one", lambda path: opened.append(path) or read_one(path))
     read.rename(f"{read}F")
     assert (server.learn(), opened) == ((0, 0), [])
     for path in (filed, unread):
@@ -360,7 +360,7 @@ def test_mboxes_and_nested_maildirs_are_found(server, tmp_path, monkeypatch):
     assert server.table() == expected
     server.learn()
     with monkeypatch.context() as patch:
-        patch.delattr(sources, "read_file")
+        patch.delattr(files, "read_file")
         assert server.learn() == (0, 0)
     spool.write_bytes(mbox(102, b"RO") + mbox(101, b"R"))
     result = server.json(*server.learning)

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbmilter.errors import UserError
-from nbmilter.sources import files as sources
+from nbmilter.sources import files
 from nbmilter.sources.files import read_source, unwrap_report
 from tests.support.requirements import need_program
 
@@ -66,7 +66,7 @@ def test_mboxrd_comes_back_exactly_wherever_the_blocks_end(bodies, line_end, blo
     quoted = [re.sub(rb"(?m)^(>*From )", rb">\1", raw) for raw in originals]
     mbox = b"".join(POSTMARK + raw + b"\n" for raw in quoted).replace(b"\n", line_end)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "_BLOCK", block)
+        patch.setattr(files, "_BLOCK", block)
         patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(mbox)))
         assert raws("-") == [raw.replace(b"\n", line_end) for raw in originals]
 
@@ -180,7 +180,7 @@ def test_unpacking_is_bounded_for_a_file_and_for_a_message(tmp_path, monkeypatch
     bomb = zstandard.compress(message(1)) + zstandard.compress(bytes(2**24)) * 1000
     with pytest.raises(UserError, match="over 100 times smaller"):
         raws(written(tmp_path / "bomb", bomb))
-    monkeypatch.setattr(sources, "MAX_MESSAGE", 2**17)
+    monkeypatch.setattr(files, "MAX_MESSAGE", 2**17)
     mbox = b"".join(POSTMARK + raw + b"\n" for raw in LONG_MESSAGES)
     assert len(raws(written(tmp_path / "mbox", gzip.compress(mbox)))) == 2
     with pytest.raises(UserError, match="too large"):
@@ -200,7 +200,7 @@ def test_content_length_keeps_an_unquoted_mbox_inside_its_message(bodies, block)
     originals = [with_length(n, b"".join(map(inner.get, body))) for n, body in enumerate(bodies)]
     mbox = b"".join(POSTMARK + raw + b"\n" for raw in originals)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "_BLOCK", block)
+        patch.setattr(files, "_BLOCK", block)
         patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(mbox)))
         assert raws("-") == originals
 

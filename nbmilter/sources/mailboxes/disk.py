@@ -15,10 +15,10 @@ import xxhash
 from nbmilter.errors import UserError
 from nbmilter.message.header import message_header
 from nbmilter.reading.reader import arrival_time
-from nbmilter.sources import files as sources
+from nbmilter.sources import files
 from nbmilter.sources.files import Unreadable
 from nbmilter.sources.folders import FolderRole, levels_of, name_on_disk, role_of
-from nbmilter.sources.mailboxes.server import Fault, Fetched, Listed, Mailbox, MailboxFolder
+from nbmilter.sources.mailboxes import Fault, Fetched, Listed, Mailbox, MailboxFolder
 from nbmilter.sources.marks import MAILDIR_LETTERS, Mark, imap_marks, maildir_letters, stored_marks
 from nbmilter.store.files import file_state
 
@@ -62,7 +62,7 @@ def _walk(
         mailbox.faults.append(_fault(error, path))
         return
     if "dbox-Mails" in entries or (not levels and {"mailboxes", "storage"} <= entries.keys()):
-        mailbox.faults.append(Fault(sources.DBOX, str(path)))
+        mailbox.faults.append(Fault(files.DBOX, str(path)))
         return
     if is_maildir := any(_is_folder(entries.get(part)) for part in ("cur", "new")):
         is_shared = bool(levels) and "dovecot-shared" in entries
@@ -79,7 +79,7 @@ def _walk(
         only_maildirs = in_maildir or is_maildir or name.startswith(".")
         if _is_folder(entry):
             _walk(mailbox, Path(entry), below, declared, only_maildirs)
-        elif only_maildirs or sources.BOOKKEEPING.fullmatch(name):
+        elif only_maildirs or files.BOOKKEEPING.fullmatch(name):
             continue
         elif entry.is_file(follow_symlinks=False):
             mailbox.folders.append(_mbox("/".join(below), role_of(below, declared), Path(entry)))
@@ -98,11 +98,11 @@ def _list_maildir(path: Path) -> list[Listed] | Fault:
     """From the files' names alone, which is what makes a nightly run quick."""
     try:
         flags = MAILDIR_LETTERS | _keywords(path / "dovecot-keywords")
-        files: list[os.DirEntry[str]] = []
+        found: list[os.DirEntry[str]] = []
         for box in (path / "new", path / "cur"):
             if box.is_dir() and not box.is_symlink():
                 with os.scandir(box) as entries:
-                    files += [each for each in entries if each.is_file(follow_symlinks=False)]
+                    found += [each for each in entries if each.is_file(follow_symlinks=False)]
     except OSError as error:
         return _fault(error, path)
 
@@ -112,7 +112,7 @@ def _list_maildir(path: Path) -> list[Listed] | Fault:
 
     return [
         Listed(unique[0], file.path, marks(maildir_letters(file.name)), int(unique[1] or 0))
-        for file in files
+        for file in found
         if not file.name.startswith(".") and (unique := _UNIQUE_NAME.match(file.name))
     ]
 
@@ -127,7 +127,7 @@ def _keywords(path: Path) -> dict[str, str]:
 def _fetch_files(messages: Sequence[Listed]) -> Iterator[Fetched | Fault]:
     for message in messages:
         try:
-            yield Fetched(message, message.where, sources.read_one(message.where).raw)
+            yield Fetched(message, message.where, files.read_one(message.where).raw)
         except FileNotFoundError:
             continue
         except (OSError, Unreadable) as error:
@@ -142,8 +142,8 @@ def _mbox(name: str, role: FolderRole, path: Path) -> MailboxFolder:
 def _list_mbox(path: Path) -> list[Listed] | Fault:
     listed = []
     try:
-        for each in sources.read_file(str(path)):
-            if not each.in_mbox and (reason := sources.why_not_mail(each.raw)):
+        for each in files.read_file(str(path)):
+            if not each.in_mbox and (reason := files.why_not_mail(each.raw)):
                 return Fault(reason, str(path))
             filed = int(arrival_time(each.raw) or 0)
             listed.append(Listed(_mbox_key(each.raw), each.source, stored_marks(each), filed))
@@ -156,7 +156,7 @@ def _fetch_mbox(path: Path, messages: Sequence[Listed]) -> Iterator[Fetched | Fa
     """By key and not by position, since the file may have been rewritten since the listing."""
     wanted = {message.key: message for message in messages}
     try:
-        for each in sources.read_file(str(path)):
+        for each in files.read_file(str(path)):
             if message := wanted.pop(_mbox_key(each.raw), None):
                 yield Fetched(message, each.source, each.raw)
     except (OSError, Unreadable) as error:

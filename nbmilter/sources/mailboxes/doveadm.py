@@ -16,7 +16,7 @@ from typing import IO
 
 from nbmilter.errors import UserError
 from nbmilter.sources.folders import SPECIAL_USES, FolderRole, folder_key, levels_of, role_of
-from nbmilter.sources.mailboxes.server import Fault, Fetched, Listed, Mailbox, MailboxFolder
+from nbmilter.sources.mailboxes import Fault, Fetched, Listed, Mailbox, MailboxFolder
 from nbmilter.sources.marks import Mark, imap_marks
 
 _LISTED_FIELDS = "user mailbox mailbox-guid uid guid date.received.unixtime flags"

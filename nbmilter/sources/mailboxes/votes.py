@@ -28,9 +28,8 @@ from nbmilter.message.filter_traces import Tag, is_our_notice, tag_of
 from nbmilter.progress import Progress, silent
 from nbmilter.sources.files import why_not_mail
 from nbmilter.sources.folders import FolderRole
-from nbmilter.sources.mailboxes import disk
+from nbmilter.sources.mailboxes import Fault, Fetched, Listed, Mailbox, MailboxFolder, disk
 from nbmilter.sources.mailboxes.doveadm import Doveadm
-from nbmilter.sources.mailboxes.server import Fault, Fetched, Listed, Mailbox, MailboxFolder
 from nbmilter.sources.marks import Mark
 from nbmilter.sources.selection import A_NOTICE, FolderTally, Taken, Tally, why_not_a_vote
 from nbmilter.store.ledger import FolderRecord, Owner, Page
