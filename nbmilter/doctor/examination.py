@@ -6,7 +6,6 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.doctor import (
     Diagnosis,
-    accounts,
     authentication,
     delivery,
     machine,
@@ -37,7 +36,7 @@ _CHECKS_OF_SETTINGS = (
     relaying.check_address_mappings,
     relaying.check_displaced_filter,
     wiring.check_outbound,
-    accounts.check_watched,
+    wiring.check_watched,
     delivery.check_lmtp_wired,
     delivery.check_delimiter,
     relaying.check_spamc_pipe,
@@ -51,12 +50,6 @@ _CHECKS_OF_RUNNING_SYSTEM = (
     authentication.check_order,
     machine.check_listening,
     machine.check_sockets,
-)
-_CHECKS_OF_NBMILTER_ALONE = (
-    machine.check_state,
-    machine.check_timers,
-    machine.check_model,
-    accounts.check_suspects,
 )
 
 
@@ -75,12 +68,16 @@ def examine(
     config: Config, postfix_dir: Path | None, dovecot_file: Path | None = None
 ) -> Examination:
     if absence := _absence_of_postfix(config, postfix_dir):
-        postfix, ours, found = Postfix({}, ()), [], [absence]
+        ours, found = [], [absence]
     else:
         postfix = read_postfix(postfix_dir)
         ours, found = our_routes(config, postfix), examine_settings(config, postfix)
-    checks = (*(() if absence else _CHECKS_OF_RUNNING_SYSTEM), *_CHECKS_OF_NBMILTER_ALONE)
-    found += (each for check in checks for each in check(config, postfix, ours))
+        for check in _CHECKS_OF_RUNNING_SYSTEM:
+            found += check(config, postfix, ours)
+    found += machine.check_state(config)
+    found += machine.check_timers()
+    found += machine.check_model(config)
+    found += machine.check_suspects(config)
     found += delivery.check_dovecot(config, ours, dovecot_file)
     # Services that share a setting from main.cf give the same finding.
     return Examination(ours, sorted(dict.fromkeys(found), key=lambda f: f.severity != "problem"))

@@ -1,10 +1,11 @@
-"""Checks on nbmilter's own side: its listeners, its files, its timers and its lessons."""
+"""Checks on nbmilter's own side: its listeners, files, timers, lessons and alarms on accounts."""
 
 import contextlib
 import grp
 import ipaddress
 import os
 import pwd
+import shlex
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ from nbmilter.learning.ageing import describe_waiting, expiry_waiting
 from nbmilter.learning.builder import ModelBuilder
 from nbmilter.learning.checks import describe, examine
 from nbmilter.learning.status import read_status
+from nbmilter.operations.accounts import suspect_accounts
 from nbmilter.store.journal import Journal
 from nbmilter.store.model_info import stored_health
 
@@ -102,7 +104,7 @@ def is_denied(user: pwd.struct_passwd, path: Path, others_bit: int) -> bool:
     return False
 
 
-def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
+def check_state(config: Config) -> Iterator[Diagnosis]:
     """The daemon is taken to run as the folder's owner."""
     folder = config.state_dir
     try:
@@ -145,7 +147,7 @@ def check_state(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
         )
 
 
-def check_timers(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
+def check_timers() -> Iterator[Diagnosis]:
     for job in ("nbmilter-learn", "nbmilter-backup") if find_program("systemctl") else ():
         if attempt("systemctl", "is-failed", job).stdout.strip() == "failed":
             yield warning(
@@ -155,7 +157,7 @@ def check_timers(config: Config, postfix: Postfix, ours: list[Route]) -> Iterato
             )
 
 
-def check_model(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
+def check_model(config: Config) -> Iterator[Diagnosis]:
     for doubt in config.doubts:
         yield problem("short-retention", doubt, "Mend that. Until then, nothing is deleted by age.")
     try:
@@ -190,3 +192,22 @@ def _check_lessons(config: Config) -> Iterator[Diagnosis]:
         yield problem("model-declined", describe(health), fix)
     if waiting:
         yield problem("expiry-waiting", describe_waiting(waiting), "nbmilter model expire")
+
+
+def check_suspects(config: Config) -> Iterator[Diagnosis]:
+    try:
+        suspects = suspect_accounts(config)
+    except (UserError, OSError) as error:
+        yield problem(
+            "state-permissions",
+            f"The record of accounts cannot be read: {error}",
+            "Run doctor as root. If the file is damaged, delete it; habits then form anew.",
+        )
+        return
+    for each in suspects:
+        state = "Its mail is deferred" if each.is_stopped else "It is still sending"
+        yield problem(
+            "stolen-account",
+            f"The account {each.account!r} seems stolen: {each.detail}. {state}.",
+            f"Change its password, then: nbmilter accounts resume {shlex.quote(each.account)}",
+        )

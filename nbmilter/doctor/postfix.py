@@ -60,6 +60,11 @@ class Service:
             re.search("submission|smtps", self.settings["syslog_name"])
         )
 
+    @property
+    def takes_logins(self) -> bool:
+        is_meant_for_it = self.is_submission or self.is_on("smtpd_sasl_auth_enable")
+        return self.program == "smtpd" and is_meant_for_it
+
     def items(self, setting: str) -> list[str]:
         return list_items(self.settings.get(setting, ""))
 
@@ -134,6 +139,14 @@ class Postfix:
         others = (each for each in self.services if each.type == "inet" and each.program == "smtpd")
         public = [each for each in others if not (each.is_on_loopback or each.is_submission)]
         return list({each.key: each for each in self.border() + public}.values())
+
+    def submission_services(self) -> list[Service]:
+        """SASL that is on in main.cf is also on for a filter's way back, where nobody logs in."""
+        return [
+            each
+            for each in self.services
+            if each.takes_logins and (each.is_submission or not each.is_on_loopback)
+        ]
 
     def cleanup_of(self, service: Service) -> Service:
         return self.named(service.settings["cleanup_service_name"], "unix") or service

@@ -12,7 +12,6 @@ from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.delivery import is_delivering
 from nbmilter.doctor.postfix import (
     Postfix,
-    Service,
     default_of,
     endpoint_of,
     host_and_port,
@@ -272,7 +271,7 @@ def check_outbound(config: Config, postfix: Postfix, ours: list[Route]) -> Itera
         "before-queue": (False, "Have users send through a service without smtpd_proxy_filter."),
     }
     for mode, (is_spared, fix) in modes.items():
-        names = [r.service.name for r in ours if r.mode == mode and takes_logins(r.service)]
+        names = [r.service.name for r in ours if r.mode == mode and r.service.takes_logins]
         if names and not is_spared:
             yield warning(
                 "outbound-scored",
@@ -282,6 +281,17 @@ def check_outbound(config: Config, postfix: Postfix, ours: list[Route]) -> Itera
             )
 
 
-def takes_logins(service: Service) -> bool:
-    is_meant_for_it = service.is_submission or service.is_on("smtpd_sasl_auth_enable")
-    return service.program == "smtpd" and is_meant_for_it
+def check_watched(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
+    if not ours or config.outbound.protect == "off":
+        return
+    enough = ("milter",) if config.outbound.protect == "stop" else ("milter", "after-queue")
+    watched = {route.service.key for route in ours if route.mode in enough}
+    if names := [each.name for each in postfix.submission_services() if each.key not in watched]:
+        effect = "stopped" if config.outbound.protect == "stop" else "noticed"
+        yield warning(
+            "outbound-unwatched",
+            f"Mail that your users send through the service {' or '.join(names)} does not pass "
+            f"the milter, so a stolen account would not be {effect}.",
+            "Run `nbmilter setup postfix`. Port 25, and a service that has a proxy, need "
+            "`--mode milter`. A service with no_milters must lose that option.",
+        )

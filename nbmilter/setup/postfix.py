@@ -9,7 +9,6 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
-from nbmilter.doctor.accounts import submission_services
 from nbmilter.doctor.examination import examine_settings
 from nbmilter.doctor.postfix import Postfix, default_folder, is_running, list_items, read_postfix
 from nbmilter.doctor.programs import answers, attempt, find_program, run
@@ -42,7 +41,9 @@ def plan_postfix(config_file: ConfigFile, folder: Path, mode: str | None) -> Pla
         wiring.give_way()
         # Submission has the milter in every mode, so it does not tell which is in use.
         postfix = wiring.postfix
-        submission = [each for each in submission_services(postfix) if each not in postfix.border()]
+        submission = [
+            each for each in postfix.submission_services() if each not in postfix.border()
+        ]
         inbound = (route for route in wiring.ours if route.service not in submission)
         in_use = [route.mode for route in inbound if route.mode != "spamc"]
         listeners = [wiring.wire(mode or next(iter(in_use), "milter"))]

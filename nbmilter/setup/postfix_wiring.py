@@ -6,7 +6,6 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import ListenAddress, TcpAddress
-from nbmilter.doctor.accounts import submission_services
 from nbmilter.doctor.blueprint import (
     BLUEPRINTS,
     CLEANUP,
@@ -102,7 +101,7 @@ class Wiring:
         """In every mode, since only the milter is told the login. Returns it, if it was added."""
         taken = {each.key for each in self.postfix.border() + [r.service for r in self.ours]}
         address = None
-        for service in submission_services(self.postfix):
+        for service in self.postfix.submission_services():
             is_blind = service.skips("milters") or service.settings["smtpd_proxy_filter"]
             if not (service.key in taken or is_blind):
                 address = address or self._turn_on("milter", 10027)
@@ -139,7 +138,7 @@ class Wiring:
                 raise UserError(f"Postfix pipes mail to us through spamc; remove {route} first")
             if route.mode != "milter":
                 take_out_proxy(self._copies, route)
-            elif route.service in was.border() or route.service not in submission_services(was):
+            elif route.service in was.border() or route.service not in was.submission_services():
                 self._remove_milter(route, self._copies.key_of(route.service, route.setting))
         if mode == "milter":
             keep_the_next_filter(self._copies, was, self._config)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nbmilter.config.loader import load_config
-from nbmilter.doctor.accounts import check_suspects
+from nbmilter.doctor.machine import check_suspects
 from nbmilter.store.accounts import Accounts
 from tests.support.daemon import Daemon, wait_until
 from tests.support.mail import make_message, train
@@ -43,7 +43,7 @@ def test_watch_changes_no_mail_and_tells_the_admin(daemon):
         assert outcome.final == b"c" and ("X-Spam-Flag" in outcome.added) == (login is None)
     wait_until(lambda: "warning account_suspect account=ann reason=spam" in daemon.log())
     assert daemon.metric("nbmilter_suspect_accounts") == 1
-    [finding] = check_suspects(load_config(daemon.config_path), None, [])
+    [finding] = check_suspects(load_config(daemon.config_path))
     assert "still sending" in finding.message and "accounts resume ann" in finding.fix
     assert "no longer suspect" in daemon.run("accounts", "resume", "ANN@example.org").stdout
     assert daemon.metric("nbmilter_suspect_accounts") == 0
