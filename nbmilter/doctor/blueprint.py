@@ -178,6 +178,8 @@ LMTP_TRANSPORT = Entry(
     "Dovecot. If your lmtp entry ends in `flags=`, or has a process limit, give this one the same.",
 )
 
+TRANSPORTS = {"after-queue": TRANSPORT, "lmtp": LMTP_TRANSPORT}
+
 PACE = (
     Setting("destination_rate_delay", "0s", _THROTTLES, _is_zero),
     Setting("transport_rate_delay", "0s", _THROTTLES, _is_zero),

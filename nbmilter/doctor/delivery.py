@@ -14,7 +14,7 @@ from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.doctor.machine import is_denied
 from nbmilter.doctor.postfix import Postfix
 from nbmilter.doctor.programs import answers, find_program
-from nbmilter.doctor.routes import Route, delivery_routes
+from nbmilter.doctor.routes import BYPASSING_TABLES, Route, delivery_routes, is_delivering
 from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError
 
@@ -33,7 +33,7 @@ def check_lmtp_wired(config: Config, postfix: Postfix, ours: list[Route]) -> Ite
 def _bypasses_in_tables(postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     our = next(route for route in ours if route.mode == "lmtp")
     theirs = {each.name for each in postfix.services if each.program == "lmtp"} - {our.service.name}
-    for setting in ("transport_maps", "mailbox_transport_maps"):
+    for setting in BYPASSING_TABLES["lmtp"]:
         tables = postfix.settings[setting]
         for place, line in {setting: tables, **lines_of_tables(tables)}.items():
             if theirs.intersection(re.findall(r"([\w-]+):(?=\S)", line)):
@@ -100,10 +100,6 @@ def check_dovecot(config: Config, ours: list[Route], file: Path | None) -> Itera
     yield from _compare_delimiter(config, "Dovecot", dovecot.settings["recipient_delimiter"])
 
 
-def is_delivering(ours: list[Route]) -> bool:
-    return any(route.mode == "lmtp" for route in ours)
-
-
 def _serves(dovecot: Dovecot, relay: ListenAddress) -> bool:
     if isinstance(relay, UnixAddress):
         return relay.path.resolve().parent == dovecot.base_dir.resolve()
@@ -111,8 +107,12 @@ def _serves(dovecot: Dovecot, relay: ListenAddress) -> bool:
     return any(name.endswith("/port") and value == str(relay.port) for name, value in lmtp)
 
 
+def lacks_delimiter(config: Config, theirs: str) -> bool:
+    return not set(theirs) <= set(config.policy.recipient_delimiter or "")
+
+
 def _compare_delimiter(config: Config, neighbour: str, theirs: str) -> Iterator[Diagnosis]:
-    if not set(theirs) <= set(config.policy.recipient_delimiter or ""):
+    if lacks_delimiter(config, theirs):
         yield warning(
             "recipient-delimiter",
             f"{neighbour} has recipient_delimiter = {theirs}, and policy.recipient_delimiter does "

@@ -15,7 +15,7 @@ from nbmilter.config.values import ListenAddress, TcpAddress, UnixAddress
 from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.postfix import Postfix, ip_addresses
 from nbmilter.doctor.programs import attempt, connect, find_program, has_other_proxy
-from nbmilter.doctor.routes import Route
+from nbmilter.doctor.routes import Route, is_proxied
 from nbmilter.errors import UserError
 from nbmilter.learning.ageing import describe_waiting, expiry_waiting
 from nbmilter.learning.builder import ModelBuilder
@@ -25,9 +25,11 @@ from nbmilter.operations.accounts import suspect_accounts
 from nbmilter.store.journal import Journal
 from nbmilter.store.model_info import stored_health
 
+TIMER_JOBS = ("nbmilter-learn", "nbmilter-backup")
+
 
 def check_listening(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
-    if any(route.section == "proxy" for route in ours) and has_other_proxy(config):
+    if is_proxied(ours) and has_other_proxy(config):
         yield problem(
             "not-running",
             f"Another program answers at proxy.listen, {', '.join(map(str, config.proxy.listen))}.",
@@ -148,7 +150,7 @@ def check_state(config: Config) -> Iterator[Diagnosis]:
 
 
 def check_timers() -> Iterator[Diagnosis]:
-    for job in ("nbmilter-learn", "nbmilter-backup") if find_program("systemctl") else ():
+    for job in TIMER_JOBS if find_program("systemctl") else ():
         if attempt("systemctl", "is-failed", job).stdout.strip() == "failed":
             yield warning(
                 "timer-failed",

@@ -12,18 +12,16 @@ from nbmilter.config.schema import Config
 from nbmilter.config.values import MaildirAddress, TcpAddress
 from nbmilter.doctor import Diagnosis, problem, warning
 from nbmilter.doctor.blueprint import (
-    LMTP_TRANSPORT,
     PACE,
     PROXY_TIMEOUT,
     REINJECTION,
-    TRANSPORT,
+    TRANSPORTS,
     Setting,
 )
 from nbmilter.doctor.postfix import Postfix, Service, host_and_port
-from nbmilter.doctor.routes import Route
+from nbmilter.doctor.routes import Route, is_proxied
 
 _TIMEOUT = 5
-_TRANSPORTS = {"after-queue": TRANSPORT, "lmtp": LMTP_TRANSPORT}
 _ADDRESS_MAPPINGS = (
     "virtual_alias_maps",
     "canonical_maps",
@@ -80,15 +78,16 @@ def check_relay(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator
 def release_address(config: Config, ours: list[Route]) -> TcpAddress | None:
     """Where `quarantine release` sends mail, if any is held and the proxy does not send there."""
     thresholds = [config.thresholds, *(each.thresholds for each in config.recipients.values())]
-    is_proxied = any(route.section == "proxy" for route in ours)
     is_miltered = config.milter.quarantine == "maildir" and any(r.mode == "milter" for r in ours)
     is_any_held = any(each.quarantine is not None for each in thresholds) or any(
         rule.withholds for rule in config.all_rules
     )
-    if not ((is_proxied or is_miltered) and is_any_held):
+    if not ((is_proxied(ours) or is_miltered) and is_any_held):
         return None
     next_hop = config.quarantine.release_to or config.proxy.relay
-    if isinstance(next_hop, MaildirAddress) or (is_proxied and next_hop == config.proxy.relay):
+    if isinstance(next_hop, MaildirAddress) or (
+        is_proxied(ours) and next_hop == config.proxy.relay
+    ):
         return None
     return next_hop
 
@@ -134,17 +133,19 @@ def _size_limit(service: Service) -> float:
 
 def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in ours:
-        if route.mode in _TRANSPORTS and route.transport:
+        if route.mode in TRANSPORTS and route.transport:
             is_ipv6 = ":" in host_and_port(route.endpoint)[0]
             unused = "_bind_address" if is_ipv6 else "_bind_address6"
-            options = _TRANSPORTS[route.mode].options
+            options = TRANSPORTS[route.mode].options
             yield from _compare(
                 route.transport, (s for s in options if not s.name.endswith(unused))
             )
         elif route.mode == "before-queue":
             yield from _compare(route.service, [PROXY_TIMEOUT])
-    is_proxied = any(route.section == "proxy" for route in ours)
-    for address in (config.proxy.relay if is_proxied else None, release_address(config, ours)):
+    for address in (
+        config.proxy.relay if is_proxied(ours) else None,
+        release_address(config, ours),
+    ):
         if service := postfix.smtpd_at(address):
             yield from _compare(service, REINJECTION.options)
 
@@ -165,7 +166,7 @@ def _compare(service: Service, wanted: Iterable[Setting]) -> Iterator[Diagnosis]
 
 def check_pace(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in ours:
-        if route.mode not in _TRANSPORTS or (transport := route.transport) is None:
+        if route.mode not in TRANSPORTS or (transport := route.transport) is None:
             continue
         for setting in PACE:
             name = f"{transport.name}_{setting.name}"
@@ -221,7 +222,7 @@ def check_displaced_filter(
     """The proxy's entries override content_filter, which may be the site's virus scanner."""
     theirs, back = postfix.settings["content_filter"], _last_hop(config, postfix)
     is_ours = any(str(route) == f"content_filter = {theirs}" for route in ours)
-    if theirs and back and not is_ours and any(route.section == "proxy" for route in ours):
+    if theirs and back and not is_ours and is_proxied(ours):
         yield warning(
             "filter-skipped",
             f"Mail that passes nbmilter's proxy no longer passes content_filter = {theirs}.",

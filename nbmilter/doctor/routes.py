@@ -10,6 +10,11 @@ from nbmilter.config.values import ListenAddress
 from nbmilter.doctor.postfix import Postfix, Service
 
 Mode = Literal["after-queue", "before-queue", "milter", "spamc", "lmtp"]
+BYPASSING_TABLES = {
+    "milter": ("smtpd_milter_maps",),
+    "lmtp": ("transport_maps", "mailbox_transport_maps"),
+}
+"""The settings whose tables can send some mail past a route of that mode."""
 _DELIVERY_SETTINGS = (
     "virtual_transport",
     "mailbox_transport",
@@ -35,6 +40,15 @@ class Route:
     def section(self) -> str:
         """The section of our configuration that serves this mode."""
         return {"milter": "milter", "spamc": "spamd", "lmtp": "lmtp"}.get(self.mode, "proxy")
+
+    @property
+    def lacks_transport(self) -> bool:
+        """It names one that is not in master.cf."""
+        return self.mode in ("after-queue", "lmtp") and self.transport is None
+
+    def without_milter(self, items: list[str]) -> list[str]:
+        """A list of milters, less the one that this route leads to."""
+        return [item for item in items if milter_endpoint(item) != self.endpoint]
 
     def listener(self, config: Config) -> ListenerSettings:
         listener: ListenerSettings = getattr(config, self.section)
@@ -62,6 +76,14 @@ def all_routes(postfix: Postfix) -> list[Route]:
 
 def our_routes(config: Config, postfix: Postfix) -> list[Route]:
     return [route for route in all_routes(postfix) if route.is_ours(config)]
+
+
+def is_proxied(ours: list[Route]) -> bool:
+    return any(route.section == "proxy" for route in ours)
+
+
+def is_delivering(ours: list[Route]) -> bool:
+    return any(route.mode == "lmtp" for route in ours)
 
 
 def delivery_routes(postfix: Postfix) -> list[Route]:

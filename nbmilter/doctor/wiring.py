@@ -9,7 +9,6 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
 from nbmilter.doctor import Diagnosis, problem, warning
-from nbmilter.doctor.delivery import is_delivering
 from nbmilter.doctor.postfix import (
     Postfix,
     default_of,
@@ -18,7 +17,7 @@ from nbmilter.doctor.postfix import (
     ip_addresses,
     socket_path,
 )
-from nbmilter.doctor.routes import Route, all_routes, milter_endpoint, routes_from
+from nbmilter.doctor.routes import Route, all_routes, is_delivering, routes_from
 from nbmilter.doctor.tables import lines_of_tables
 
 # How the milters of rspamd and SpamAssassin are usually named.
@@ -147,7 +146,7 @@ def check_milter_maps(config: Config, postfix: Postfix, ours: list[Route]) -> It
 
 def check_transport(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in ours:
-        if route.mode in ("after-queue", "lmtp") and route.transport is None:
+        if route.lacks_transport:
             yield problem(
                 "not-wired",
                 f"{route} names a transport that is not in master.cf, so mail stays in the queue.",
@@ -227,7 +226,7 @@ def check_default_action(
 def check_local_mail(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in (route for route in ours if route.setting == "non_smtpd_milters"):
         service = route.service
-        others = [i for i in service.items(route.setting) if milter_endpoint(i) != route.endpoint]
+        others = route.without_milter(service.items(route.setting))
         option = f"{route.setting}={', '.join(others)}"
         if service.settings[route.setting] == postfix.settings[route.setting]:
             fix = f"postconf {shlex.quote(option)}"

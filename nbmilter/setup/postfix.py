@@ -9,10 +9,11 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
+from nbmilter.doctor.delivery import lacks_delimiter
 from nbmilter.doctor.examination import examine_settings
 from nbmilter.doctor.postfix import Postfix, default_folder, is_running, list_items, read_postfix
 from nbmilter.doctor.programs import answers, attempt, find_program, run
-from nbmilter.doctor.routes import Route, our_routes
+from nbmilter.doctor.routes import BYPASSING_TABLES, Route, our_routes
 from nbmilter.doctor.tables import unreadable_tables
 from nbmilter.doctor.wiring import missing_own_hosts
 from nbmilter.errors import UserError
@@ -24,10 +25,6 @@ from nbmilter.setup.record import records_of
 from nbmilter.setup.trust import plan_trust
 
 _RELOAD_SECONDS = 5
-_BYPASSING_TABLES = {
-    "milter": ("smtpd_milter_maps",),
-    "lmtp": ("transport_maps", "mailbox_transport_maps"),
-}
 
 
 def plan_postfix(config_file: ConfigFile, folder: Path, mode: str | None) -> Plan:
@@ -67,7 +64,7 @@ def plan_postfix(config_file: ConfigFile, folder: Path, mode: str | None) -> Pla
 def _unseen_bypasses(config: Config, postfix: Postfix) -> Iterator[str]:
     """doctor names those in the tables that it can read."""
     for route in our_routes(config, postfix):
-        for setting in _BYPASSING_TABLES.get(route.mode, ()):
+        for setting in BYPASSING_TABLES.get(route.mode, ()):
             for table in unreadable_tables(route.service.items(setting)):
                 yield (
                     f"{setting} has {table}, which setup cannot search. Mail that it sends "
@@ -81,7 +78,7 @@ def _match_postfix(config_file: ConfigFile, postfix: Postfix, ours: list[Route])
         had = [] if config_file.is_written("own_hosts") else list(config.own_hosts)
         config_file.set({"own_hosts": had + missing})
     delimiter = postfix.settings["recipient_delimiter"]
-    if not set(delimiter) <= set(config.policy.recipient_delimiter or ""):
+    if lacks_delimiter(config, delimiter):
         config_file.set({"policy.recipient_delimiter": delimiter})
     if not (config.policy.leave_outbound or config_file.is_written("policy.skip_authenticated")):
         config_file.set({"policy.skip_authenticated": True})

@@ -32,6 +32,7 @@ from nbmilter.doctor.routes import (
     Route,
     all_routes,
     delivery_routes,
+    is_proxied,
     milter_endpoint,
     our_routes,
     routes_from,
@@ -144,8 +145,7 @@ class Wiring:
             keep_the_next_filter(self._copies, was, self._config)
 
     def _remove_milter(self, route: Route, key: str) -> None:
-        items = route.service.items(route.setting)
-        self._copies.set_list(key, (i for i in items if milter_endpoint(i) != route.endpoint))
+        self._copies.set_list(key, route.without_milter(route.service.items(route.setting)))
 
     def _wire_milter(self) -> ListenAddress:
         address = self._turn_on("milter", 10027)
@@ -282,8 +282,7 @@ class Wiring:
     def _add_way_back(self, entry: Entry) -> None:
         relay = self._config.proxy.relay
         there = self.postfix.smtpd_at(relay)
-        is_in_use = any(route.section == "proxy" for route in self.ours)
-        if there and (is_in_use or there.settings["syslog_name"] == "postfix/reinject"):
+        if there and (is_proxied(self.ours) or there.settings["syslog_name"] == "postfix/reinject"):
             name = there.name
         elif isinstance(relay, TcpAddress) and relay.host == "127.0.0.1" and self._is_unused(relay):
             name = str(relay)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress
-from nbmilter.doctor.blueprint import CLEANUP, LMTP_TRANSPORT, QUEUE_SETTINGS, TRANSPORT
+from nbmilter.doctor.blueprint import CLEANUP, QUEUE_SETTINGS, TRANSPORT, TRANSPORTS
 from nbmilter.doctor.postfix import (
     OVERRIDES,
     Postfix,
@@ -21,14 +21,13 @@ from nbmilter.doctor.postfix import (
     list_items,
 )
 from nbmilter.doctor.programs import attempt, run
-from nbmilter.doctor.routes import Route, all_routes, milter_endpoint
+from nbmilter.doctor.routes import Route, all_routes
 from nbmilter.doctor.tables import lines_of_tables
 from nbmilter.errors import UserError
 from nbmilter.setup.plan import Edit, Plan, PlanStep
 from nbmilter.setup.postconf import FILES, Copies, copies_of, texts_in
 
-_TRANSPORTS = (TRANSPORT.name, LMTP_TRANSPORT.name)
-_CLEANUP = CLEANUP.name
+_TRANSPORTS = [each.name for each in TRANSPORTS.values()]
 _USUAL_PORTS = {"milter": 10027, "before-queue": 10025}
 _NO_MAPPINGS = "no_address_mappings"
 _OF_THE_PROXY = ("smtpd_proxy_options", "smtpd_proxy_timeout")
@@ -52,8 +51,7 @@ def plan_unwiring(folder: Path, config: Config, undoing: list[Edit], after: Conf
         keep_the_next_filter(copies, was, config)
         left = list(_routes_to_us(copies.postfix, config))
         for route in left:
-            has_lost_transport = route.mode in ("after-queue", "lmtp") and not route.transport
-            if after is None or has_lost_transport or not route.is_ours(after):
+            if after is None or route.lacks_transport or not route.is_ours(after):
                 raise UserError(f"{route} was set by hand, and would stop mail; remove it first")
         _require_no_mention(copies, was, config if after is None else None)
         notes = [
@@ -94,7 +92,7 @@ def _routes_to_us(postfix: Postfix, config: Config) -> Iterator[Route]:
             if not is_direct and is_this_machine(host):
                 yield route
         elif (host, port) == ("127.0.0.1", _USUAL_PORTS.get(route.mode)) and (
-            _has(postfix, _CLEANUP) and not route.listener(config).listen
+            _has(postfix, CLEANUP.name) and not route.listener(config).listen
         ):
             yield route
 
@@ -123,7 +121,7 @@ def _take_out_milter(copies: Copies, route: Route) -> None:
     """From every list, as one may be named in another."""
     for key, value in dict(copies.written).items():
         items = list_items(value)
-        theirs = [i for i in items if milter_endpoint(i) != route.endpoint]
+        theirs = route.without_milter(items)
         if theirs == items:
             continue
         if theirs or "/" in key or not key.endswith("smtpd_milters"):
@@ -168,12 +166,14 @@ def _take_out_entries(copies: Copies) -> None:
     keys += [f"{name}_{setting}" for name in unused for setting in QUEUE_SETTINGS]
     ways_back = _ways_back(copies.postfix)
     if TRANSPORT.name in unused and all(each.name.startswith("127.") for each in ways_back):
-        keys += [f"{_CLEANUP}/unix", *(each.key for each in ways_back)]
+        keys += [f"{CLEANUP.name}/unix", *(each.key for each in ways_back)]
     copies.change(dict.fromkeys(keys))
 
 
 def _ways_back(postfix: Postfix) -> list[Service]:
-    return [each for each in postfix.services if each.settings["cleanup_service_name"] == _CLEANUP]
+    return [
+        each for each in postfix.services if each.settings["cleanup_service_name"] == CLEANUP.name
+    ]
 
 
 def _way_back(postfix: Postfix, config: Config) -> Service | None:
@@ -216,11 +216,11 @@ def _bypass_for_held_mail(copies: Copies, now: Copies, config: Config) -> None:
     """Queueing it again would release it. So its transport stays, and skips the absent proxy."""
     if not (way_back := _way_back(now.postfix, config)):
         raise UserError("mail on hold in Postfix waits for nbmilter; release it with postsuper -r")
-    entries = (f"{TRANSPORT.name}/unix", f"{_CLEANUP}/unix", way_back.key)
+    entries = (f"{TRANSPORT.name}/unix", f"{CLEANUP.name}/unix", way_back.key)
     host, port = host_and_port(way_back.name)
     kept = {key: value for key, value in now.written.items() if key.startswith(entries)}
     kept[f"{entries[0]}/smtp_fallback_relay"] = f"[{host or '127.0.0.1'}]:{port}"
-    copies.change(dict(kept))
+    copies.change(kept)
 
 
 def _take_up_step(edits: list[Edit], folder: Path, queue: Path, loses_queue: bool) -> PlanStep:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nbmilter.config.values import TcpAddress
+from nbmilter.doctor.machine import TIMER_JOBS
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
 from nbmilter.setup import systemd
@@ -16,7 +17,6 @@ from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for
 from nbmilter.shipped import shipped_file
 
 BACKUP_FOLDER = Path("/var/backups/nbmilter")
-_JOBS = ("nbmilter-learn", "nbmilter-backup")
 _MONITORING_FILES = (
     "grafana/nbmilter.json",
     "prometheus/nbmilter-alerts.yml",
@@ -65,7 +65,7 @@ def undo_timers(edits: list[Edit]) -> Plan:
 
 def removing_timers() -> list[Edit]:
     """For when the record is gone. Units of these names are ours."""
-    names = (f"{job}.{kind}" for job in _JOBS for kind in ("service", "timer"))
+    names = (f"{job}.{kind}" for job in TIMER_JOBS for kind in ("service", "timer"))
     return edits_for({systemd.UNIT_FOLDER / name: None for name in names})
 
 
