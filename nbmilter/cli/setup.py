@@ -59,6 +59,13 @@ class _Invocation:
     def may_ask(self) -> bool:
         return sys.stdin.isatty() and not (self.is_dry or self.is_confirmed)
 
+    def offer(self, explanation: str, question: str, if_declined: str) -> bool:
+        """Where nobody can be asked, the answer is no."""
+        click.echo(explanation)
+        is_taken = self.may_ask and click.confirm(question)
+        click.echo("" if is_taken else f"{if_declined}\n")
+        return is_taken
+
     def undo(self, plan: Plan, *records: UndoRecord) -> None:
         is_recorded = any(record.edits() for record in records)
         if plan.is_empty:
@@ -178,15 +185,13 @@ def postfix_command(
         config_file.config.learning.auto or record.path.exists()
     )
     if is_offered:
-        click.echo(_SELF_TEACHING)
-        self_teaching = run.may_ask and click.confirm("Turn it on?")
-        click.echo("" if self_teaching else "It stays off. --self-teaching turns it on.\n")
+        declined = "It stays off. --self-teaching turns it on."
+        self_teaching = run.offer(_SELF_TEACHING, "Turn it on?", declined)
     if self_teaching not in (None, config_file.config.learning.auto):
         config_file.set({"learning.auto": "on" if self_teaching else "off"})
     if not (protect or record.path.exists()) and config_file.config.outbound.protect == "watch":
-        click.echo(_PROTECT)
-        protect = "stop" if run.may_ask and click.confirm("Stop such accounts?") else None
-        click.echo("" if protect else "It only tells you. `--protect stop` stops them.\n")
+        declined = "It only tells you. `--protect stop` stops them."
+        protect = "stop" if run.offer(_PROTECT, "Stop such accounts?", declined) else None
     if protect not in (None, config_file.config.outbound.protect):
         config_file.set({"outbound.protect": protect})
     plan = postfix.plan_postfix(config_file, folder, mode)
@@ -226,11 +231,7 @@ def monitoring_command(run: _Invocation, output: Path | None, postfix_dir: Path 
     record = UndoRecord(path, "monitoring")
     folder = (output or path.with_name("monitoring")).absolute()
     if run.is_undo:
-        edits = undoing([record])
-        files = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
-        is_left = folder.exists() and not edits
-        notes = [f"setup has no record of making {folder}, so it stays."] if is_left else []
-        run.undo(Plan([PlanStep(files), daemon.undo_step(edits, path)], notes), record)
+        run.undo(upkeep.undo_monitoring(undoing([record]), path, folder), record)
     else:
         plan = upkeep.plan_monitoring(ConfigFile(path), folder)
         run.apply(record, plan, Checkup(path, postfix_dir))
@@ -269,9 +270,8 @@ def console_command(
     config_file, theirs = ConfigFile(path), console.local_dovecot(dovecot_file)
     config, is_first = config_file.config, not record.path.exists()
     if keep_text is None and is_first and config.lookback.messages and not config.lookback.text:
-        click.echo(_KEEPING_TEXT)
-        keep_text = run.may_ask and click.confirm("Keep that text?")
-        click.echo("" if keep_text else "No text is kept. --keep-text keeps it.\n")
+        declined = "No text is kept. --keep-text keeps it."
+        keep_text = run.offer(_KEEPING_TEXT, "Keep that text?", declined)
     if keep_text not in (None, bool(config.lookback.text)):
         config_file.set({"lookback.text": "doubtful" if keep_text else "off"})
     found = console.imap_address(theirs) if theirs and is_first and run.may_ask else None

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 
-from nbmilter.config.loader import load_config, parse_config, schema_keys, written_keys
+from nbmilter.config.loader import load_config, schema_keys, written_keys
 from nbmilter.config.schema import LISTENERS, Config
 from nbmilter.config.values import ListenAddress, TcpAddress
 from nbmilter.doctor.programs import answers
@@ -30,7 +30,7 @@ class ConfigFile:
     def set(self, changes: Mapping[str, yaml_text.Value]) -> None:
         self.changes |= changes
         self._edited = yaml_text.with_values(self._edited, self.path, changes)
-        self.config = config_of(self._edited, self.path)
+        self.config = yaml_text.config_of(self._edited, self.path)
 
     def is_written(self, name: str) -> bool:
         return name in written_keys(self._text.removeprefix("\N{BOM}"), self.path)
@@ -68,10 +68,6 @@ class ConfigFile:
         )
 
 
-def config_of(text: str, path: Path) -> Config:
-    return parse_config(text.removeprefix("\N{BOM}"), path)
-
-
 def undo_step(edits: list[Edit], path: Path) -> PlanStep:
     """For those of the edits that are the daemon's."""
     edits = [edit for edit in edits if is_the_daemons(edit, path)]
@@ -90,9 +86,14 @@ def is_the_daemons(edit: Edit, config_path: Path) -> bool:
     return edit.path == config_path or systemd.UNIT_FOLDER in edit.path.parents
 
 
+def edits_of_others(edits: list[Edit], config_path: Path) -> list[Edit]:
+    """Those that `undo_step` leaves out."""
+    return [edit for edit in edits if not is_the_daemons(edit, config_path)]
+
+
 def config_after(edits: list[Edit], path: Path) -> Config:
     texts = [edit.after or "" for edit in edits if edit.path == path]
-    return config_of(texts[0], path) if texts else load_config(path)
+    return yaml_text.config_of(texts[0], path) if texts else load_config(path)
 
 
 def listeners(config: Config) -> list[tuple[str, ListenAddress]]:

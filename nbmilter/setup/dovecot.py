@@ -23,8 +23,8 @@ from nbmilter.shipped import shipped_file
 from nbmilter.sources.mailboxes.doveadm import Doveadm
 
 SOCKET = Path("/run/nbmilter/spamd")
-_CONF = "95-nbmilter.conf"
-_TEACH = "nbmilter-teach"
+CONF = "95-nbmilter.conf"
+TEACH = "nbmilter-teach"
 _EARLIER_SCRIPTS = ("learn-ham.sieve", "learn-spam.sieve")
 _PACKAGES = {"sievec": "dovecot-sieve", "spamc": "spamc"}
 _DELIVERIES = {"lmtp": "LMTP", "lda": "dovecot-lda"}
@@ -39,14 +39,14 @@ def plan_dovecot(config_file: ConfigFile, dovecot: Dovecot) -> Plan:
         raise UserError(f"this is Dovecot {dovecot.version}, and setup knows 2.3 and 2.4")
     if missing := [package for program, package in _PACKAGES.items() if not find_program(program)]:
         raise UserError(f"first run `apt install --no-install-recommends {' '.join(missing)}`")
-    scripts, junk = dovecot.file.parent / "nbmilter", _junk_folder(dovecot)
+    scripts, junk = scripts_folder(dovecot.file), _junk_folder(dovecot)
     deliveries = _deliveries_to_file(dovecot, scripts)
     _check_access(dovecot)
     address, warnings = _open_to_dovecot_alone(config_file)
     daemon_step = config_file.step([("spamd", address)])
     group = _group_of(address, config_file)
 
-    conf = (shipped / dovecot.version / _CONF).read_text()
+    conf = (shipped / dovecot.version / CONF).read_text()
     conf = _fitted(conf, dovecot, scripts, deliveries, group.gr_name)
     filing = (shipped / "sieve/file-spam.sieve").read_text()
     texts = {
@@ -54,10 +54,9 @@ def plan_dovecot(config_file: ConfigFile, dovecot: Dovecot) -> Plan:
         scripts / "learn.sieve": sieve.learn_script(Doveadm(dovecot.file).layout().folders),
         **_placed(conf, dovecot.file, scripts),
     }
-    teach = _teach_script((shipped / "sieve" / _TEACH).read_text(), address)
-    edits = edits_for(texts) + edits_for({scripts / _TEACH: teach}, 0o755)
-    earlier = [scripts / name for name in _EARLIER_SCRIPTS]
-    edits += [Edit(path, read_text(path), None) for path in earlier if path.exists()]
+    teach = _teach_script((shipped / "sieve" / TEACH).read_text(), address)
+    edits = edits_for(texts) + edits_for({scripts / TEACH: teach}, 0o755)
+    edits += edits_for({scripts / name: None for name in _EARLIER_SCRIPTS})
 
     note = (
         f"Moves into {junk} and out of it teach. Tagged mail is filed there if Postfix delivers "
@@ -65,6 +64,10 @@ def plan_dovecot(config_file: ConfigFile, dovecot: Dovecot) -> Plan:
     )
     steps = [_reload_step(edits, dovecot, deliveries, address, group.gr_gid)] if edits else []
     return Plan([daemon_step, *steps], [note, *warnings])
+
+
+def scripts_folder(dovecot_file: Path) -> Path:
+    return dovecot_file.with_name("nbmilter")
 
 
 def _open_to_dovecot_alone(config_file: ConfigFile) -> tuple[UnixAddress, list[str]]:
@@ -173,7 +176,7 @@ def _fitted(conf: str, dovecot: Dovecot, scripts: Path, deliveries: list[str], g
     unused = (".", "") if has_default else (".", "", "sieve-pipe")
     if theirs := next((each for each in sockets if each not in unused), None):
         conf = conf.replace("sieve_pipe_socket_dir = .", f"sieve_pipe_socket_dir = {theirs}")
-        conf = conf.replace(f"unix_listener {_TEACH}", f"unix_listener {theirs}/{_TEACH}")
+        conf = conf.replace(f"unix_listener {TEACH}", f"unix_listener {theirs}/{TEACH}")
     return _after_the_sites_own(conf, dovecot, imap, scripts) if block else conf
 
 
@@ -200,18 +203,18 @@ def _after_the_sites_own(conf: str, dovecot: Dovecot, imap: Dovecot, scripts: Pa
 def _placed(conf: str, file: Path, scripts: Path) -> dict[Path, str]:
     """Ours must be read last: a list that is set after it would not reach its protocol blocks."""
     main, conf_d = read_text(file) or "", file.with_name("conf.d")
-    include = f"!include {scripts / _CONF}\n"
+    include = f"!include {scripts / CONF}\n"
     if include in main:
-        return {scripts / _CONF: conf}
+        return {scripts / CONF: conf}
     lines = re.findall(r"(?m)^\s*([^#\s].*?)\s*$", main)
     if not file.with_name("local.conf").exists():
         lines = [line for line in lines if line != "!include_try local.conf"]
     is_last = re.fullmatch(r"!include(_try)? conf\.d/\*\.conf", "".join(lines[-1:])) and all(
-        path.name <= _CONF for path in conf_d.glob("*.conf")
+        path.name <= CONF for path in conf_d.glob("*.conf")
     )
-    if is_last or (conf_d / _CONF).exists():
-        return {conf_d / _CONF: conf}
-    return {scripts / _CONF: conf, file: main + ("" if main.endswith("\n") else "\n") + include}
+    if is_last or (conf_d / CONF).exists():
+        return {conf_d / CONF: conf}
+    return {scripts / CONF: conf, file: main + ("" if main.endswith("\n") else "\n") + include}
 
 
 def _teach_script(script: str, address: UnixAddress) -> str:
@@ -251,7 +254,7 @@ def _reload_step(
             if lost := plugins - after.plugins(protocol):
                 raise UserError(
                     f"Dovecot would not load {' and '.join(sorted(lost))} for {protocol}; "
-                    f"move your mail_plugins to a file that is read before {_CONF}"
+                    f"move your mail_plugins to a file that is read before {CONF}"
                 )
         for protocol in deliveries:
             if not any(
@@ -267,7 +270,7 @@ def _reload_step(
 
 def _take_up(file: Path) -> None:
     """Mail users cannot save a compiled script in our folder, so that is done for them."""
-    scripts = file.with_name("nbmilter")
+    scripts = scripts_folder(file)
     for binary in scripts.glob("*.svbin"):
         binary.unlink()
     for script in scripts.glob("*.sieve"):

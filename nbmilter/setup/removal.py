@@ -17,13 +17,13 @@ from nbmilter.doctor.postfix import is_this_machine
 from nbmilter.doctor.programs import attempt, find_program, has_other_proxy
 from nbmilter.errors import UserError
 from nbmilter.setup import daemon, service, systemd, upkeep, yaml_text
+from nbmilter.setup.dovecot import CONF, TEACH, scripts_folder
 from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for, read_text
 from nbmilter.setup.postfix import instance_folders, other_instances
 from nbmilter.setup.record import UndoRecord, records_of, set_aside, undoing
 from nbmilter.setup.unwiring import plan_unwiring
 
 _USUAL_DOVECOT_FILE = Path("/etc/dovecot/dovecot.conf")
-_DOVECOT_CONF = "95-nbmilter.conf"
 _NUMBERED = re.compile(r"(?m)^([ \t]*)(sieve_before|imapsieve_mailbox)(\d*)(?=[_ =])")
 _TEACHING_NOTHING = "#!/bin/sh\n# nbmilter was removed.\nexec /bin/cat > /dev/null\n"
 
@@ -31,7 +31,7 @@ _TEACHING_NOTHING = "#!/bin/sh\n# nbmilter was removed.\nexec /bin/cat > /dev/nu
 def undo_postfix(record: UndoRecord, folder: Path) -> Plan:
     """Without a record, it takes out whatever leads to us."""
     edits, path = undoing([record]), record.config_path
-    theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
+    theirs = daemon.edits_of_others(edits, path)
     after = daemon.config_after(edits, path) if record.edits() and path.exists() else None
     plan = plan_unwiring(folder, _listeners(path), theirs, after)
     if heir := next(iter(other_instances(path, _listeners(path), folder)), None):
@@ -50,7 +50,7 @@ def _hand_over(undone: list[Edit], heir: UndoRecord) -> PlanStep:
 
 def undo_dovecot(record: UndoRecord, file: Path) -> Plan:
     edits, path = undoing([record]), record.config_path
-    theirs = [edit for edit in edits if not daemon.is_the_daemons(edit, path)]
+    theirs = daemon.edits_of_others(edits, path)
     step = _dovecot_step(file, theirs, is_thorough=not record.edits())
     return Plan([step, daemon.undo_step(edits, path)])
 
@@ -61,7 +61,7 @@ def plan_removal(config_path: Path, postfix_dir: Path | None, dovecot: Path | No
     edits = undoing(records)
 
     def take(record: UndoRecord) -> list[Edit]:
-        paths = {e.path for e in undoing([record]) if not daemon.is_the_daemons(e, config_path)}
+        paths = {edit.path for edit in daemon.edits_of_others(undoing([record]), config_path)}
         taken = [edit for edit in edits if edit.path in paths]
         edits[:] = [edit for edit in edits if edit.path not in paths]
         return taken
@@ -95,9 +95,9 @@ def _listeners(path: Path) -> Config:
     with contextlib.suppress(yaml.YAMLError, AttributeError):  # The loader words these.
         sections = yaml.load(text, yaml.BaseLoader).items()
         text = yaml.dump({name: value for name, value in sections if name in LISTENERS})
-    config = daemon.config_of(text, path)
+    config = yaml_text.config_of(text, path)
     if has_other_proxy(config):
-        return daemon.config_of(yaml_text.with_values(text, path, {"proxy.listen": "off"}), path)
+        return yaml_text.config_of(yaml_text.with_values(text, path, {"proxy.listen": "off"}), path)
     return config
 
 
@@ -113,14 +113,14 @@ def _dovecot_files(usual: Path, records: list[UndoRecord]) -> set[Path]:
 
 def _dovecot_step(file: Path, edits: list[Edit], *, is_thorough: bool) -> PlanStep:
     """`is_thorough` takes out what was installed by hand as well."""
-    scripts = file.with_name("nbmilter")
+    scripts = scripts_folder(file)
     confs = {file, *file.parent.glob("*.conf"), *file.parent.glob("*/*.conf")}
     texts = {path: read_text(path) for path in sorted(confs)}
-    ours = "".join(text or "" for path, text in texts.items() if path.name == _DOVECOT_CONF)
+    ours = "".join(text or "" for path, text in texts.items() if path.name == CONF)
     texts |= {edit.path: edit.after for edit in edits}
     if is_thorough:
         texts |= dict(_without_hand_made(texts, scripts))
-    if not any(text for path, text in texts.items() if path.name == _DOVECOT_CONF):
+    if not any(text for path, text in texts.items() if path.name == CONF):
         texts |= {path: _renumbered(text, ours) for path in confs if (text := texts[path])}
     if not (edits := edits_for(texts)):
         return PlanStep([])
@@ -141,16 +141,16 @@ def _without_hand_made(
     texts: dict[Path, str | None], scripts: Path
 ) -> Iterator[tuple[Path, str | None]]:
     """Lines merged into the site's own files stay, so the script that they call must succeed."""
-    teach = scripts / "nbmilter-teach"
+    teach = scripts / TEACH
     script = texts.get(teach, read_text(teach)) or ""
     if not all(map(is_this_machine, re.findall(r"(?:--dest|-d)[ =]+([^\s,]+)", script))):
         return
     is_called = False
     for path, text in texts.items():
-        if text and path.name == _DOVECOT_CONF:
+        if text and path.name == CONF:
             yield from ((path, None), (set_aside(path), text))
         elif text and path.suffix == ".conf":
-            text = re.sub(rf"(?m)^[ \t]*!include\S* +\S*{_DOVECOT_CONF}.*\n?", "", text)
+            text = re.sub(rf"(?m)^[ \t]*!include\S* +\S*{CONF}.*\n?", "", text)
             is_called |= bool(re.search(r"(?m)^[^#\n]*nbmilter", text))
             yield path, text
     if script and is_called and script != _TEACHING_NOTHING:

@@ -9,7 +9,7 @@ from nbmilter.doctor.postfix import read_postfix
 from nbmilter.doctor.programs import answers, attempt, find_program, run
 from nbmilter.doctor.routes import our_routes
 from nbmilter.errors import UserError
-from nbmilter.setup import daemon, systemd
+from nbmilter.setup import daemon, systemd, yaml_text
 from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for
 from nbmilter.shipped import shipped_file
 
@@ -26,7 +26,7 @@ def plan_service(config_path: Path) -> Plan:
         )
     has_config = config_path.exists()
     sample = shipped_file("conf/nbmilter.yaml").read_text()
-    config = load_config(config_path) if has_config else daemon.config_of(sample, config_path)
+    config = load_config(config_path) if has_config else yaml_text.config_of(sample, config_path)
     edits = [] if has_config else [Edit(config_path, None, sample, 0o640)]
     if systemd.unit_property("LoadState") == "masked":
         raise UserError("the unit is masked; run `systemctl unmask nbmilter` first")

@@ -33,8 +33,8 @@ def unit_property(name: str) -> str:
     return attempt("systemctl", "show", "--value", "-p", name, "nbmilter").stdout.strip()
 
 
-def unit_is(state: str) -> bool:
-    return attempt("systemctl", f"is-{state}", "nbmilter").returncode == 0
+def unit_is(state: str, unit: str = "nbmilter") -> bool:
+    return attempt("systemctl", f"is-{state}", unit).returncode == 0
 
 
 def systemctl(verb: str) -> None:

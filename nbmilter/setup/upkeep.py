@@ -11,7 +11,7 @@ from nbmilter.config.values import TcpAddress
 from nbmilter.doctor.machine import TIMER_JOBS
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
-from nbmilter.setup import systemd
+from nbmilter.setup import daemon, systemd
 from nbmilter.setup.daemon import ConfigFile
 from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for
 from nbmilter.shipped import shipped_file
@@ -83,7 +83,7 @@ def stop_timers_step(edits: list[Edit]) -> PlanStep:
 
 
 def _is_on(timer: str) -> bool:
-    return all(attempt("systemctl", s, timer).returncode == 0 for s in ("is-enabled", "is-active"))
+    return systemd.unit_is("enabled", timer) and systemd.unit_is("active", timer)
 
 
 def _switch_off(timers: list[str]) -> None:
@@ -113,3 +113,10 @@ def plan_monitoring(config_file: ConfigFile, folder: Path) -> Plan:
     ]
     wanted = [("metrics", address)] if config_file.changes else []
     return Plan([config_file.step(wanted), PlanStep(edits_for(texts))], notes)
+
+
+def undo_monitoring(edits: list[Edit], config_path: Path, folder: Path) -> Plan:
+    files = PlanStep(daemon.edits_of_others(edits, config_path))
+    is_left = folder.exists() and not edits
+    notes = [f"setup has no record of making {folder}, so it stays."] if is_left else []
+    return Plan([files, daemon.undo_step(edits, config_path)], notes)

@@ -11,11 +11,16 @@ from typing import Any
 import yaml
 
 from nbmilter.config.loader import parse_config, schema_keys
+from nbmilter.config.schema import Config
 from nbmilter.errors import UserError
 
 Value = str | bool | list[str] | tuple[str, ...]
 """A list is added to what the key has. A tuple takes its place."""
 _Pair = tuple[yaml.Node, yaml.Node]
+
+
+def config_of(text: str, path: Path) -> Config:
+    return parse_config(text.removeprefix("\N{BOM}"), path)
 
 
 def with_values(text: str, path: Path, values: Mapping[str, Value]) -> str:
@@ -100,8 +105,7 @@ def _quoted(word: str) -> str:
 
 
 def _meaning(text: str, path: Path) -> dict[str, Any]:
-    config = parse_config(text.removeprefix("\N{BOM}"), path)
-    return {name: value for name, _, value in schema_keys(config)}
+    return {name: value for name, _, value in schema_keys(config_of(text, path))}
 
 
 def _root(text: str) -> yaml.Node | None:

@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 from nbmilter.errors import UserError
-from nbmilter.setup.daemon import config_of
 from nbmilter.setup.plan import Edit
 from nbmilter.setup.record import reverted
-from nbmilter.setup.yaml_text import with_values
+from nbmilter.setup.yaml_text import config_of, with_values
 
 PATH = Path("nbmilter.yaml")
 VALUES = {"milter.listen": "[::1]:27", "proxy.relay": "a:26", "own_hosts": ["mx.example.org"]}
