@@ -85,11 +85,8 @@ def release_address(config: Config, ours: list[Route]) -> TcpAddress | None:
     if not ((is_proxied(ours) or is_miltered) and is_any_held):
         return None
     next_hop = config.quarantine.release_to or config.proxy.relay
-    if isinstance(next_hop, MaildirAddress) or (
-        is_proxied(ours) and next_hop == config.proxy.relay
-    ):
-        return None
-    return next_hop
+    is_the_proxys = is_proxied(ours) and next_hop == config.proxy.relay
+    return None if isinstance(next_hop, MaildirAddress) or is_the_proxys else next_hop
 
 
 def check_release(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
@@ -142,10 +139,8 @@ def check_options(config: Config, postfix: Postfix, ours: list[Route]) -> Iterat
             )
         elif route.mode == "before-queue":
             yield from _compare(route.service, [PROXY_TIMEOUT])
-    for address in (
-        config.proxy.relay if is_proxied(ours) else None,
-        release_address(config, ours),
-    ):
+    relay = config.proxy.relay if is_proxied(ours) else None
+    for address in (relay, release_address(config, ours)):
         if service := postfix.smtpd_at(address):
             yield from _compare(service, REINJECTION.options)
 

@@ -56,9 +56,8 @@ def plan_postfix(config_file: ConfigFile, folder: Path, mode: str | None) -> Pla
         if finding.severity == "problem":
             raise UserError(f"nothing was changed. {finding.message} Fix: {finding.fix}")
     steps = [config_file.step(listeners), _reload_step(edits, folder, config_file.config)]
-    return Plan(
-        steps, [*trust.notes, *dict.fromkeys(_unseen_bypasses(config_file.config, postfix))]
-    )
+    bypasses = dict.fromkeys(_unseen_bypasses(config_file.config, postfix))
+    return Plan(steps, [*trust.notes, *bypasses])
 
 
 def _unseen_bypasses(config: Config, postfix: Postfix) -> Iterator[str]:
@@ -87,7 +86,7 @@ def _match_postfix(config_file: ConfigFile, postfix: Postfix, ours: list[Route])
         config_file.set({"limits.message_size": str(largest)})
 
 
-def _reload_step(edits: list[Edit], folder: Path, config: Config | None) -> PlanStep:
+def _reload_step(edits: list[Edit], folder: Path, config: Config) -> PlanStep:
     if not edits or not is_running(folder):
         return PlanStep(edits)
 
@@ -96,7 +95,7 @@ def _reload_step(edits: list[Edit], folder: Path, config: Config | None) -> Plan
 
     def reload_and_wait() -> None:
         reload()
-        relay, deadline = config and config.proxy.relay, time.monotonic() + _RELOAD_SECONDS
+        relay, deadline = config.proxy.relay, time.monotonic() + _RELOAD_SECONDS
         if isinstance(relay, TcpAddress) and f"\n{relay} " in (read_text(folder / FILES[1]) or ""):
             while not answers("proxy", relay) and time.monotonic() < deadline:
                 time.sleep(0.05)
