@@ -9,17 +9,15 @@ from pathlib import Path
 from nbmilter.config.schema import Config
 from nbmilter.config.values import TcpAddress, UnixAddress
 from nbmilter.doctor import Diagnosis, problem, warning
-from nbmilter.doctor.delivery import is_delivering
 from nbmilter.doctor.postfix import (
     Postfix,
-    Service,
     default_of,
     endpoint_of,
     host_and_port,
     ip_addresses,
     socket_path,
 )
-from nbmilter.doctor.routes import Route, all_routes, milter_endpoint, routes_from
+from nbmilter.doctor.routes import Route, all_routes, is_delivering, routes_from
 from nbmilter.doctor.tables import lines_of_tables
 
 # How the milters of rspamd and SpamAssassin are usually named.
@@ -148,7 +146,7 @@ def check_milter_maps(config: Config, postfix: Postfix, ours: list[Route]) -> It
 
 def check_transport(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in ours:
-        if route.mode in ("after-queue", "lmtp") and route.transport is None:
+        if route.lacks_transport:
             yield problem(
                 "not-wired",
                 f"{route} names a transport that is not in master.cf, so mail stays in the queue.",
@@ -228,7 +226,7 @@ def check_default_action(
 def check_local_mail(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
     for route in (route for route in ours if route.setting == "non_smtpd_milters"):
         service = route.service
-        others = [i for i in service.items(route.setting) if milter_endpoint(i) != route.endpoint]
+        others = route.without_milter(service.items(route.setting))
         option = f"{route.setting}={', '.join(others)}"
         if service.settings[route.setting] == postfix.settings[route.setting]:
             fix = f"postconf {shlex.quote(option)}"
@@ -272,7 +270,7 @@ def check_outbound(config: Config, postfix: Postfix, ours: list[Route]) -> Itera
         "before-queue": (False, "Have users send through a service without smtpd_proxy_filter."),
     }
     for mode, (is_spared, fix) in modes.items():
-        names = [r.service.name for r in ours if r.mode == mode and takes_logins(r.service)]
+        names = [r.service.name for r in ours if r.mode == mode and r.service.takes_logins]
         if names and not is_spared:
             yield warning(
                 "outbound-scored",
@@ -282,6 +280,17 @@ def check_outbound(config: Config, postfix: Postfix, ours: list[Route]) -> Itera
             )
 
 
-def takes_logins(service: Service) -> bool:
-    is_meant_for_it = service.is_submission or service.is_on("smtpd_sasl_auth_enable")
-    return service.program == "smtpd" and is_meant_for_it
+def check_watched(config: Config, postfix: Postfix, ours: list[Route]) -> Iterator[Diagnosis]:
+    if not ours or config.outbound.protect == "off":
+        return
+    enough = ("milter",) if config.outbound.protect == "stop" else ("milter", "after-queue")
+    watched = {route.service.key for route in ours if route.mode in enough}
+    if names := [each.name for each in postfix.submission_services() if each.key not in watched]:
+        effect = "stopped" if config.outbound.protect == "stop" else "noticed"
+        yield warning(
+            "outbound-unwatched",
+            f"Mail that your users send through the service {' or '.join(names)} does not pass "
+            f"the milter, so a stolen account would not be {effect}.",
+            "Run `nbmilter setup postfix`. Port 25, and a service that has a proxy, need "
+            "`--mode milter`. A service with no_milters must lose that option.",
+        )

@@ -17,14 +17,14 @@ from nbmilter.doctor.dovecot import Dovecot, read_dovecot
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
 from nbmilter.setup import sieve, systemd
-from nbmilter.setup.daemon import Settings
-from nbmilter.setup.plan import Edit, Plan, Step, edits_for, read_text
+from nbmilter.setup.daemon import ConfigFile
+from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for, read_text
 from nbmilter.shipped import shipped_file
 from nbmilter.sources.mailboxes.doveadm import Doveadm
 
 SOCKET = Path("/run/nbmilter/spamd")
-_CONF = "95-nbmilter.conf"
-_TEACH = "nbmilter-teach"
+CONF = "95-nbmilter.conf"
+TEACH = "nbmilter-teach"
 _EARLIER_SCRIPTS = ("learn-ham.sieve", "learn-spam.sieve")
 _PACKAGES = {"sievec": "dovecot-sieve", "spamc": "spamc"}
 _DELIVERIES = {"lmtp": "LMTP", "lda": "dovecot-lda"}
@@ -33,20 +33,20 @@ _USERS_ASKED_ABOUT = 5000
 _SITE_SCRIPT = re.compile(r"plugin/sieve_(before|after|default)\d*|sieve_script .*/(\w+_)?type")
 
 
-def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
+def plan_dovecot(config_file: ConfigFile, dovecot: Dovecot) -> Plan:
     shipped = shipped_file("conf/dovecot")
     if not (shipped / dovecot.version).is_dir():
         raise UserError(f"this is Dovecot {dovecot.version}, and setup knows 2.3 and 2.4")
     if missing := [package for program, package in _PACKAGES.items() if not find_program(program)]:
         raise UserError(f"first run `apt install --no-install-recommends {' '.join(missing)}`")
-    scripts, junk = dovecot.file.parent / "nbmilter", _junk_folder(dovecot)
+    scripts, junk = scripts_folder(dovecot.file), _junk_folder(dovecot)
     deliveries = _deliveries_to_file(dovecot, scripts)
     _check_access(dovecot)
-    address, warnings = _open_to_dovecot_alone(settings)
-    daemon_step = settings.step([("spamd", address)])
-    group = _group_of(address, settings)
+    address, warnings = _open_to_dovecot_alone(config_file)
+    daemon_step = config_file.step([("spamd", address)])
+    group = _group_of(address, config_file)
 
-    conf = (shipped / dovecot.version / _CONF).read_text()
+    conf = (shipped / dovecot.version / CONF).read_text()
     conf = _fitted(conf, dovecot, scripts, deliveries, group.gr_name)
     filing = (shipped / "sieve/file-spam.sieve").read_text()
     texts = {
@@ -54,10 +54,9 @@ def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
         scripts / "learn.sieve": sieve.learn_script(Doveadm(dovecot.file).layout().folders),
         **_placed(conf, dovecot.file, scripts),
     }
-    teach = _teach_script((shipped / "sieve" / _TEACH).read_text(), address)
-    edits = edits_for(texts) + edits_for({scripts / _TEACH: teach}, 0o755)
-    earlier = [scripts / name for name in _EARLIER_SCRIPTS]
-    edits += [Edit(path, read_text(path), None) for path in earlier if path.exists()]
+    teach = _teach_script((shipped / "sieve" / TEACH).read_text(), address)
+    edits = edits_for(texts) + edits_for({scripts / TEACH: teach}, 0o755)
+    edits += edits_for({scripts / name: None for name in _EARLIER_SCRIPTS})
 
     note = (
         f"Moves into {junk} and out of it teach. Tagged mail is filed there if Postfix delivers "
@@ -67,15 +66,19 @@ def plan_dovecot(settings: Settings, dovecot: Dovecot) -> Plan:
     return Plan([daemon_step, *steps], [note, *warnings])
 
 
-def _open_to_dovecot_alone(settings: Settings) -> tuple[UnixAddress, list[str]]:
+def scripts_folder(dovecot_file: Path) -> Path:
+    return dovecot_file.with_name("nbmilter")
+
+
+def _open_to_dovecot_alone(config_file: ConfigFile) -> tuple[UnixAddress, list[str]]:
     """The socket for lessons, and what the admin should know about other ways to teach."""
-    spamd, notes = settings.config.spamd, []
+    spamd, notes = config_file.config.spamd, []
     address = next((a for a in spamd.listen if isinstance(a, UnixAddress)), UnixAddress(SOCKET))
     if address not in spamd.listen:
-        settings.set({"spamd.listen": [str(address)]})
+        config_file.set({"spamd.listen": [str(address)]})
     has_port = any(not isinstance(each, UnixAddress) for each in spamd.listen)
-    if not settings.is_written("spamd.learn_clients"):
-        settings.set({"spamd.learn_clients": []})
+    if not config_file.is_written("spamd.learn_clients"):
+        config_file.set({"spamd.learn_clients": []})
         if has_port and spamd.allow_learn:
             notes.append("`spamc -L` over TCP now needs its client in spamd.learn_clients.")
     elif has_port and spamd.learn_clients:
@@ -83,13 +86,13 @@ def _open_to_dovecot_alone(settings: Settings) -> tuple[UnixAddress, list[str]]:
     if spamd.socket_mode & 0o002:
         notes.append("Your spamd.socket_mode lets any local user teach under any name.")
     if not spamd.allow_learn:
-        settings.set({"spamd.allow_learn": True})
+        config_file.set({"spamd.allow_learn": True})
     return address, notes
 
 
-def _group_of(address: UnixAddress, settings: Settings) -> grp.struct_group:
+def _group_of(address: UnixAddress, config_file: ConfigFile) -> grp.struct_group:
     """Unless the admin chose one, the daemon's own. So the daemon needs no access to Dovecot."""
-    name = settings.config.spamd.socket_group
+    name = config_file.config.spamd.socket_group
     try:
         if not name and address.path.exists():
             return grp.getgrgid(address.path.stat().st_gid)
@@ -173,7 +176,7 @@ def _fitted(conf: str, dovecot: Dovecot, scripts: Path, deliveries: list[str], g
     unused = (".", "") if has_default else (".", "", "sieve-pipe")
     if theirs := next((each for each in sockets if each not in unused), None):
         conf = conf.replace("sieve_pipe_socket_dir = .", f"sieve_pipe_socket_dir = {theirs}")
-        conf = conf.replace(f"unix_listener {_TEACH}", f"unix_listener {theirs}/{_TEACH}")
+        conf = conf.replace(f"unix_listener {TEACH}", f"unix_listener {theirs}/{TEACH}")
     return _after_the_sites_own(conf, dovecot, imap, scripts) if block else conf
 
 
@@ -200,18 +203,18 @@ def _after_the_sites_own(conf: str, dovecot: Dovecot, imap: Dovecot, scripts: Pa
 def _placed(conf: str, file: Path, scripts: Path) -> dict[Path, str]:
     """Ours must be read last: a list that is set after it would not reach its protocol blocks."""
     main, conf_d = read_text(file) or "", file.with_name("conf.d")
-    include = f"!include {scripts / _CONF}\n"
+    include = f"!include {scripts / CONF}\n"
     if include in main:
-        return {scripts / _CONF: conf}
+        return {scripts / CONF: conf}
     lines = re.findall(r"(?m)^\s*([^#\s].*?)\s*$", main)
     if not file.with_name("local.conf").exists():
         lines = [line for line in lines if line != "!include_try local.conf"]
     is_last = re.fullmatch(r"!include(_try)? conf\.d/\*\.conf", "".join(lines[-1:])) and all(
-        path.name <= _CONF for path in conf_d.glob("*.conf")
+        path.name <= CONF for path in conf_d.glob("*.conf")
     )
-    if is_last or (conf_d / _CONF).exists():
-        return {conf_d / _CONF: conf}
-    return {scripts / _CONF: conf, file: main + ("" if main.endswith("\n") else "\n") + include}
+    if is_last or (conf_d / CONF).exists():
+        return {conf_d / CONF: conf}
+    return {scripts / CONF: conf, file: main + ("" if main.endswith("\n") else "\n") + include}
 
 
 def _teach_script(script: str, address: UnixAddress) -> str:
@@ -241,7 +244,7 @@ def _check_reach(address: UnixAddress, dovecot: Dovecot, group: int) -> None:
 
 def _reload_step(
     edits: list[Edit], before: Dovecot, deliveries: list[str], address: UnixAddress, group: int
-) -> Step:
+) -> PlanStep:
     added = {"imap": "imap_sieve"} | dict.fromkeys(deliveries, "sieve")
     wanted = {name: before.plugins(name) | {plugin} for name, plugin in added.items()}
 
@@ -251,7 +254,7 @@ def _reload_step(
             if lost := plugins - after.plugins(protocol):
                 raise UserError(
                     f"Dovecot would not load {' and '.join(sorted(lost))} for {protocol}; "
-                    f"move your mail_plugins to a file that is read before {_CONF}"
+                    f"move your mail_plugins to a file that is read before {CONF}"
                 )
         for protocol in deliveries:
             if not any(
@@ -262,12 +265,12 @@ def _reload_step(
         _take_up(before.file)
 
     action = "Compile the Sieve scripts, and reload Dovecot if it runs"
-    return Step(edits, action, check_and_reload, lambda: _take_up(before.file))
+    return PlanStep(edits, action, check_and_reload, lambda: _take_up(before.file))
 
 
 def _take_up(file: Path) -> None:
     """Mail users cannot save a compiled script in our folder, so that is done for them."""
-    scripts = file.with_name("nbmilter")
+    scripts = scripts_folder(file)
     for binary in scripts.glob("*.svbin"):
         binary.unlink()
     for script in scripts.glob("*.sieve"):

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nbmilter.config.values import TcpAddress
+from nbmilter.doctor.machine import TIMER_JOBS
 from nbmilter.doctor.programs import attempt, find_program, run
 from nbmilter.errors import UserError
-from nbmilter.setup import systemd
-from nbmilter.setup.daemon import Settings
-from nbmilter.setup.plan import Edit, Plan, Step, edits_for
+from nbmilter.setup import daemon, systemd
+from nbmilter.setup.daemon import ConfigFile
+from nbmilter.setup.plan import Edit, Plan, PlanStep, edits_for
 from nbmilter.shipped import shipped_file
 
 BACKUP_FOLDER = Path("/var/backups/nbmilter")
-_JOBS = ("nbmilter-learn", "nbmilter-backup")
 _MONITORING_FILES = (
     "grafana/nbmilter.json",
     "prometheus/nbmilter-alerts.yml",
@@ -53,7 +53,7 @@ def plan_timers(config_path: Path, learn_options: Sequence[str], folder: Path, k
         run("systemctl", "daemon-reload")
         run("systemctl", "enable", "--now", *(f"{job}.timer" for job in arguments))
 
-    switch = Step([], "Enable and start the timers", start, lambda: _switch_off(off))
+    switch = PlanStep([], "Enable and start the timers", start, lambda: _switch_off(off))
     return Plan([systemd.reload_units_step(edits), switch], notes)
 
 
@@ -65,16 +65,16 @@ def undo_timers(edits: list[Edit]) -> Plan:
 
 def removing_timers() -> list[Edit]:
     """For when the record is gone. Units of these names are ours."""
-    names = (f"{job}.{kind}" for job in _JOBS for kind in ("service", "timer"))
+    names = (f"{job}.{kind}" for job in TIMER_JOBS for kind in ("service", "timer"))
     return edits_for({systemd.UNIT_FOLDER / name: None for name in names})
 
 
-def stop_timers_step(edits: list[Edit]) -> Step:
+def stop_timers_step(edits: list[Edit]) -> PlanStep:
     """For the timers whose files these edits remove."""
     timers = [e.path.name for e in edits if e.path.suffix == ".timer" and e.after is None]
     if not timers:
-        return Step([])
-    return Step(
+        return PlanStep([])
+    return PlanStep(
         [],
         "Stop and disable the timers",
         lambda: _switch_off(timers),
@@ -83,7 +83,7 @@ def stop_timers_step(edits: list[Edit]) -> Step:
 
 
 def _is_on(timer: str) -> bool:
-    return all(attempt("systemctl", s, timer).returncode == 0 for s in ("is-enabled", "is-active"))
+    return systemd.unit_is("enabled", timer) and systemd.unit_is("active", timer)
 
 
 def _switch_off(timers: list[str]) -> None:
@@ -95,8 +95,8 @@ def _switch_off(timers: list[str]) -> None:
         attempt("systemctl", "clean", "--what=state", timer)
 
 
-def plan_monitoring(settings: Settings, folder: Path) -> Plan:
-    address = settings.turn_on("metrics", 9725)
+def plan_monitoring(config_file: ConfigFile, folder: Path) -> Plan:
+    address = config_file.turn_on("metrics", 9725)
     if not isinstance(address, TcpAddress):
         raise UserError("Prometheus cannot scrape a Unix socket; give metrics.listen a HOST:PORT")
     dashboard, alerts, job = (shipped_file(f"conf/{name}") for name in _MONITORING_FILES)
@@ -111,5 +111,12 @@ def plan_monitoring(settings: Settings, folder: Path) -> Plan:
         "to scrape_configs.",
         f"In Grafana, import {folder / dashboard.name}.",
     ]
-    wanted = [("metrics", address)] if settings.changes else []
-    return Plan([settings.step(wanted), Step(edits_for(texts))], notes)
+    wanted = [("metrics", address)] if config_file.changes else []
+    return Plan([config_file.step(wanted), PlanStep(edits_for(texts))], notes)
+
+
+def undo_monitoring(edits: list[Edit], config_path: Path, folder: Path) -> Plan:
+    files = PlanStep(daemon.edits_of_others(edits, config_path))
+    is_left = folder.exists() and not edits
+    notes = [f"setup has no record of making {folder}, so it stays."] if is_left else []
+    return Plan([files, daemon.undo_step(edits, config_path)], notes)
