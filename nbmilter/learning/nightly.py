@@ -16,7 +16,7 @@ from nbmilter.sources.selection import Taken, Tally
 from nbmilter.store.database import StoreError
 from nbmilter.store.files import locked
 from nbmilter.store.journal import Journal
-from nbmilter.store.ledger import Ledger, Owner, Page
+from nbmilter.store.ledger import Ledger, LedgerPage, Owner
 from nbmilter.store.records import Vote, voter_name
 
 _TAKING_BACK = ("undo", "rollback", "forget")
@@ -51,7 +51,7 @@ def preview(
         yield from MailboxVotes(request, tally, progress, past)
 
 
-def _pages(journal: Journal) -> dict[Owner, Page]:
+def _pages(journal: Journal) -> dict[Owner, LedgerPage]:
     """Empty if there is no ledger, or a damaged one, or that of another journal."""
     if Ledger.exists(journal.state_dir):
         with contextlib.suppress(StoreError, ValueError), Ledger(journal.state_dir) as ledger:

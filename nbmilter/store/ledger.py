@@ -33,7 +33,7 @@ class FolderRecord(NamedTuple):
         return self.done + self.over_limit + self.tagged + self.waiting
 
 
-Page = dict[str, FolderRecord]
+LedgerPage = dict[str, FolderRecord]
 """A mailbox's folders, by name."""
 Owner = tuple[str, str]
 """A mailbox's user and location."""
@@ -49,7 +49,7 @@ class Ledger(Database):
         CREATE TABLE pages (owner TEXT PRIMARY KEY, folders TEXT NOT NULL)
     """
 
-    def pages(self, journal: Journal) -> dict[Owner, Page]:
+    def pages(self, journal: Journal) -> dict[Owner, LedgerPage]:
         with self.reading():
             rows = self.sql.execute("SELECT * FROM pages") if self._holds_for(journal) else ()
             return {
@@ -59,7 +59,7 @@ class Ledger(Database):
                 for owner, folders in rows
             }
 
-    def record(self, pages: Mapping[Owner, Page], journal: Journal) -> None:
+    def record(self, pages: Mapping[Owner, LedgerPage], journal: Journal) -> None:
         """Call this once the lessons are in the journal."""
         run = secrets.token_hex(8)
         with self.writing():

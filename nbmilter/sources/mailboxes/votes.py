@@ -32,7 +32,7 @@ from nbmilter.sources.mailboxes import Fault, Fetched, Listed, Mailbox, MailboxF
 from nbmilter.sources.mailboxes.doveadm import Doveadm
 from nbmilter.sources.marks import Mark
 from nbmilter.sources.selection import A_NOTICE, FolderTally, Taken, Tally, why_not_a_vote
-from nbmilter.store.ledger import FolderRecord, Owner, Page
+from nbmilter.store.ledger import FolderRecord, LedgerPage, Owner
 
 _LEAST_LIMIT = 200
 _GREATEST_LIMIT = 2000
@@ -76,7 +76,7 @@ class MailboxRequest:
 class EarlierRuns(NamedTuple):
     """What earlier runs saw, and what a run must not teach again."""
 
-    pages: Mapping[Owner, Page]
+    pages: Mapping[Owner, LedgerPage]
     is_taken_back: Callable[[str, bytes, bool], bool]
     """Takes the user, the message and its label."""
 
@@ -145,7 +145,7 @@ class MailboxVotes:
                     pile.tally.skip(_WHY_TAGGED_IS_NO_VOTE[is_spam], len(pile.record.tagged))
                     pile.tally.skip("over this user's limit", len(pile.record.over_limit))
 
-    def changed_pages(self) -> dict[Owner, Page]:
+    def changed_pages(self) -> dict[Owner, LedgerPage]:
         """For the ledger, once every vote has been taken."""
         pages = {}
         for mailbox, piles in self._mailboxes:
@@ -238,7 +238,7 @@ def _is_move(pile: _FolderRun, message: Listed, tag: Tag) -> bool:
 class _Known:
     """The keys that a mailbox had under one label, in whichever folder, and under the other."""
 
-    def __init__(self, page: Page, is_spam: bool) -> None:
+    def __init__(self, page: LedgerPage, is_spam: bool) -> None:
         alike = [folder for folder in page.values() if folder.is_spam == is_spam]
         self.done = {key for folder in alike for key in folder.done}
         self.over_limit = {key for folder in alike for key in folder.over_limit}
