@@ -18,14 +18,9 @@ FORMATTING = (
     "\U00013430-\U0001343f\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0001-\U000e007f"
 )
 _INVISIBLE = re.compile(f"[{FORMATTING}]+")
-_LETTER = re.compile(r"[^\W_]")
 _SPACES = re.compile("   *")
 # Normalising a run of combining marks takes quadratic time, so it is done in pieces.
 _PIECE = 500
-
-
-def has_words(text: str) -> bool:
-    return _LETTER.search(text) is not None
 
 
 def normalise(text: str, limit: int) -> str:

@@ -1,12 +1,13 @@
 """The text, markup, links and attachment names of a message's parts, within the scan budget."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from nbmilter.message import delivery
 from nbmilter.message.decoding import decode_text, decode_transfer
 from nbmilter.message.header import message_header
-from nbmilter.message.text import fair_share, first_and_last, has_words, normalise
+from nbmilter.message.text import fair_share, first_and_last, normalise
 from nbmilter.reading import formats
 from nbmilter.reading.css import Budget
 from nbmilter.reading.disguise import MARKUP, as_seen
@@ -28,6 +29,7 @@ MAX_PART_NAMES = 600
 _HUGE_MESSAGE = 30 * 10**6
 _THRIFT = 8
 _THRIFT_OF_EACH_TRY = (1, 4, 8)
+_LETTER = re.compile(r"[^\W_]")
 
 # For attached messages that must be decoded before their parts can be found.
 _MAX_DEPTH = 3
@@ -101,7 +103,7 @@ def _read_shown(sources: list[_Source], thrift: int, budget: Budget) -> list[_Re
         share = fair_share(sizes, MAX_DECODED_BYTES // thrift // divisor)
         for at in shown:
             readings[at] = _read(sources[at], share, thrift * divisor * len(shown), budget)
-        wordless = [at for at in shown if not has_words(readings[at].page.text)]
+        wordless = [at for at in shown if not _LETTER.search(readings[at].page.text)]
         if not wordless:
             break
         for at in wordless:

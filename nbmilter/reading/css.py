@@ -197,7 +197,7 @@ def _applies(at_rule: str) -> int:
     if at_rule.startswith("@layer"):
         return _ALWAYS
     if not at_rule.startswith("@media"):
-        return _NEVER if "keyframes" in at_rule else _SOMETIMES
+        return _NEVER if at_rule.startswith(("@keyframes", "@-")) else _SOMETIMES
     return max(map(_query_holds, at_rule.removeprefix("@media").split(",")))
 
 

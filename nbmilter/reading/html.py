@@ -17,8 +17,9 @@ import numpy as np
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from nbmilter.message.decoding import resolve_references
-from nbmilter.message.text import has_words
+from nbmilter.message.text import normalise
 from nbmilter.reading.css import Budget, Sheets, TooMuchWork, read_sheets
+from nbmilter.reading.selectors import Extent
 from nbmilter.reading.visibility import STYLE_ATTRIBUTES, Cascade
 
 MAX_TAGS = 30_000
@@ -28,6 +29,7 @@ MAX_DEPTH = 100
 
 _SHARE_FOR_A_WHOLE_PAGE = 0.7
 _TAGS_IN_A_PIECE = 200
+_GLIMPSE = 100
 _LONGEST_PLAIN_TAG = 1000
 _MARKUP_AT_THE_START, _MARKUP_AT_THE_END = 8000, 2500
 
@@ -48,7 +50,7 @@ _TOKEN = re.compile(
     rf"""<(?:
         (?P<raw>(?i:style|script|title|textarea|xmp|iframe|noembed|noframes))(?=[{_SPACE}/>])
         (?P<attributes>{_ATTRIBUTES})>?
-        (?: (?<=/>)  # In SVG that closes it.
+        (?: (?<=/>)(?=[{_SPACE}]*+<[a-zA-Z/])  # In SVG that closes it.
           | (?P<content>[^<]*+(?:<(?!/(?i:(?P=raw))[{_SPACE}/>])[^<]*+|(?!))*+)(?:<[^>]*+>?)? )
       | (?P<name>/?[a-zA-Z][^{_SPACE}/>]*+){_ATTRIBUTES}>?
       | !--(?:-?>|[^>]*+(?:(?<!--)(?<!--!)>[^>]*+|(?!))*+>?)
@@ -99,12 +101,9 @@ def read_html(source: str, budget: Budget | None = None, pages: int = 1) -> Page
     else:
         texts = list(_read_in_pieces(encoded.decode(), budget, pages))
     shown, hidden = "".join([each for each, _ in texts]), " ".join([each for _, each in texts])
-    if has_words(hidden) and not has_words(shown):
+    if hidden.strip() and not normalise(shown, _GLIMPSE):
         # It is likelier that a style was misjudged. What was set apart is no longer in order.
-        shown = hidden
-        with contextlib.suppress(TooMuchWork):
-            budget.spend(work)
-            shown, _ = _texts(_parse(encoded), len(encoded), None, budget)
+        shown = _read_unstyled(encoded, work, budget) if work <= budget.left else hidden
     return PageText(shown, hidden, _markup(source))
 
 
@@ -152,7 +151,12 @@ def _read_whole(markup: bytes, work: float, budget: Budget) -> tuple[str, str]:
     budget.spend(work)
     tree = _parse(markup)
     styles = [_sheet(style.text(), style.attributes) for style in tree.tags("style")]
-    return _texts(tree, len(markup), read_sheets(styles, budget), budget)
+    return _texts(tree, markup, read_sheets(styles, budget), budget)
+
+
+def _read_unstyled(markup: bytes, work: float, budget: Budget) -> str:
+    budget.spend(work)
+    return _texts(_parse(markup), markup, None, budget)[0]
 
 
 def _sheet(css: str, attributes: Mapping[str, str | None]) -> tuple[str, str]:
@@ -162,13 +166,14 @@ def _sheet(css: str, attributes: Mapping[str, str | None]) -> tuple[str, str]:
 
 
 def _texts(
-    tree: LexborHTMLParser, size: int, sheets: Sheets | None, budget: Budget, doubted: str = ""
+    tree: LexborHTMLParser, markup: bytes, sheets: Sheets | None, budget: Budget, doubted: str = ""
 ) -> tuple[str, str]:
     """What is shown, and what is hidden."""
     elements, unseen, blocks, has_svg = tree.css("*"), [], [], False
     if sheets:
+        extent = Extent(len(elements), markup)
         with contextlib.suppress(TooMuchWork):
-            for node in Cascade(tree, size, len(elements), sheets, budget, doubted).hidden():
+            for node in Cascade(tree, extent, sheets, budget, doubted).hidden():
                 unseen.append(node)  # What is found before the budget ends counts.
     for element in elements:
         if (tag := element.tag) in _BLOCKS:
@@ -215,7 +220,7 @@ def _read_in_pieces(source: str, budget: Budget, pages: int) -> Iterator[tuple[s
             budget.spend(_worst_case(markup, len(content)) + 3 * len(opened))
             tree = _parse("".join([*opened, content, "<wbr><template>"]).encode())
             opened = _open_tags(tree)
-            yield _texts(tree, len(markup), sheets, budget, doubted)
+            yield _texts(tree, markup, sheets, budget, doubted)
             if len(opened) > MAX_DEPTH:
                 opened, doubted = opened[:MAX_DEPTH], "+~:> "
             done += _TAGS_IN_A_PIECE

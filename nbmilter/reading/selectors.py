@@ -34,8 +34,10 @@ _NTH = re.compile(
     r":nth-(?:last-)?(?:child|of-type)\(\s*(?:odd|even|[+-]?\d+|[+-]?\d*n(?:\s*[+-]\s*\d+)?)\s*\)",
     re.ASCII,
 )
+_COUNTING = re.compile(r":(?:nth-|\w+-of-type)", re.IGNORECASE)
 _STATE = re.compile(
-    r":(?:hover|active|focus(?:-within|-visible)?|visited|target|checked|(?:lang|dir)\([a-z-]+\))"
+    r":(?:hover|active|focus(?:-within|-visible)?|visited|target|checked|disabled|enabled"
+    r"|(?:lang|dir)\([a-z-]+\))"
 )
 _PSEUDO_ELEMENT = re.compile(
     r"::?(?:(?P<added>before|after)|(?P<own>first-line|first-letter))"
@@ -46,6 +48,13 @@ Target = Literal["own", "added", "other"]
 """What is styled: the element's own text, a box that is added to it, or something else."""
 
 
+class Extent(NamedTuple):
+    """Of a page."""
+
+    elements: int
+    markup: bytes
+
+
 class Compound(NamedTuple):
     """Of `div.a > p`, one is `p` with the combinator `>`, and the other is `div.a`."""
 
@@ -54,12 +63,15 @@ class Compound(NamedTuple):
     tests: int
     searches: int
     """How many searches of the page lie within each other, as in `:has()` or `:is(a b)`."""
-    counts_siblings: bool
 
-    def worst_case(self, elements: int, size: int) -> float:
-        """In microseconds, for a page of so many elements and bytes."""
-        each_test = elements / 30 + size / 1000 + self.counts_siblings * elements**2 / 300
-        one_pass = self.tests * each_test + ("*=" in self.text) * len(self.text) * size / 300
+    def worst_case(self, extent: Extent) -> float:
+        """In microseconds."""
+        elements, size = extent.elements, len(extent.markup)
+        one_pass = self.tests * (elements / 30 + size / 1000)
+        if countings := ":" in self.text and len(_COUNTING.findall(self.text)):
+            one_pass += countings * elements * (elements + extent.markup.count(b"<")) / 150
+        if "*=" in self.text:
+            one_pass += len(self.text) * size / 300
         return 5 + one_pass * float(elements) ** min(self.searches, _MOST_SEARCHES)
 
 
@@ -69,8 +81,9 @@ class Selector(NamedTuple):
     compounds: tuple[Compound, ...]
     """From the selected element outwards."""
     specificity: int
+    is_valid: bool
     is_sure: bool
-    target: Target = "own"
+    target: Target
 
     @property
     def is_only_its_key(self) -> bool:
@@ -128,19 +141,18 @@ def _selector(steps: _Steps, is_valid: bool) -> Selector:
         names[-1] if names else "*",
         tuple([_compound(*each) for each in reversed(steps)]),
         sum([each.specificity for each in every]),
+        is_valid,
         is_valid and all(each.text for each in every),
         next((each.target for each in subject if each.target), "own"),
     )
 
 
 def _compound(combinator: str, tests: list[_Test]) -> Compound:
-    text = "".join([each.text for each in tests]) or "*"
     return Compound(
-        text,
+        "".join([each.text for each in tests]) or "*",
         combinator,
         len(tests) + sum([inner.tests for each in tests for inner in each.within]),
         max([each.searches for each in tests], default=0),
-        counts_siblings=":" in text and ("nth-" in text.lower() or "-of-type" in text.lower()),
     )
 
 
@@ -168,11 +180,12 @@ def _function(text: str, name: str, arguments: str) -> _Test:
     inner = _selectors(re.sub(r"(^|,)\s*[>+~]", r"\1", arguments) if is_search else arguments)
     specificity = 0 if name == ":where" else max([each.specificity for each in inner], default=0)
     is_nested_search = is_search and ":has(" in arguments.lower()
-    if is_nested_search or not (inner and all(each.is_sure for each in inner)):
-        return _Test("", specificity, is_valid=False)
+    if is_nested_search or not (inner and inner[0].is_valid):
+        return _INVALID._replace(specificity=specificity)
+    if not all(each.is_sure for each in inner):
+        return _Test("", specificity)
     searches = max(
-        sum([step.searches + (step.combinator in (" ", "~")) for step in each.compounds])
-        for each in inner
+        sum([step.searches + bool(step.combinator) for step in each.compounds]) for each in inner
     )
     within = tuple([step for each in inner for step in each.compounds])
     return _Test(text, specificity, within=within, searches=searches + is_search)

@@ -48,7 +48,7 @@ _MATHS: dict[tuple[str, int], Callable[[list[float]], float]] = {
 }
 """By name and number of arguments."""
 _PLAIN_COLOUR = re.compile(r"(background-)?color: ?#([0-9a-f]{6})")
-_HARMLESS = re.compile(r"(?:margin|padding|min-|flex)[\w-]*:[^-\\]*")
+_HARMLESS = re.compile(r"(?:margin|min-)[\w-]*:[^-\\]*")
 """So common that it pays not to read them in the search for what could hide text."""
 _INHERITING = ("inherit", "unset")
 _LEAST_CONTRAST = 0.04
@@ -56,9 +56,9 @@ _FAINTEST = 0.05
 _OFF_SCREEN = -999
 _MOST_BACKGROUNDS = 30
 _REVEALING = {"colour": UNKNOWN, "background": UNKNOWN, "font size": (USUAL_FONT_SIZE, 0)}
+_OUTLINING = ("shadowed", "stroked", "cut out")
 _REVEALING_WHEN_SET = frozenset(
-    {"image", "outlined", "inline", "animated", "overlapping"}
-    | {"min-height", "min-width", "padded", "growing"}
+    {"image", "inline", "tabular", "overlapping", "min-height", "min-width", *_OUTLINING}
 )
 _REMOVING = frozenset(
     {"removed", "faint", "pulled away", "far left", "far up", "clipped", "shrunk"}
@@ -101,13 +101,15 @@ class Look(NamedTuple):
             font_size = size[0] + size[1] * font_size
         if style.get("colour") not in (None, CURRENT):
             colour = style["colour"]
-        if style.get("floating") or style.get("shifted") or style.get("overlapping"):
+        if style.get("floating") or style.get("overlapping"):
             background = UNKNOWN  # It may lie over anything.
         if (own := style.get("background")) is not None:
             background = _painted(colour if own == CURRENT else own, background)
         if style.get("image"):
             background = UNKNOWN
-        is_outlined = is_outlined or bool(style.get("outlined"))
+            # Text that is clear itself may show the picture.
+            is_outlined = is_outlined or bool(colour and not colour[3])
+        is_outlined = is_outlined or any(map(style.get, _OUTLINING))
         return Look(is_invisible, is_outdented, is_outlined, font_size, colour, background)
 
 
@@ -120,9 +122,7 @@ def style_of(declarations: Iterable[Declaration]) -> Style:
 def removes(style: Style) -> bool:
     """Whether the element is out of sight with all that it holds."""
     get = style.get
-    if get("removed") or get("animated"):
-        return bool(get("removed"))
-    if get("faint") or get("pulled away"):
+    if get("removed") or get("faint") or get("pulled away"):
         return True
     if (get("far left") or get("far up")) and (get("floating") or get("shifted")):
         return True
@@ -130,12 +130,10 @@ def removes(style: Style) -> bool:
         return True
     if get("inline") and not get("floating"):
         return False
-    is_flat = get("no max-height") or (get("no height") and not get("growing"))
-    is_thin = get("no max-width") or (get("no width") and not get("growing"))
-    is_empty = (is_flat and not (get("min-height") or get("padded"))) or (
-        is_thin and not get("min-width")
-    )
-    return bool(get("shrunk") or (is_empty and (get("cropped across") or get("cropped down"))))
+    is_flat = (get("no height") or get("no max-height")) and not get("min-height")
+    is_thin = (get("no width") or get("no max-width")) and not get("min-width")
+    is_cropped = (get("cropped across") or get("cropped down")) and not get("tabular")
+    return bool(get("shrunk") or ((is_flat or is_thin) and is_cropped))
 
 
 def is_relative(aspect: str, value: Any) -> bool:
@@ -299,7 +297,9 @@ def _colour(tokens: _CssValue) -> Colour:
 
 
 def _colour_in_background(tokens: _CssValue) -> Colour:
-    without_colour = TRANSPARENT if _keyword(tokens) == "none" else UNKNOWN
+    """One word that is no colour may be a slip, for which a browser keeps the earlier value."""
+    is_slip = len(tokens) == 1 and _keyword(tokens) not in ("none", "initial")
+    without_colour = UNKNOWN if is_slip else TRANSPARENT
     return next(filter(None, [_colour([token]) for token in tokens]), without_colour)
 
 
@@ -322,27 +322,21 @@ def _is_off_screen(tokens: _CssValue) -> bool:
     return _length(tokens) <= _OFF_SCREEN
 
 
-def _is_far_from_the_right(tokens: _CssValue) -> bool:
-    return -_length(tokens) <= _OFF_SCREEN
+def _is_raised(tokens: _CssValue) -> bool:
+    return _length(tokens[:1]) <= -USUAL_FONT_SIZE
 
 
-def _is_negative(tokens: _CssValue) -> bool:
-    return (_quantity(tokens) or (0, ""))[0] < 0
+def _is_pulled_left(margins: _CssValue) -> bool:
+    """Only four values can pull one side alone. Pulling both makes a box as wide as the screen."""
+    return _is_off_screen(margins[3:]) and not _is_off_screen(margins[1:2])
 
 
 def _is_roomy(tokens: _CssValue) -> bool:
     return _length(tokens) > USUAL_FONT_SIZE / 2 and _keyword(tokens) not in ("auto", "initial")
 
 
-def _side(places: str, read: Callable[[_CssValue], bool]) -> Callable[[_CssValue], bool]:
-    """Reads one side of a shorthand. `places` says where that is among 1, 2, 3 and 4 values."""
-    return lambda tokens: (
-        len(tokens) <= len(places) and read([tokens[int(places[len(tokens) - 1])]])
-    )
-
-
-def _grows(tokens: _CssValue) -> bool:
-    return _keyword(tokens) != "none" and _quantity(tokens[:1]) != (0, "")
+def _has(*keywords: str) -> Callable[[_CssValue], bool]:
+    return lambda tokens: any(_keyword([each]) in keywords for each in tokens)
 
 
 def _is_flat(tokens: _CssValue) -> bool:
@@ -359,7 +353,7 @@ def _shrinks_to_nothing(tokens: _CssValue) -> bool:
     ]
     if name == "rect":
         return len(sizes) == 4 and max(sizes) <= 1
-    if name.startswith("translate"):
+    if name in ("translate", "translatex", "translatey"):
         return min(sizes, default=0) <= _OFF_SCREEN
     return name in ("scale", "scalex", "scaley") and 0 in sizes
 
@@ -368,39 +362,30 @@ def _is_drawn(tokens: _CssValue) -> bool:
     return _keyword(tokens) != "none"
 
 
-_crops = _is("hidden", "clip", "auto", "scroll")
+_CROPPING = ("hidden", "auto", "scroll")
 
 PROPERTIES: dict[str, dict[str, Callable[[_CssValue], Any]]] = {
     "display": {
         "removed": _is("none"),
-        "inline": _is("inline", "table", "table-row", "table-cell"),
+        "inline": _is("inline", "table-cell"),
+        "tabular": _is("table", "table-row"),
     },
     "visibility": {"invisible": _is("hidden", "collapse")},
     "opacity": {"faint": _is_faint},
     "transform": {"shrunk": _shrinks_to_nothing},
     "text-indent": {"outdented": _is_off_screen},
-    "animation": {"animated": _is_drawn},
-    "animation-name": {"animated": _is_drawn},
-    "margin": {
-        "pulled away": _side("0113", _is_off_screen),
-        "overlapping": _side("0000", _is_negative),
-    },
+    "margin": {"pulled away": _is_pulled_left, "overlapping": _is_raised},
     "margin-left": {"pulled away": _is_off_screen},
-    "margin-top": {"overlapping": _is_negative},
+    "margin-top": {"overlapping": _is_raised},
     "position": {"floating": _is("absolute", "fixed"), "shifted": _is("relative")},
     "left": {"far left": _is_off_screen},
-    "right": {"far left": _is_far_from_the_right},
     "top": {"far up": _is_off_screen},
     "clip": {"clipped": _shrinks_to_nothing},
-    "overflow": {"cropped across": _side("00", _crops), "cropped down": _side("01", _crops)},
-    "overflow-x": {"cropped across": _crops},
-    "overflow-y": {"cropped down": _crops},
+    "overflow": dict.fromkeys(["cropped across", "cropped down"], _is(*_CROPPING, "clip")),
+    "overflow-x": {"cropped across": _is(*_CROPPING)},
+    "overflow-y": {"cropped down": _is(*_CROPPING)},
     "min-height": {"min-height": _is_roomy},
     "min-width": {"min-width": _is_roomy},
-    "padding": {"padded": _side("0022", _is_roomy)},
-    "padding-bottom": {"padded": _is_roomy},
-    "flex": {"growing": _grows},
-    "flex-grow": {"growing": _grows},
     "height": {"no height": _is_flat},
     "max-height": {"no max-height": _is_flat},
     "width": {"no width": _is_flat},
@@ -411,14 +396,12 @@ PROPERTIES: dict[str, dict[str, Callable[[_CssValue], Any]]] = {
     "background-color": {"background": _colour},
     "background-image": {"image": _has_image},
     "background": {"background": _colour_in_background, "image": _has_image},
-    "text-shadow": {"outlined": _is_drawn},
-    "-webkit-text-stroke": {"outlined": _is_drawn},
-    "-webkit-text-fill-color": {"outlined": _is_drawn},
-    "background-clip": {"outlined": _is("text")},
-    "-webkit-background-clip": {"outlined": _is("text")},
+    "text-shadow": {"shadowed": _is_drawn},
+    "-webkit-text-stroke": {"stroked": _is_drawn},
+    "background-clip": {"cut out": _has("text")},
+    "-webkit-background-clip": {"cut out": _has("text")},
 }
 """For each property that matters, the aspects that it sets and how to read them."""
-PROPERTIES["all"] = {aspect: read for each in PROPERTIES.values() for aspect, read in each.items()}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -16,7 +16,7 @@ from selectolax.lexbor import LexborHTMLParser, SelectolaxError
 from selectolax.lexbor import LexborNode as Node
 
 from nbmilter.reading.css import MAX_DECLARATION, Block, Budget, Sheets, split_declarations
-from nbmilter.reading.selectors import Compound, Selector
+from nbmilter.reading.selectors import Compound, Extent, Selector
 from nbmilter.reading.style import (
     INHERITED,
     TRANSPARENT,
@@ -40,8 +40,10 @@ _USUAL_FONT, _OWN_COLOUR = "font-size:medium", f"color:{UNKNOWN_VALUE}"
 _DEFAULTS: dict[str | None, tuple[str, ...]] = {
     # Some readers do not carry the font into a table.
     "table": (_USUAL_FONT, _OWN_COLOUR, "display:table"),
-    **dict.fromkeys(["a", "b", "em", "font", "i", "span", "strong", "u"], ("display:inline",)),
-    **dict.fromkeys(["tbody", "thead", "tfoot", "tr", "td", "th"], ("display:table-cell",)),
+    **dict.fromkeys(
+        ["a", "b", "em", "font", "i", "span", "strong", "td", "th", "u"], ("display:inline",)
+    ),
+    **dict.fromkeys(["tbody", "thead", "tfoot", "tr"], ("display:table-row",)),
     **dict.fromkeys(
         ["button", "select", "textarea", "mark", "svg"],
         (_USUAL_FONT, _OWN_COLOUR, f"background-color:{UNKNOWN_VALUE}"),
@@ -67,7 +69,7 @@ _LONGEST_ATTRIBUTE = 60
 
 
 class Cascade:
-    """The styles of a tree that has so many `elements`, from a source of this `size`.
+    """The styles of a tree.
 
     If the tree is a piece of a page, `doubted` has the signs, such as `+`, by which a selector asks
     about what the piece lacks. A space among them means that some ancestors are missing.
@@ -76,15 +78,9 @@ class Cascade:
     """
 
     def __init__(
-        self,
-        tree: LexborHTMLParser,
-        size: int,
-        elements: int,
-        sheets: Sheets,
-        budget: Budget,
-        doubted: str,
+        self, tree: LexborHTMLParser, extent: Extent, sheets: Sheets, budget: Budget, doubted: str
     ) -> None:
-        self._tree, self._size, self._elements = tree, size, elements
+        self._tree, self._extent = tree, extent
         self._sheets, self._budget, self._doubted = sheets, budget, doubted
         self._inline: dict[int, tuple[str, ...]] = {}
         self._presented: dict[int, tuple[str, ...]] = {}
@@ -287,7 +283,7 @@ class Cascade:
 
     def _select(self, compound: Compound) -> dict[int, Node]:
         if (selected := self._selected.get(compound.text)) is None:
-            self._budget.spend(compound.worst_case(self._elements, self._size))
+            self._budget.spend(compound.worst_case(self._extent))
             try:
                 elements = self._tree.css(compound.text)
             except SelectolaxError:

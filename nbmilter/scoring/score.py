@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from nbmilter.classifiers.protocol import Assessment, Evidence
 from nbmilter.config.schema import Thresholds
-from nbmilter.policy.verdict import log_odds_of
 from nbmilter.scoring import copies, correspondence, history, identity, orders, publishers, taste
 from nbmilter.scoring.case import Case, Finding, Step
 from nbmilter.scoring.parameters import PARAMETERS
@@ -86,8 +85,8 @@ def weigh(findings: Sequence[Finding], content: Assessment, thresholds: Threshol
         bounded = content.log_odds + math.copysign(PARAMETERS.most_signs, total)
         move_to(bounded, "limit", "all signs together count for less than their sum")
 
-    tag = log_odds_of(thresholds.tag)
-    unsure = min(0.0, tag) if thresholds.unsure is None else log_odds_of(thresholds.unsure)
+    tag = _log_odds_of(thresholds.tag)
+    unsure = min(0.0, tag) if thresholds.unsure is None else _log_odds_of(thresholds.unsure)
     ham, spam = unsure - PARAMETERS.past_threshold, tag + PARAMETERS.past_threshold
     doubtful = min((unsure + tag) / 2, tag - PARAMETERS.past_threshold)
     if log_odds < doubtful and any(each.is_warning for each in signs):
@@ -111,3 +110,9 @@ def _standing(findings: Sequence[Finding]) -> Sequence[Finding]:
     if any(each.is_warning for each in findings):
         return [each for each in findings if each.weight > 0 or each.strength == "order"]
     return findings
+
+
+def _log_odds_of(threshold: float) -> float:
+    """So far short of 1 that no proof or order reaches a threshold of 1."""
+    threshold = min(max(threshold, 1e-15), 1 - 1e-15)
+    return math.log(threshold / (1 - threshold))

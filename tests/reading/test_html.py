@@ -108,8 +108,10 @@ def test_text_is_what_the_standard_parser_finds(source):
         "<style>::selection,::-webkit-resizer{background:red}</style><p style=color:#fff>decoy</p>",
         "<style>p{opacity:0} @keyframes a{50%{opacity:1}}</style><p>decoy</p>",
         "<style>@media screen\nand (min-height:1em){p{display:none}}</style><p>decoy</p>",
+        "<style>p, :disabled, a:not(:hover){display:none}</style><p>decoy</p>",
+        '<div style="position:relative;margin-top:-1px;background:0 0;color:white">decoy</div>',
+        '<table style="transform:scale(0)"><tr><td>decoy</table>',
         '<p style="margin:0 0 0 -9999px">decoy</p>',
-        '<p style="position:absolute;right:9999px">decoy</p>',
         '<p style="transform:translateX(-9999px)">decoy</p>',
         '<p style="text-indent:-9999px"><b>decoy</b></p>',
         '<p style="height:0;overflow-y:auto;padding:1px 20px;min-width:100%">decoy</p>',
@@ -196,16 +198,16 @@ def test_hidden_text_is_set_apart(hidden):
         "<style>p:lexbor-contains('text'){display:none}</style><p>text",
         "<style>p, #1a{display:none} p, a >{opacity:0} a{};p{font-size:0}</style><p>text",
         "<style>p, a::before b{display:none} p, :hover(){opacity:0}</style><p>text",
-        "<style>p{display:none} p.x{all:revert}</style><p class=x>text",
         "<style>p::before{background:navy;display:none}</style><p style=color:white>text",
         "<table><td bgcolor=navy style='background:003366;color:white'>text",
         '<table style="height:1px;overflow:hidden"><tr style="height:0;overflow:hidden"><td>text',
         '<p style="width:0;min-width:100%;overflow:hidden">text',
-        '<p style="width:0;flex:1;overflow:hidden">text',
-        '<p style="height:0;padding-bottom:56%;overflow:hidden">text',
         '<p style="height:0;overflow:hidden;overflow-x:visible;overflow-y:visible">text',
-        '<p style="opacity:0;animation:appear 1s forwards">text',
         '<div style="text-indent:-9999px"><p style="text-indent:0">text',
+        '<p style="margin:0 -9999px;padding:0 9999px;transform:translateZ(-9999px)">text',
+        '<p style="height:0;overflow-x:clip">text',
+        '<p style="color:white;text-shadow:0 0 2px red;background-clip:padding-box">text',
+        '<p style="background:linear-gradient(red,blue) text;color:transparent">text',
         '<img src=a><p style="color:white;margin:-100px 0 0">text',
         '<p style="background:url(a);background-clip:text"><b style="color:transparent">text',
     ],
@@ -218,6 +220,7 @@ def test_text_that_only_looks_hidden_is_seen(source):
 def test_a_page_that_seems_all_hidden_is_read_in_order():
     page = "<p style=color:white>Dear <b>Ann</b>, it is<p hidden>due</p>&zwnj;"
     assert seen(page) == "Dear Ann, it is due \u200c"
+    assert seen(f"{page}&raquo;") == "\u200c»"
 
 
 def test_a_long_striped_table_is_within_the_budget():
@@ -285,6 +288,7 @@ TOO_COSTLY_TO_PARSE_WHOLE = {
         "<style type='a/b'>p{display:none}</style><style media = print>p{opacity:0}</style>"
         "PADDING<p>text",
         "<textarea><!--</textarea>PADDING text",
+        "<style type='text/css'/>p{display:none}</style>PADDING<p>decoy</p>text",
         "<svg><title/><style/></svg>PADDING text",
     ],
 )

@@ -115,6 +115,18 @@ _SHAPES = {
         + b"<p class='%b'>" % (b"a " * 200_000)
         + b"<b>x</b>" * 100
     ),
+    "a parent with a long class": lambda: (
+        _HTML
+        + b"<style>%b</style>" % _numbered(b":is(.a#N > *){opacity:0}", 100)
+        + b"<p class='%b'>" % (b"a " * 100_000)
+        + b"<br>" * 600
+    ),
+    "siblings that are counted past comments": lambda: (
+        _HTML
+        + b"<style>%b</style>" % _numbered(b":nth-of-type(9#N){opacity:0}", 300)
+        + b"<!>x" * 2500
+        + b"<br>" * 150
+    ),
     "many selectors with many declarations": lambda: (
         _HTML + b"<style>%ba{%b}</style><a>x" % (b"a," * 4000, _numbered(b"top:-9#N0;", 3000))
     ),
