@@ -46,7 +46,7 @@ def _taught(*batches: list[Submission], **settings: Any) -> Iterator[ModelBuilde
 def _probabilities(builder: ModelBuilder, mail: list[Submission]) -> list[float]:
     model = ServedModel(builder.update())
     messages = (read_message(each.raw, Site()) for each in mail)
-    return [probability_of(model.assess(message).log_odds) for message in messages]
+    return [probability_of(model.site_score(message).log_odds) for message in messages]
 
 
 def _probabilities_while_learning(builder: ModelBuilder, mail: list[Submission]) -> list[float]:

@@ -175,7 +175,7 @@ class Scanner:
         )
         if scored is None or info.recipe.on_starter:
             return Scan(verdict, size, message, scored, None, traits)
-        own = scored.content.log_odds + history.log_odds_of(scored.findings)
+        own = scored.content.log_odds + history.weight_in(scored.findings)
         return Scan(verdict, size, message, scored, own, traits)
 
     def _score(self, envelope: Envelope, message: Message, content: Assessment) -> Score:

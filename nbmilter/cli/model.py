@@ -63,7 +63,7 @@ def _report(
     journal: Journal, version: Version, outcome: str, as_json: bool, before: int | None = None
 ) -> None:
     if as_json:
-        print_json(_describe(teachers.step_of(journal, version)))
+        print_json(_describe(teachers.entry_of(journal, version)))
         return
     spam, ham = journal.counts()
     click.echo(f"{outcome} Version {version.number} holds {spam} spam and {ham} ham.")

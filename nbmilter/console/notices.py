@@ -40,7 +40,7 @@ _MOST_LISTED = 30
 _HOUR_OF_DAY = 7
 
 
-class Listed(NamedTuple):
+class Rescored(NamedTuple):
     """A held message, with its score for one recipient by all that the site has learned since."""
 
     held: Held
@@ -149,26 +149,26 @@ def _by_recipient(config: Config) -> tuple[dict[str, list[Held]], set[str]]:
 
 def _scored_again(
     rescanner: Rescanner, messages: Sequence[Held], recipient: str
-) -> Iterator[Listed]:
+) -> Iterator[Rescored]:
     for held in messages:
         with contextlib.suppress(FileNotFoundError):
             yield _item(held, rescanner.scan(held, (recipient,)))
 
 
-def _item(held: Held, scan: Scan | None) -> Listed:
+def _item(held: Held, scan: Scan | None) -> Rescored:
     """A rule or a block list does not make spam sure: the score before them counts."""
     if scan is None:
-        return Listed(held, 0.0, is_sure=False, looks_good=False)
+        return Rescored(held, 0.0, is_sure=False, looks_good=False)
     log_odds = scan.score.log_odds if scan.score else 0.0
     is_sure = probability_of(log_odds) >= SURE or scan.verdict.rule == "gtube"
-    return Listed(held, log_odds, is_sure, scan.verdict.category != "spam")
+    return Rescored(held, log_odds, is_sure, scan.verdict.category != "spam")
 
 
 def _notify(
     config: Config,
     store: Notices,
     recipient: str,
-    items: list[Listed],
+    items: list[Rescored],
     uncounted: list[str],
     lists_all: bool,
 ) -> Sending:
@@ -208,7 +208,7 @@ def _notify(
     return Sending(recipient, "sent", len(listed), len(sure))
 
 
-def _compose(config: Config, address: str, listed: list[Listed], sure: int, token: str) -> bytes:
+def _compose(config: Config, address: str, listed: list[Rescored], sure: int, token: str) -> bytes:
     sender = sender_of(config)
     fields = {
         "address": address,

@@ -173,7 +173,7 @@ class WorkerService:
         if not (self._shadow and scan.message and scan.score) or scan.verdict.rule:
             return
         self._show_progress()
-        log_odds = self._shadow.assess(scan.message).log_odds
+        log_odds = self._shadow.site_score(scan.message).log_odds
         shadow = policy.decide(self.config, envelope, log_odds, self._shadow.info.name)
         self._row.count(counters.SHADOW, scan.verdict.category, shadow.category)
         if (shadow.category == "spam") != (scan.verdict.category == "spam"):

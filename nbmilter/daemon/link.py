@@ -69,9 +69,9 @@ class LiveModel(ServedModel):
                 raise SnapshotError("no memory to finish a change to the model") from error
         return True
 
-    def assess(self, message: Message) -> Score:
+    def site_score(self, message: Message) -> Score:
         with self._turn:
-            return super().assess(message)
+            return super().site_score(message)
 
 
 class Inheritance(NamedTuple):

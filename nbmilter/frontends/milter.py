@@ -340,6 +340,6 @@ class _Editor(NamedTuple):
 
 
 def _packets_for(outcome: Outcome) -> bytes:
-    if outcome.fate == "delivered":
+    if outcome.kind == "delivered":
         return outcome.reply
-    return codec.DISCARD if outcome.fate == "withheld" else codec.smtp_reply(outcome.reply)
+    return codec.DISCARD if outcome.kind == "withheld" else codec.smtp_reply(outcome.reply)

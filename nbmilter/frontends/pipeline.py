@@ -49,7 +49,7 @@ class Arrival:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    fate: Literal["delivered", "withheld", "rejected", "failed"]
+    kind: Literal["delivered", "withheld", "rejected", "failed"]
     """`withheld` mail is accepted and goes no further. `failed` mail stays with the client."""
     reply: bytes
     """An SMTP reply, unless the front end's own `deliver` made it."""
@@ -125,7 +125,7 @@ async def outcomes(
     try:
         for copy in copies:
             async for places, outcome in carry_out(copy):
-                if outcome.fate != "failed":
+                if outcome.kind != "failed":
                     if not is_recorded:
                         service.record(frontend, scan, envelope, outcome.queue_id)
                         is_recorded = True
@@ -135,7 +135,7 @@ async def outcomes(
                         for each in treated:
                             service.record_copy(scan, envelope, each.recipient, copy.verdict)
                 yield places, outcome
-            if not arrival.is_for_mailboxes and outcome.fate in ("failed", "rejected"):
+            if not arrival.is_for_mailboxes and outcome.kind in ("failed", "rejected"):
                 return  # The one reply refuses it for the traps too.
     finally:
         if treatments:
@@ -150,7 +150,7 @@ def _treatments(
     fate: Fate = "delivered" if arrival.is_for_mailboxes else "passed"
     if client_acts:
         fate = "scanned"
-    elif outcome.fate == "rejected":
+    elif outcome.kind == "rejected":
         fate, recipients = "rejected", list(envelope.recipients) or recipients
     elif copy.is_for_traps:
         fate = "trapped"

@@ -159,7 +159,7 @@ def record_corrections(
 
 
 def _is_called_spam(scanner: Scanner, message: Message) -> bool:
-    log_odds = scanner.model.assess(message).log_odds
+    log_odds = scanner.model.site_score(message).log_odds
     return decide(scanner.config, Envelope(), log_odds, scanner.model.info.name).category == "spam"
 
 

@@ -47,10 +47,10 @@ def history(
         versions = journal.versions(wanted, before or math.inf, with_automatic)
         if user is not None:
             versions = _made_by(user_key(config, user), versions, journal, config)
-        return [step_of(journal, each) for each in itertools.islice(versions, limit)]
+        return [entry_of(journal, each) for each in itertools.islice(versions, limit)]
 
 
-def step_of(journal: Journal, version: Version) -> HistoryEntry:
+def entry_of(journal: Journal, version: Version) -> HistoryEntry:
     restored = journal.version_with_id(version.restores)
     return HistoryEntry(
         version, restored.number if restored else 0 if version.restores == "" else None

@@ -114,7 +114,7 @@ def signs_of(facts: Facts, sender: Sender) -> list[Finding]:
     return found
 
 
-def log_odds_of(findings: Iterable[Finding]) -> float:
+def weight_in(findings: Iterable[Finding]) -> float:
     """What the history among these findings would add to the content on its own."""
     total = sum(each.weight for each in findings if each.name == _NAME)
     return max(-PARAMETERS.most_signs, min(PARAMETERS.most_signs, total))

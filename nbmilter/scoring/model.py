@@ -67,7 +67,7 @@ class Memory:
 
     def history(self, text: Text) -> float:
         """The log-odds that the lessons from its sender add to a message's content."""
-        return history.log_odds_of(history.signs_of(self.facts, text.sender))
+        return history.weight_in(history.signs_of(self.facts, text.sender))
 
     def arrays(self) -> Arrays:
         return {**self.facts.arrays(), **self.reports.arrays()}
@@ -109,7 +109,7 @@ class ServedModel:
             info.recipe.settings, classifier_arrays(snapshot.arrays)
         )
 
-    def assess(self, message: Message) -> Score:
+    def site_score(self, message: Message) -> Score:
         """For no recipient, and with no configuration."""
         case = Case(message, self.memory.facts, self.memory.reports)
         return score(case, self.content(message), _USUAL_THRESHOLDS)

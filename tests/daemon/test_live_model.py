@@ -48,7 +48,7 @@ def update(feed):
 
 def test_old_and_new_workers_get_a_patch_without_a_new_copy(file, feed, update):
     old, size = LiveModel(update.descriptor), os.fstat(update.descriptor).st_size
-    before = old.assess(MESSAGE).log_odds
+    before = old.site_score(MESSAGE).log_odds
     file.append(setting_ratios(np.arange(0, 2**22, 100), 3000))
     snapshot, patches = feed.read()
     assert "counts" not in snapshot.arrays and feed.read() is None
@@ -56,15 +56,15 @@ def test_old_and_new_workers_get_a_patch_without_a_new_copy(file, feed, update):
     update.extended(2, patches)
     assert os.fstat(update.descriptor).st_size - size < 200_000
     assert old.follow(update.descriptor)
-    wanted = ServedModel(load_snapshot(file.path)).assess(MESSAGE).log_odds
+    wanted = ServedModel(load_snapshot(file.path)).site_score(MESSAGE).log_odds
     for model in (old, LiveModel(update.descriptor)):
-        assert model.assess(MESSAGE).log_odds == wanted != before
+        assert model.site_score(MESSAGE).log_odds == wanted != before
         assert model.info.created == 3000
 
 
 def test_another_thread_never_scores_with_half_a_change(update):
     model, scores, finished = LiveModel(update.descriptor), set(), threading.Event()
-    before, ratios = model.assess(MESSAGE).log_odds, STARTER.arrays["log_ratios"]
+    before, ratios = model.site_score(MESSAGE).log_odds, STARTER.arrays["log_ratios"]
     slots = np.arange(0, 2**22, 20)
     there_and_back = (
         setting_ratios(slots, 3000).encoded()
@@ -73,7 +73,7 @@ def test_another_thread_never_scores_with_half_a_change(update):
 
     def score():
         while not finished.is_set():
-            scores.add(model.assess(MESSAGE).log_odds)
+            scores.add(model.site_score(MESSAGE).log_odds)
 
     thread, interval = threading.Thread(target=score), sys.getswitchinterval()
     sys.setswitchinterval(1e-5)

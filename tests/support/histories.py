@@ -54,7 +54,7 @@ class Mail:
         """Percentages of the ham and of the spam."""
         model = ServedModel(snapshot)
         return [
-            100 * sum(model.assess(each).log_odds >= _TAG for each in tests) / len(tests)
+            100 * sum(model.site_score(each).log_odds >= _TAG for each in tests) / len(tests)
             for tests in self._tests.values()
         ]
 
