@@ -40,7 +40,7 @@ def test_a_link_scanner_changes_nothing_and_meets_no_password_prompt(site, ann):
 def test_mail_that_ended_a_worker_has_its_pages_without_being_read(site, ann):
     record = site.receive(deadly := spam(), ann)
     held_id, link = record.copies[0].held_as, site.notice_for(ann)[1]
-    assert "jackpot" in site.admin.get(f"/quarantine/{held_id}").text
+    assert "says today" in site.admin.get(f"/quarantine/{held_id}").text
     suspects = Suspects(site.daemon.state_dir, pytest.fail)
     suspects.accuse(fingerprint(deadly), may_be_chance=False)
     suspects.wait_until_saved(30)
