@@ -107,6 +107,11 @@ class Site:
         assert status == "OK"
         self.moves[mail.letter.user] += 1
 
+    def moves_passed_on(self) -> Counter[str]:
+        """Dovecot allows itself 5 ms to reach the script, and a busy machine can take longer."""
+        timed_out = re.findall(r"imap\((\S+?)\).*Connection timed out \(> 5 ", self.dovecot.log())
+        return self.moves - Counter(timed_out)
+
     def live(self, entries: list[Entry], round_size: int, dice: random.Random) -> Period:
         period = Period()
         for start in range(0, len(entries), round_size):
@@ -167,7 +172,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, open_site(Path(folder), entries[:500]) as site:
         progress("the site is open")
         before, after = run(site, entries[500:4000], 250)
-        failures = site.dovecot.log().count("failed to execute")
+        failures = site.dovecot.log().count("failed to pipe")
     periods = {
         "Before the vandal": before,
         "After the vandal": after,

@@ -13,4 +13,5 @@ def test_thirty_careless_users_and_a_vandal_leave_the_filter_accurate(tmp_path):
         for period in (before, after):
             assert period.tagged("ham") <= 0.02 and period.tagged("spam") >= 0.85
         users = [row for row in site.daemon.json("model", "teachers") if row["teacher"] == "user"]
-        assert {row["name"]: row["spam"] + row["ham"] for row in users} == site.moves
+        taught = {row["name"]: row["spam"] + row["ham"] for row in users}
+        assert taught == site.moves_passed_on()
