@@ -93,7 +93,6 @@ def plain_address(address: str) -> str:
     return _EXTENSION.sub("", address) if "+" in address else address
 
 
-@functools.lru_cache(maxsize=4096)
 def party_of(address: str) -> str:
     """Whose reputation it draws on: its organisation, or at a mailbox provider the address."""
     domain = domain_of(address)

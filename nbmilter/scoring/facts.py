@@ -133,19 +133,14 @@ def _between(numbers: Sequence[int], low: int, high: int) -> Sequence[int]:
 
 class Facts(Multiset):
     def note(self, facts: Iterable[Fact], by: int) -> None:
-        self.add([_subject(subject) + _detail(detail) for subject, detail in facts], by)
+        self.add([_number(*each) for each in facts], by)
 
     def times(self, subject: str, detail: str = "") -> int:
-        return self.count(_subject(subject) + _detail(detail))
-
-    def most_times(self, subject: str, details: Iterable[str]) -> int:
-        """Of whichever of these details was noted most often."""
-        low = _subject(subject)
-        return max([self.count(low + _detail(each)) for each in details], default=0)
+        return self.count(_number(subject, detail))
 
     def replace(self, subject: str, details: Iterable[str]) -> None:
         """These become all that is known of the subject."""
-        low = _subject(subject)
+        low = _number(subject, "")
         self.add(self.between(low, low + _DETAILS), -1)
         self.note(((subject, each) for each in details), +1)
 
@@ -156,9 +151,6 @@ class Facts(Multiset):
         return [subjects[at] for at in self.occupied(lows, _DETAILS)]
 
 
-def _subject(subject: str) -> int:
-    return int(xxh3_64_intdigest(subject.encode(errors="replace")) & _SUBJECT)
-
-
-def _detail(detail: str) -> int:
-    return xxh3_64_intdigest(detail.encode(errors="replace")) % _DETAILS if detail else 0
+def _number(subject: str, detail: str) -> int:
+    low: int = xxh3_64_intdigest(subject.encode(errors="replace")) & _SUBJECT
+    return low + xxh3_64_intdigest(detail.encode(errors="replace")) % _DETAILS if detail else low

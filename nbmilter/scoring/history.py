@@ -72,11 +72,11 @@ def lessons_from(facts: Facts, name: str, sender: Sender) -> tuple[int, int]:
     """The ham and the spam of this name that came the way that this sender's message did."""
     if not facts.times(subject := f"from {name}"):
         return 0, 0
-    counts = {"ham": 0, "spam": 0, _SLIP: 0}
-    for group in ways_asked_by(sender):
-        for kind in counts:
-            counts[kind] += facts.most_times(subject, [f"{kind} {way}" for way in group])
-    ham, spam, slips = counts.values()
+    groups = list(filter(None, ways_asked_by(sender)))
+    ham, spam, slips = (
+        sum(max([facts.times(subject, f"{kind} {way}") for way in group]) for group in groups)
+        for kind in ("ham", "spam", _SLIP)
+    )
     return ham, 0 if (spam, slips) == (0, 1) else spam + slips
 
 

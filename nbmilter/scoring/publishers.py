@@ -6,7 +6,6 @@ seldom troubles to do all at once. A spammer can, so this is a sign, and it ends
 spam from that sender.
 """
 
-import functools
 import re
 from collections.abc import Iterator
 
@@ -42,14 +41,8 @@ def _is_named(party: str, text: str) -> bool:
     name, text = party.partition(".")[0].replace("-", ""), text.lower()
     if name not in text.replace(" ", "").replace("-", ""):
         return False  # This is much quicker than making the pattern.
-    return _spellings_of(name).search(text) is not None
-
-
-@functools.lru_cache(maxsize=4096)
-def _spellings_of(name: str) -> re.Pattern[str]:
-    """It starts with a letter, and only then looks behind, so that the search can skip ahead."""
-    first, rest = re.escape(name[:1]), "".join([f"[ -]?{re.escape(each)}" for each in name[1:]])
-    return re.compile(rf"{first}(?<![\w@./]{first}){rest}(?![\w@])")
+    spelt = "[ -]?".join(map(re.escape, name))
+    return re.search(rf"(?<![\w@./]){spelt}(?![\w@])", text) is not None
 
 
 def _has_clean_record(case: Case) -> bool:
