@@ -16,7 +16,7 @@ from nbmilter.policy.lists import (
     thresholds_for,
     trapped,
 )
-from nbmilter.policy.rules import Match, Matcher, Traits
+from nbmilter.policy.rules import Match, Matcher, Traits, is_decided
 from nbmilter.policy.users import user_key
 from nbmilter.policy.verdict import (
     CERTAIN_LOG_ODDS,
@@ -59,14 +59,10 @@ class _Say(NamedTuple):
         return _reaches(probability_of(self.log_odds), self.thresholds.unsure)
 
     @property
-    def is_decided_by_rule(self) -> bool:
-        return bool(self.matches and self.matches[-1].rule.then)
-
-    @property
     def severity(self) -> tuple[bool, bool, float, bool]:
         """The admin's order counts for more than any score."""
         is_against = self.treatment != "pass"
-        is_ordered = self.is_blocked or self.is_decided_by_rule
+        is_ordered = self.is_blocked or is_decided(self.matches)
         return is_against, is_against and is_ordered, self.log_odds, bool(self.matches)
 
 
@@ -172,7 +168,7 @@ def _say_of(question: _Question, recipient: str, listed: str | None) -> _Say | N
 def _grounds(says: list[_Say]) -> tuple[float, str | None, tuple[Match, ...]]:
     """A verdict shows the score and the rules of whoever is the most against the message."""
     say = max(says, key=lambda each: each.severity)
-    if say.is_blocked and not say.is_decided_by_rule:
+    if say.is_blocked and not is_decided(say.matches):
         return say.log_odds, "blocked", ()
     names = ",".join([each.rule.name for each in say.matches[-_MOST_NAMED:]])
     return say.log_odds, names or None, say.matches

@@ -44,6 +44,11 @@ class Match(NamedTuple):
     is_feared: bool = False
 
 
+def is_decided(matches: tuple[Match, ...]) -> bool:
+    """Whether a rule decided, and did not only add points. Such a rule comes last."""
+    return bool(matches and matches[-1].rule.then)
+
+
 class Matcher:
     """For one message. Whatever its recipients share is worked out once."""
 

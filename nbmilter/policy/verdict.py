@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from nbmilter.policy.rules import Match
+from nbmilter.policy.rules import Match, is_decided
 
 Action = Literal["pass", "tag", "quarantine", "reject"]
 MILDEST_FIRST: tuple[Action, ...] = get_args(Action)
@@ -38,7 +38,7 @@ class Verdict:
 
     @property
     def is_decided_by_rule(self) -> bool:
-        return bool(self.matches and self.matches[-1].rule.then)
+        return is_decided(self.matches)
 
     @property
     def order(self) -> str | None:
