@@ -294,7 +294,8 @@ TOO_COSTLY_TO_PARSE_WHOLE = {
 )
 def test_costly_markup_neither_hides_text_nor_shows_filler(layout, padding):
     source = layout.replace("PADDING", TOO_COSTLY_TO_PARSE_WHOLE[padding])
-    assert seen(f"first {source}").replace("<!-- ", "") == "first text"
+    in_a_box = "<!-- " if layout.startswith("<textarea>") else ""
+    assert seen(f"first {source}") == f"first {in_a_box}text"
 
 
 @pytest.mark.parametrize(
