@@ -152,10 +152,10 @@ def _scored_again(
 ) -> Iterator[Rescored]:
     for held in messages:
         with contextlib.suppress(FileNotFoundError):
-            yield _item(held, rescanner.scan(held, (recipient,)))
+            yield _rescored(held, rescanner.scan(held, (recipient,)))
 
 
-def _item(held: Held, scan: Scan | None) -> Rescored:
+def _rescored(held: Held, scan: Scan | None) -> Rescored:
     """A rule or a block list does not make spam sure: the score before them counts."""
     if scan is None:
         return Rescored(held, 0.0, is_sure=False, looks_good=False)

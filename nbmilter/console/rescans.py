@@ -32,7 +32,8 @@ class Rescanner:
         return self._attempt(held, lambda raw: read_message(raw, site_of(self._config)))
 
     def scan(self, held: Held, recipients: tuple[str, ...]) -> Scan | None:
-        scanner, stored = self._scanner, held.envelope
+        scanner = self._scanner  # A model that fails to load is not the message's fault.
+        stored = held.envelope
         envelope = Envelope(stored.sender, recipients, stored.client)
         return self._attempt(held, lambda raw: scanner.scan(raw, envelope))
 

@@ -30,6 +30,7 @@ MAX_DEPTH = 100
 _SHARE_FOR_A_WHOLE_PAGE = 0.7
 _TAGS_IN_A_PIECE = 200
 _GLIMPSE = 100
+"""Characters to normalise, to learn whether a page shows any text."""
 _LONGEST_PLAIN_TAG = 1000
 _MARKUP_AT_THE_START, _MARKUP_AT_THE_END = 8000, 2500
 

@@ -335,15 +335,15 @@ def _is_roomy(tokens: _CssValue) -> bool:
     return _length(tokens) > USUAL_FONT_SIZE / 2 and _keyword(tokens) not in ("auto", "initial")
 
 
-def _has(*keywords: str) -> Callable[[_CssValue], bool]:
-    return lambda tokens: any(_keyword([each]) in keywords for each in tokens)
+def _clips_to_text(tokens: _CssValue) -> bool:
+    return any(_keyword([each]) == "text" for each in tokens)
 
 
 def _is_flat(tokens: _CssValue) -> bool:
     return 0 <= _length(tokens) <= 1
 
 
-def _shrinks_to_nothing(tokens: _CssValue) -> bool:
+def _leaves_nothing_in_view(tokens: _CssValue) -> bool:
     """`scale(0)`, `translate(-9999px)` or `rect(0, 0, 0, 0)`."""
     if len(tokens) != 1 or tokens[0].type != "function":
         return False
@@ -372,7 +372,7 @@ PROPERTIES: dict[str, dict[str, Callable[[_CssValue], Any]]] = {
     },
     "visibility": {"invisible": _is("hidden", "collapse")},
     "opacity": {"faint": _is_faint},
-    "transform": {"shrunk": _shrinks_to_nothing},
+    "transform": {"shrunk": _leaves_nothing_in_view},
     "text-indent": {"outdented": _is_off_screen},
     "margin": {"pulled away": _is_pulled_left, "overlapping": _is_raised},
     "margin-left": {"pulled away": _is_off_screen},
@@ -380,7 +380,7 @@ PROPERTIES: dict[str, dict[str, Callable[[_CssValue], Any]]] = {
     "position": {"floating": _is("absolute", "fixed"), "shifted": _is("relative")},
     "left": {"far left": _is_off_screen},
     "top": {"far up": _is_off_screen},
-    "clip": {"clipped": _shrinks_to_nothing},
+    "clip": {"clipped": _leaves_nothing_in_view},
     "overflow": dict.fromkeys(["cropped across", "cropped down"], _is(*_CROPPING, "clip")),
     "overflow-x": {"cropped across": _is(*_CROPPING)},
     "overflow-y": {"cropped down": _is(*_CROPPING)},
@@ -398,8 +398,8 @@ PROPERTIES: dict[str, dict[str, Callable[[_CssValue], Any]]] = {
     "background": {"background": _colour_in_background, "image": _has_image},
     "text-shadow": {"shadowed": _is_drawn},
     "-webkit-text-stroke": {"stroked": _is_drawn},
-    "background-clip": {"cut out": _has("text")},
-    "-webkit-background-clip": {"cut out": _has("text")},
+    "background-clip": {"cut out": _clips_to_text},
+    "-webkit-background-clip": {"cut out": _clips_to_text},
 }
 """For each property that matters, the aspects that it sets and how to read them."""
 

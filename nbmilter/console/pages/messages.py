@@ -117,7 +117,7 @@ def _preview(config: Config, record: Record, held: Held | None) -> Preview | Non
 def shown_of(scan: Scan | None) -> dict[str, object]:
     """What a page shows of a message that is scored now."""
     if not (scan and scan.message):
-        return {"scan": None, "preview": None}
+        return {"scan": None}
     evidence = scan.explanation(EVIDENCE_SHOWN)
     preview = Preview(scan.message.document, evidence)
     return {"scan": scan, "sender": scan.message.sender, "evidence": evidence, "preview": preview}
